@@ -1,0 +1,5 @@
+export CGO_ENABLED := 0
+
+.PHONY: build
+build:
+	go build -o bin/imgtool ./cmd/imgtool

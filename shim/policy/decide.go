@@ -1,0 +1,125 @@
+package policy
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+)
+
+// Action is what a git command would do. Callers fill in only the facts that they needed.
+type Action struct {
+	// SkipsHooks is the option or setting by which the command skips hooks.
+	SkipsHooks string
+	// Updates are the remote refs that a push would change.
+	Updates []Update
+	// Damage is the destructive rule that the command falls under.
+	Damage RuleID
+	// Places are the git dir and work tree that Damage reaches, with symlinks resolved.
+	Places []string
+	// Doubt says why the command's effect could not be established.
+	Doubt string
+}
+
+// Update is one remote ref of a push.
+type Update struct {
+	// Ref is the full name, or whatever the command gave where Forced or Delete decides alone.
+	Ref    string
+	Forced bool
+	Delete bool
+}
+
+// Denial is the decision against an action.
+type Denial struct {
+	Rule Rule
+	// Target is the ref, folder or option that the rule met.
+	Target string
+	// Instead says what the policy allows.
+	Instead string
+}
+
+// Decide returns the first rule that denies the action, or nil if it is allowed.
+func (p Policy) Decide(action Action) *Denial {
+	for _, rule := range rules {
+		if target, denied := rule.applies(p, action); denied {
+			return &Denial{Rule: rule, Target: target, Instead: p.expand(rule.instead)}
+		}
+	}
+	return nil
+}
+
+func (r Rule) applies(p Policy, action Action) (string, bool) {
+	if !r.Destructive {
+		return r.match(p, action)
+	}
+	if action.Damage != r.ID {
+		return "", false
+	}
+	return first(action.Places, func(place string) (string, bool) { return place, !p.inWorkspace(place) })
+}
+
+func skipsHooks(_ Policy, action Action) (string, bool) {
+	return action.SkipsHooks, action.SkipsHooks != ""
+}
+
+func forces(_ Policy, action Action) (string, bool) {
+	return first(action.Updates, func(u Update) (string, bool) { return u.Ref, u.Forced })
+}
+
+func deletes(_ Policy, action Action) (string, bool) {
+	return first(action.Updates, func(u Update) (string, bool) { return u.Ref, u.Delete })
+}
+
+func movesProtected(p Policy, action Action) (string, bool) {
+	return first(action.Updates, func(u Update) (string, bool) { return u.Ref, matchesAny(p.ProtectedRefs(), u.Ref) })
+}
+
+func leavesLanes(p Policy, action Action) (string, bool) {
+	return first(action.Updates, func(u Update) (string, bool) { return u.Ref, !matchesAny(p.Git.Lanes, u.Ref) })
+}
+
+func isInDoubt(_ Policy, action Action) (string, bool) { return action.Doubt, action.Doubt != "" }
+
+func first[T any](items []T, denies func(T) (string, bool)) (string, bool) {
+	for _, item := range items {
+		if target, denied := denies(item); denied {
+			return target, true
+		}
+	}
+	return "", false
+}
+
+// ProtectedRefs returns every protected pattern, main and master included.
+func (p Policy) ProtectedRefs() []string {
+	return append([]string{"refs/heads/main", "refs/heads/master"}, p.Git.Protected...)
+}
+
+func matchesAny(patterns []string, ref string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		prefix, suffix, wild := strings.Cut(pattern, "*")
+		if !wild {
+			return ref == pattern
+		}
+		rest, found := strings.CutPrefix(ref, prefix)
+		return found && strings.HasSuffix(rest, suffix)
+	})
+}
+
+// inWorkspace holds for what lies below a workspace folder, not for that folder itself.
+func (p Policy) inWorkspace(place string) bool {
+	return slices.ContainsFunc(p.Git.Workspaces, func(workspace string) bool {
+		rest, found := strings.CutPrefix(path.Clean(place), strings.TrimSuffix(path.Clean(workspace), "/")+"/")
+		return found && rest != ""
+	})
+}
+
+func (p Policy) expand(text string) string {
+	var workspaces []string
+	for _, folder := range p.Git.Workspaces {
+		workspaces = append(workspaces, path.Join(folder, "*"))
+	}
+	return strings.NewReplacer(
+		"{lanes}", cmp.Or(strings.Join(p.Git.Lanes, ", "), "a lane (this policy has none)"),
+		"{workspaces}", cmp.Or(strings.Join(workspaces, ", "), "a workspace (this policy has none)"),
+	).Replace(text)
+}
