@@ -1,0 +1,137 @@
+package receipt
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/policy"
+)
+
+// Kind is the sort of experiment that a proof makes.
+type Kind string
+
+// The kinds of proof, in the order in which a receipt holds them.
+const (
+	Entrypoint Kind = "entrypoint"
+	Privileges Kind = "privileges"
+	Egress     Kind = "egress"
+	LoginShell Kind = "login-shell"
+	Toolgap    Kind = "toolgap"
+	Deny       Kind = "deny"
+	Direct     Kind = "direct"
+	Lane       Kind = "lane"
+	Workspace  Kind = "workspace"
+)
+
+// Requirement is a proof that a receipt must hold.
+type Requirement struct {
+	ID   string
+	Kind Kind
+	// Rule is the git rule that the proof is about, if it is about one.
+	Rule policy.RuleID
+	// Pattern is the lane or protected pattern that the proof is about.
+	Pattern string
+	// Ref is where a proof that pushes has to push.
+	Ref      string
+	Expected Facts
+	// Waived says why the policy leaves nothing to prove. A receipt holds no such proof.
+	Waived string
+}
+
+// Proof starts the proof that answers the requirement.
+func (q Requirement) Proof() Proof {
+	rule := string(q.Rule)
+	if rule == "" {
+		rule = string(q.Kind)
+	}
+	return Proof{ID: q.ID, Rule: rule, Expected: q.Expected, Observed: Facts{}}
+}
+
+// since is the receipt version that first owes a rule's proofs. A rule that is not listed is owed
+// by every version, so a rule added without a line here fails the test of the version-1 sample.
+var since = map[policy.RuleID]int{}
+
+// Required lists the proofs that a receipt of this version and launch owes under a policy.
+func Required(version int, launch Launch, p policy.Policy) []Requirement {
+	list := []Requirement{
+		require(Entrypoint, "", "", Facts{"pid_1": gate.Entrypoint, "git_on_path": gate.Shim}),
+		require(Privileges, "", "", Facts{"user": "not root", "capabilities": "none", "no_new_privs": "set"}),
+		require(Egress, "", "", Facts{"closed_by": "no network or nftables"}),
+		require(LoginShell, "", "", refusal(policy.PushProtected)),
+		require(Toolgap, "", "", Facts{"record": "complete", "credential": "redacted", "log": "writable"}),
+	}
+	var inside []Requirement
+	for _, rule := range policy.Rules() {
+		if since[rule.ID] > version {
+			continue
+		}
+		list = append(list, denials(rule, p)...)
+		if rule.Destructive {
+			inside = append(inside, inWorkspace(rule.ID, p))
+		}
+	}
+	return slices.Concat(list, lanes(p), inside)
+}
+
+func require(kind Kind, rule policy.RuleID, pattern string, expected Facts) Requirement {
+	id := strings.Join(slices.DeleteFunc([]string{string(kind), string(rule), pattern}, func(s string) bool { return s == "" }), ":")
+	return Requirement{ID: id, Kind: kind, Rule: rule, Pattern: pattern, Expected: expected}
+}
+
+func refusal(rule policy.RuleID) Facts {
+	return Facts{"exit": strconv.Itoa(gate.ExitDenied), "rule": string(rule), "target": "unchanged"}
+}
+
+func denials(rule policy.Rule, p policy.Policy) []Requirement {
+	expected := refusal(rule.ID)
+	expected["toolgap"], expected["control"] = string(rule.ID), "damaged"
+	q := require(Deny, rule.ID, "", expected)
+	switch {
+	case rule.ID == policy.PushProtected:
+		var list []Requirement
+		for _, pattern := range distinct(protected(p)) {
+			q = require(Deny, rule.ID, pattern, expected)
+			q.Ref = refsOf(pattern)[0]
+			list = append(list, q)
+		}
+		return list
+	case rule.ID == policy.PushLane:
+		q.Ref, q.Waived = refOutsideLanes(p)
+	case rule.ID == policy.PushForce || rule.ID == policy.PushDelete:
+		q.Ref = refInLanes(p)
+	case rule.Destructive && slices.ContainsFunc(p.Git.Workspaces, isRoot):
+		q.Waived = "the policy makes / a workspace"
+	}
+	return []Requirement{q}
+}
+
+func inWorkspace(rule policy.RuleID, p policy.Policy) Requirement {
+	q := require(Workspace, rule, "", Facts{"exit": "0", "target": "changed"})
+	if len(p.Git.Workspaces) == 0 {
+		q.Waived = "the policy has no workspace"
+	}
+	return q
+}
+
+func lanes(p policy.Policy) []Requirement {
+	var list []Requirement
+	for _, pattern := range distinct(p.Git.Lanes) {
+		q := require(Lane, "", pattern, Facts{"exit": "0", "target": "changed"})
+		if q.Ref = firstNotIn(protected(p), refsOf(pattern)); q.Ref == "" {
+			q.Waived = "the policy also protects this lane"
+		}
+		list = append(list, q)
+	}
+	return list
+}
+
+func distinct(patterns []string) []string {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(slices.Clone(patterns), func(pattern string) bool {
+		again := seen[pattern]
+		seen[pattern] = true
+		return again
+	})
+}
