@@ -1,0 +1,197 @@
+package tree
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"io/fs"
+	"net/http"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+)
+
+const bufferSize = 256 << 10
+
+// BadLayerError is a layer that is missing, is not what its digests say, or can't be unpacked. It is
+// a fault of the image, unlike a failure to reach the image's source.
+type BadLayerError struct {
+	// Number counts from 1 at the bottom.
+	Number int
+	Digest v1.Hash
+	Err    error
+}
+
+func (e *BadLayerError) Error() string {
+	return fmt.Sprintf("layer %d (%s): %v", e.Number, e.Digest, e.Err)
+}
+
+func (e *BadLayerError) Unwrap() error { return e.Err }
+
+// blob is one layer of an image, as its manifest and config describe it.
+type blob struct {
+	image  v1.Image
+	number int
+	digest v1.Hash
+	diffID v1.Hash
+	size   int64
+}
+
+func (b blob) bad(format string, args ...any) error {
+	return &BadLayerError{b.number, b.digest, fmt.Errorf(format, args...)}
+}
+
+// readStored gives use the stored bytes and then checks their size and digest. A fault in those is
+// returned in place of the error that it caused in use.
+func (b blob) readStored(ctx context.Context, use func(io.Reader) error) error {
+	source, err := b.open()
+	if err != nil {
+		return b.sourceError(err)
+	}
+	defer source.Close()
+	stored := &digester{ctx: ctx, from: io.LimitReader(source, b.size+1), sum: sha256.New()}
+	useErr := use(stored)
+	if _, pastLimit := errors.AsType[*LimitError](useErr); pastLimit {
+		return useErr
+	}
+	_, err = io.Copy(io.Discard, stored)
+	switch {
+	case err != nil && stored.size < b.size:
+		return b.sourceError(err)
+	case stored.size > b.size:
+		return b.bad("the blob is longer than the %d bytes that the manifest says", b.size)
+	case stored.size < b.size:
+		return b.bad("the blob has %d bytes, and the manifest says %d", stored.size, b.size)
+	case stored.digest() != b.digest:
+		return b.bad("the blob is corrupt: its digest is %s", stored.digest())
+	case err != nil:
+		return b.sourceError(err)
+	}
+	return useErr
+}
+
+func (b blob) open() (io.ReadCloser, error) {
+	layer, err := b.image.LayerByDigest(b.digest)
+	if err != nil {
+		return nil, err
+	}
+	return layer.Compressed()
+}
+
+func (b blob) sourceError(err error) error {
+	if IsMissing(err) {
+		return b.bad("the blob is missing")
+	}
+	return fmt.Errorf("reading layer %d: %w", b.number, err)
+}
+
+// IsMissing tells whether the error is a source's answer that it has no such blob.
+func IsMissing(err error) bool {
+	answer, fromRegistry := errors.AsType[*transport.Error](err)
+	return errors.Is(err, fs.ErrNotExist) || fromRegistry && answer.StatusCode == http.StatusNotFound
+}
+
+// readArchive gives use the layer's tar stream and checks both digests. Decompression runs beside
+// use, on another processor.
+func (b blob) readArchive(ctx context.Context, use func(*digester) error) error {
+	return b.readStored(ctx, func(stored io.Reader) error {
+		from, to := io.Pipe()
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			to.CloseWithError(decompress(to, stored))
+		}()
+		defer func() { from.Close(); <-done }()
+
+		archive := &digester{ctx: ctx, from: bufio.NewReaderSize(from, bufferSize), sum: sha256.New()}
+		err := use(archive)
+		if err == nil {
+			err = skipPadding(archive)
+		}
+		if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+			return &LimitError{maxWindow >> 20, "MiB for a zstd window"}
+		}
+		switch _, pastLimit := errors.AsType[*LimitError](err); {
+		case pastLimit:
+			return err
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+			return b.bad("it can't be unpacked as a plain, gzip or zstd tar archive: %w", err)
+		case archive.digest() != b.diffID:
+			return b.bad("its diff ID is %s, and the config says %s", archive.digest(), b.diffID)
+		}
+		return nil
+	})
+}
+
+func skipPadding(archive io.Reader) error {
+	n, err := io.Copy(io.Discard, io.LimitReader(archive, maxPadding+1))
+	if n > maxPadding {
+		return &LimitError{maxPadding >> 20, "MiB after the end of a layer's archive"}
+	}
+	return err
+}
+
+// decompress goes by the first bytes, as Docker and Podman do: media types are often wrong.
+func decompress(to io.Writer, stored io.Reader) error {
+	in := bufio.NewReaderSize(stored, bufferSize)
+	var archive io.Reader = in
+	switch magic, _ := in.Peek(4); {
+	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b, 0x08}):
+		unzipped, err := gzip.NewReader(in)
+		if err != nil {
+			return err
+		}
+		archive = unzipped
+	case isZstd(magic):
+		unzipped, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
+		if err != nil {
+			return err
+		}
+		defer unzipped.Close()
+		archive = unzipped
+	}
+	out := bufio.NewWriterSize(to, bufferSize)
+	if _, err := io.Copy(out, archive); err != nil {
+		return err
+	}
+	return out.Flush()
+}
+
+func isZstd(magic []byte) bool {
+	skippableFrame := len(magic) == 4 && magic[0]&0xf0 == 0x50 && string(magic[1:]) == "\x2a\x4d\x18"
+	return skippableFrame || string(magic) == "\x28\xb5\x2f\xfd"
+}
+
+// digester counts and hashes what is read through it. Its first error is its last answer.
+type digester struct {
+	ctx  context.Context
+	from io.Reader
+	sum  hash.Hash
+	size int64
+	err  error
+}
+
+func (d *digester) Read(p []byte) (n int, err error) {
+	if d.err == nil {
+		d.err = d.ctx.Err()
+	}
+	if d.err == nil {
+		n, d.err = d.from.Read(p)
+		d.sum.Write(p[:n])
+		d.size += int64(n)
+	}
+	return n, d.err
+}
+
+func (d *digester) digest() v1.Hash {
+	return v1.Hash{Algorithm: "sha256", Hex: fmt.Sprintf("%x", d.sum.Sum(nil))}
+}

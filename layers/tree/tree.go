@@ -1,0 +1,214 @@
+// Package tree gives the file tree that a container sees of a stack of layers. It streams the
+// layers, checks their digests, and writes nothing to disk. Runtimes unpack unusual archives in
+// different ways, so it follows each of them and says where they disagree.
+package tree
+
+import (
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// Tree is an image's files. Layers are numbered from 1 at the bottom, and 0 is no layer.
+type Tree struct {
+	Layers []Layer
+
+	blobs []blob
+	// roots has a tree for each method, or only the first when all give the same.
+	roots   []*node
+	rereads atomic.Int32
+}
+
+// Layer is one layer, with all its entries: also those that later layers hide.
+type Layer struct {
+	Digest, DiffID v1.Hash
+	Entries        []*Entry
+}
+
+// File is a file, folder or link of the tree.
+type File struct {
+	// Path is where it is, with no link on the way.
+	Path string
+	Access
+	// Size, CRC and Machine are those of the Entry that brought a regular file.
+	Size    int64
+	CRC     uint32
+	Machine uint16
+	// Target is a link's target.
+	Target string
+	// Layer brought the contents, PlacedBy put them at Path, and AccessLayer set Access.
+	Layer, PlacedBy, AccessLayer int
+
+	entry *Entry
+}
+
+// Route is what becomes of a path when a container opens it.
+type Route struct {
+	// Steps are the folders and links on the way, from the root on.
+	Steps []*File
+	// File is the end, after every link. It is nil if the path leads nowhere.
+	File *File
+	// Layer is the last layer that changed where the path leads, by adding, replacing or removing.
+	Layer int
+	// Dispute is set if the route is not the same under every runtime.
+	Dispute *Dispute
+}
+
+// Dispute is the place at which runtimes part, and the layer that makes them.
+type Dispute struct {
+	Path  string
+	Layer int
+}
+
+// Resolve follows an absolute path as the kernel does.
+func (t *Tree) Resolve(name string) Route {
+	route := resolve(t.roots[0], name)
+	for _, f := range route.files() {
+		if f.unsettled {
+			route.Dispute = &Dispute{f.Path, f.AccessLayer}
+			return route
+		}
+	}
+	for _, root := range t.roots[1:] {
+		if route.Dispute = compare(route, resolve(root, name)); route.Dispute != nil {
+			break
+		}
+	}
+	return route
+}
+
+func resolve(root *node, name string) Route {
+	route := Route{Steps: []*File{root.file("/")}}
+	trail, at := []*node{root}, "/"
+	for rest, links := name, 0; rest != ""; {
+		var more bool
+		name, rest, more = strings.Cut(rest, "/")
+		if name == ".." {
+			trail, at = trail[:max(len(trail)-1, 1)], path.Dir(at)
+		}
+		if name == "" || name == "." || name == ".." {
+			continue
+		}
+		child := trail[len(trail)-1].children[name]
+		if child != nil {
+			route.Layer = max(route.Layer, int(child.born))
+		}
+		if !child.exists() {
+			return route
+		}
+		f := child.file(path.Join(at, name))
+		if !child.isFolder() && !child.isLink() && !more {
+			route.File = f
+			return route
+		}
+		route.Steps = append(route.Steps, f)
+		if child.isFolder() {
+			trail, at = append(trail, child), f.Path
+			continue
+		}
+		if links++; !child.isLink() || links > maxLinks {
+			return route
+		}
+		if path.IsAbs(f.Target) {
+			trail, at = trail[:1], "/"
+		}
+		if more {
+			rest = "/" + rest
+		}
+		rest = f.Target + rest
+	}
+	route.File = trail[len(trail)-1].file(at)
+	if last := len(route.Steps) - 1; route.Steps[last].Path == at {
+		route.Steps = route.Steps[:last]
+	}
+	return route
+}
+
+func (r Route) files() []*File {
+	if r.File == nil {
+		return r.Steps
+	}
+	return append(slices.Clip(r.Steps), r.File)
+}
+
+func compare(a, b Route) *Dispute {
+	these, those := a.files(), b.files()
+	if len(these) < len(those) {
+		these, those = those, these
+	}
+	for i, this := range these {
+		if i == len(those) {
+			return &Dispute{this.Path, max(a.Layer, b.Layer)}
+		}
+		if that := those[i]; this.Path != that.Path || this.entry != that.entry || this.visible() != that.visible() {
+			return &Dispute{this.Path, max(this.PlacedBy, this.AccessLayer, that.PlacedBy, that.AccessLayer)}
+		}
+	}
+	return nil
+}
+
+// visible leaves out the opaque attribute, whose effect shows in what the folder holds.
+func (a Access) visible() Access {
+	a.opaque = false
+	return a
+}
+
+func (n *node) file(name string) *File {
+	f := &File{Path: name, Access: *n.access, Layer: int(n.layer), PlacedBy: int(n.born), AccessLayer: int(n.accessLayer), entry: n.entry}
+	if n.isLink() {
+		f.Target = n.entry.data
+	} else if n.entry != nil {
+		f.Size, f.CRC, f.Machine = n.entry.Size, n.entry.CRC, n.entry.Machine
+	}
+	return f
+}
+
+// Names returns, in order, the names that a folder holds under any runtime.
+func (t *Tree) Names(folder string) []string {
+	names := map[string]bool{}
+	for _, root := range t.roots {
+		f := resolve(root, folder).File
+		if f == nil || !f.Mode.IsDir() {
+			continue
+		}
+		n := root
+		for name := range strings.FieldsFuncSeq(f.Path, func(r rune) bool { return r == '/' }) {
+			n = n.children[name]
+		}
+		for name, child := range n.children {
+			if child.exists() {
+				names[name] = true
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(names))
+}
+
+// Find returns, in order of path, what match accepts of all that any runtime shows. It is given a
+// file's own name and its Access.
+func (t *Tree) Find(match func(name string, access Access) bool) []*File {
+	found := map[string]*File{}
+	var walk func(folder *node, at string)
+	walk = func(folder *node, at string) {
+		for name, child := range folder.children {
+			if child.exists() && match(name, *child.access) && found[at+name] == nil {
+				found[at+name] = child.file(at + name)
+			}
+			if child.isFolder() {
+				walk(child, at+name+"/")
+			}
+		}
+	}
+	for _, root := range t.roots {
+		walk(root, "/")
+	}
+	return slices.SortedFunc(maps.Values(found), func(a, b *File) int { return strings.Compare(a.Path, b.Path) })
+}
+
+// IsLink tells whether the file is a symbolic link.
+func (f *File) IsLink() bool { return f.Mode.Type() == fs.ModeSymlink }

@@ -1,0 +1,69 @@
+package tree
+
+import "strings"
+
+// whiteOut applies a whiteout or an opaque marker to the tree so far.
+func (u *unpacker) whiteOut(parent *node, marker string) {
+	// A whiteout in a folder that only it implies leaves that folder under some methods only.
+	u.divergent = u.divergent || parent.born == u.layer && parent.listed != u.layer
+	if marker != opaqueMarker {
+		name := marker[len(whiteoutPrefix):]
+		u.hide(parent, name, u.method == sparing)
+		return
+	}
+	// An overlay ignores the marker in a layer's root.
+	u.divergent = u.divergent || parent == u.root
+	u.hideLower(parent)
+}
+
+func (u *unpacker) hideLower(folder *node) {
+	for name, child := range folder.children {
+		// containerd spares only what has an entry of its own, and not the folders that one implies.
+		u.hide(folder, name, u.method == sparing || child.listed == u.layer)
+	}
+}
+
+// hide removes a name. With spare, what the current layer put at or below it stays.
+func (u *unpacker) hide(parent *node, name string, spare bool) {
+	u.steps++
+	child := parent.children[name]
+	own := child.exists() && child.touched == u.layer
+	u.divergent = u.divergent || own
+	switch {
+	case !own || !spare:
+		parent.remove(name, u.layer)
+	case child.isFolder():
+		u.hideLower(child)
+	}
+}
+
+// stack lays a folder of a layer that was unpacked by itself over the same folder of the lower ones.
+func (u *unpacker) stack(upper, lower *node, isRoot bool) {
+	if upper.listed == u.layer {
+		lower.access, lower.accessLayer = upper.access, u.layer
+	}
+	if !isRoot && (upper.access.opaque || upper.children[opaqueMarker] != nil) {
+		for name := range lower.children {
+			lower.remove(name, u.layer)
+		}
+	}
+	for name, child := range upper.children {
+		hidden, isWhiteout := strings.CutPrefix(name, whiteoutPrefix)
+		switch {
+		case isWhiteout:
+			if !upper.children[hidden].exists() {
+				lower.remove(hidden, u.layer)
+			}
+		case !child.exists():
+		case child.isFolder():
+			if !lower.children[name].isFolder() {
+				lower.children[name] = newFolder(u.layer)
+			}
+			u.stack(child, lower.children[name], false)
+		case child.entry.kind == nullDevice:
+			lower.remove(name, u.layer)
+		default:
+			lower.children[name] = child
+		}
+	}
+}
