@@ -1,0 +1,64 @@
+package runc
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// setUpNetwork furnishes the calling thread's new network namespace. Both ends of the dead end's
+// veth pair stay in it, so no packet can leave.
+func setUpNetwork(deadEnd bool) error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("setting up the container's network: %w", err)
+	}
+	defer unix.Close(socket)
+	if err := bringUp(socket, "lo", nil); err != nil || !deadEnd {
+		return err
+	}
+	if err := addVethPair(); err != nil {
+		return fmt.Errorf("making a veth pair: %w; load the kernel's veth module", err)
+	}
+	return errors.Join(bringUp(socket, "veth0", []byte{192, 0, 2, 1}), bringUp(socket, "veth1", nil))
+}
+
+func bringUp(socket int, name string, address []byte) error {
+	request, err := unix.NewIfreq(name)
+	if err == nil && address != nil {
+		err = errors.Join(request.SetInet4Addr(address), unix.IoctlIfreq(socket, unix.SIOCSIFADDR, request))
+	}
+	if err == nil {
+		request.SetUint16(unix.IFF_UP)
+		err = unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
+	}
+	if err != nil {
+		return fmt.Errorf("bringing %s up: %w", name, err)
+	}
+	return nil
+}
+
+// addVethPair leaves the names to the kernel, which picks veth0 and veth1.
+func addVethPair() error {
+	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	encoder := netlink.NewAttributeEncoder()
+	encoder.Nested(unix.IFLA_LINKINFO, func(info *netlink.AttributeEncoder) error {
+		info.String(unix.IFLA_INFO_KIND, "veth")
+		return nil
+	})
+	attributes, err := encoder.Encode()
+	if err != nil {
+		return err
+	}
+	_, err = conn.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.RTM_NEWLINK, Flags: netlink.Request | netlink.Acknowledge | netlink.Create | netlink.Excl},
+		Data:   append(make([]byte, unix.SizeofIfInfomsg), attributes...),
+	})
+	return err
+}

@@ -1,0 +1,142 @@
+package runc
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"github.com/moby/profiles/seccomp"
+	"github.com/moby/sys/user"
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+// Docker's defaults, so that a launch here shows what a launch there does.
+const (
+	defaultCapabilities = `CAP_AUDIT_WRITE CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER CAP_FSETID CAP_KILL CAP_MKNOD
+		CAP_NET_BIND_SERVICE CAP_NET_RAW CAP_SETFCAP CAP_SETGID CAP_SETPCAP CAP_SETUID CAP_SYS_CHROOT`
+	maskedPaths = `/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats /proc/sched_debug
+		/proc/scsi /proc/timer_list /proc/timer_stats /sys/devices/virtual/powercap /sys/firmware`
+	readOnlyPaths = "/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger"
+)
+
+func systemMounts() []specs.Mount {
+	mount := func(target, kind, options string) specs.Mount {
+		return specs.Mount{Destination: target, Type: kind, Source: kind, Options: strings.Split(options, ",")}
+	}
+	return []specs.Mount{
+		mount("/proc", "proc", "nosuid,noexec,nodev"),
+		mount("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),
+		mount("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
+		mount("/dev/shm", "tmpfs", "nosuid,noexec,nodev,mode=1777,size=65536k"),
+		mount("/dev/mqueue", "mqueue", "nosuid,noexec,nodev"),
+		mount("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
+	}
+}
+
+func (c *Container) writeSpec(rootless bool) error {
+	who, err := c.lookUpUser()
+	if err != nil {
+		return err
+	}
+	mounts, err := c.bindMounts(&who, rootless)
+	if err != nil {
+		return err
+	}
+	spec := &specs.Spec{
+		Version:  "1.0.2",
+		Hostname: c.Hostname,
+		Root:     &specs.Root{Path: rootfs},
+		Mounts:   append(systemMounts(), mounts...),
+		Process: &specs.Process{
+			Args: c.Args, Env: c.Env, Cwd: c.WorkDir, User: who, Terminal: c.TTY,
+			Capabilities: c.capabilities(who), NoNewPrivileges: c.DropCaps,
+		},
+		Linux: &specs.Linux{
+			// The network namespace is the helper's own.
+			Namespaces: []specs.LinuxNamespace{
+				{Type: specs.MountNamespace}, {Type: specs.PIDNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},
+			},
+			MaskedPaths:   strings.Fields(maskedPaths),
+			ReadonlyPaths: strings.Fields(readOnlyPaths),
+			Resources:     &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}},
+		},
+	}
+	if spec.Linux.Seccomp, err = seccomp.GetDefaultProfile(spec); err != nil {
+		return fmt.Errorf("making the seccomp profile: %w", err)
+	}
+	text, err := json.Marshal(spec)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile("config.json", text, 0o600)
+}
+
+func (c *Container) capabilities(who specs.User) *specs.LinuxCapabilities {
+	caps := &specs.LinuxCapabilities{}
+	if !c.DropCaps {
+		caps.Bounding = strings.Fields(defaultCapabilities)
+	}
+	if who.UID == 0 {
+		caps.Effective, caps.Permitted = caps.Bounding, caps.Bounding
+	}
+	return caps
+}
+
+func (c *Container) bindMounts(who *specs.User, rootless bool) ([]specs.Mount, error) {
+	var mounts []specs.Mount
+	for _, file := range [][2]string{
+		{"hosts", "127.0.0.1\tlocalhost " + c.Hostname + "\n::1\tlocalhost\n"},
+		{"hostname", c.Hostname + "\n"},
+	} {
+		if err := os.WriteFile(file[0], []byte(file[1]), 0o644); err != nil {
+			return nil, err
+		}
+		mounts = append(mounts, bind(Mount{Source: filepath.Join(c.Bundle, file[0]), Target: "/etc/" + file[0]}))
+	}
+	for _, m := range c.Mounts {
+		if m.Own {
+			if err := own(m.Source, who, rootless); err != nil {
+				return nil, err
+			}
+		}
+		mounts = append(mounts, bind(m))
+	}
+	return mounts, nil
+}
+
+func bind(m Mount) specs.Mount {
+	options := []string{"rbind", "rprivate"}
+	if m.ReadOnly {
+		// rro also covers whatever is mounted below the source.
+		options = append(options, "rro")
+	}
+	return specs.Mount{Destination: m.Target, Type: "bind", Source: m.Source, Options: options}
+}
+
+func (c *Container) lookUpUser() (specs.User, error) {
+	found, err := user.GetExecUser(c.User, nil, c.imageFile("/etc/passwd"), c.imageFile("/etc/group"))
+	if err != nil {
+		return specs.User{}, fmt.Errorf("looking up the user %q in the image: %w", c.User, err)
+	}
+	who := specs.User{UID: uint32(found.Uid), GID: uint32(found.Gid)}
+	for _, gid := range append(found.Sgids, found.Gid) {
+		who.AdditionalGids = append(who.AdditionalGids, uint32(gid))
+	}
+	return who, nil
+}
+
+// imageFile is empty unless the image has a regular file of modest size there.
+func (c *Container) imageFile(name string) io.Reader {
+	var body []byte
+	if path, err := securejoin.SecureJoin(filepath.Join(c.Bundle, rootfs), name); err == nil {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() < 16<<20 {
+			body, _ = os.ReadFile(path)
+		}
+	}
+	return bytes.NewReader(body)
+}

@@ -1,0 +1,147 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/images/engine/internal/runc"
+	"github.com/imgtool/imgtool/images/engine/internal/unpacked"
+)
+
+type runcEngine struct{ program string }
+
+func openRunc(context.Context) (Engine, error) {
+	program, err := exec.LookPath("runc")
+	if err != nil {
+		// Debian installs it where an ordinary user's PATH doesn't look.
+		if program, err = exec.LookPath("/usr/sbin/runc"); err != nil {
+			return nil, errors.New("not installed")
+		}
+	}
+	if err := runc.Usable(); err != nil {
+		return nil, err
+	}
+	return runcEngine{program}, nil
+}
+
+func (runcEngine) Name() string { return "runc" }
+
+func (e runcEngine) Version(ctx context.Context) (string, error) {
+	out, err := exec.CommandContext(ctx, e.program, "--version").Output()
+	if err != nil {
+		return "", fmt.Errorf("asking for runc's version: %w", err)
+	}
+	line, _, _ := strings.Cut(string(out), "\n")
+	return strings.TrimPrefix(line, "runc version "), nil
+}
+
+func (e runcEngine) Prepare(ctx context.Context, img v1.Image) (Prepared, error) {
+	config, layers, err := describeImage(img)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return nil, fmt.Errorf("finding the cache folder: %w; set XDG_CACHE_HOME", err)
+	}
+	p := &runcImage{program: e.program, config: config, helper: runc.HelperFor(config.Config.User)}
+	if p.cache, err = unpacked.Open(filepath.Join(dir, "imgtool", "unpacked"), p.helper.Remove); err != nil {
+		return nil, err
+	}
+	key := fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, config.RootFS.DiffIDs, p.helper.Ownership())))
+	p.tree, err = p.cache.Get(ctx, key, func(dir string) (int64, error) {
+		return p.unpack(ctx, dir, layers)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+type runcImage struct {
+	program string
+	config  *v1.ConfigFile
+	helper  runc.Helper
+	cache   *unpacked.Cache
+	tree    *unpacked.Folder
+}
+
+func (p *runcImage) unpack(ctx context.Context, dir string, layers []v1.Layer) (int64, error) {
+	budget := maxUnpacked
+	err := p.helper.Unpack(ctx, dir, len(layers), maxUnpacked, func(i int, w io.Writer) error {
+		return copyLayer(ctx, w, layers[i], p.config.RootFS.DiffIDs[i], &budget)
+	})
+	return maxUnpacked - budget, err
+}
+
+func (p *runcImage) Run(ctx context.Context, l Launch) (int, error) {
+	l, err := l.complete(p.config.Config)
+	if err != nil {
+		return 0, err
+	}
+	container, err := p.container(ctx, l)
+	if err != nil {
+		return 0, err
+	}
+	scratch, err := p.cache.Scratch()
+	if err != nil {
+		return 0, err
+	}
+	defer scratch.Close()
+	container.Bundle = scratch.Path
+
+	cmd := runc.Command()
+	output := connect(cmd, l)
+	running, err := p.helper.Start(ctx, cmd, container)
+	if err != nil {
+		return 0, errors.Join(err, os.Remove(scratch.Path))
+	}
+	defer relay(l, running.Signal)()
+	code, err := running.Wait()
+	if err != nil {
+		return 0, err
+	}
+	return code, output.execFailure(code, l.Command[0], p.config.Architecture)
+}
+
+func (p *runcImage) container(ctx context.Context, l Launch) (runc.Container, error) {
+	env := []string{defaultPath, "HOSTNAME=" + l.Hostname}
+	if l.TTY {
+		env = append(env, "TERM=xterm")
+	}
+	c := runc.Container{
+		Runc: p.program, Unpacked: p.tree.Path,
+		Args: l.Command, Env: mergeEnv(env, p.config.Config.Env, l.Env),
+		User: l.User, WorkDir: l.WorkDir, Hostname: l.Hostname,
+		DeadEnd: l.Network == DeadEnd, DropCaps: l.DropCaps, TTY: l.TTY,
+	}
+	for _, m := range l.Mounts {
+		c.Mounts = append(c.Mounts, runc.Mount(m))
+	}
+	if l.ScratchLayer == nil {
+		return c, nil
+	}
+	var layer bytes.Buffer
+	budget := maxUnpacked
+	diffID, err := l.ScratchLayer.DiffID()
+	if err == nil {
+		err = copyLayer(ctx, &layer, l.ScratchLayer, diffID, &budget)
+	}
+	if err != nil {
+		return c, fmt.Errorf("reading the scratch layer: %w", err)
+	}
+	c.Layer = layer.Bytes()
+	return c, nil
+}
+
+func (p *runcImage) Close() error { return p.tree.Close() }

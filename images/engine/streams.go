@@ -1,0 +1,86 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// streams connects an engine's process to a launch's streams, and keeps the start of its standard
+// error, where engines report their own failures.
+type streams struct {
+	mu   sync.Mutex // the launch's two writers may be one
+	head []byte
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+func connect(cmd *exec.Cmd, l Launch) *streams {
+	s := &streams{}
+	cmd.Stdin, cmd.Stdout = l.Stdin, l.Stdout
+	if _, direct := l.Stdout.(*os.File); !direct && l.Stdout != nil {
+		cmd.Stdout = writerFunc(func(p []byte) (int, error) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			return l.Stdout.Write(p)
+		})
+	}
+	cmd.Stderr = writerFunc(func(p []byte) (int, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.head = append(s.head, p[:min(len(p), 4096-len(s.head))]...)
+		return cmp.Or(l.Stderr, io.Discard).Write(p)
+	})
+	return s
+}
+
+// execFailure recognises the one failure that engines pass off as the container's exit code: the
+// kernel would not execute the first program.
+func (s *streams) execFailure(code int, program, arch string) error {
+	line := strings.TrimSpace(string(s.head))
+	byRuntime := strings.HasPrefix(line, "exec /") && strings.Contains(line, program+": ") ||
+		strings.Contains(line, "exec user process caused") || strings.Contains(line, "exec container process")
+	if code != 1 && code != 255 || !byRuntime || strings.Contains(line, "\n") {
+		return nil
+	}
+	if strings.Contains(strings.ToLower(line), "exec format error") {
+		return fmt.Errorf("this machine can't execute %q of this %s image (exec format error); use a machine of that architecture", program, arch)
+	}
+	return fmt.Errorf("starting the container: %q", line)
+}
+
+// relay hands the launch's signals, and changes of the terminal's size, to send until stop is called.
+func relay(l Launch, send func(syscall.Signal)) (stop func()) {
+	resized, done := make(chan os.Signal, 1), make(chan struct{})
+	if l.TTY {
+		signal.Notify(resized, syscall.SIGWINCH)
+	}
+	go func() {
+		for signals := l.Signals; ; {
+			select {
+			case <-done:
+				return
+			case <-resized:
+				send(syscall.SIGWINCH)
+			case received, open := <-signals:
+				if number, ok := received.(syscall.Signal); ok {
+					send(number)
+				} else if !open {
+					signals = nil
+				}
+			}
+		}
+	}()
+	return func() {
+		signal.Stop(resized)
+		close(done)
+	}
+}
