@@ -1,0 +1,109 @@
+// Package wire holds the frames with which every connection to a keeper opens. A frame is the word
+// "keeper", the length of what follows in eight hex digits, and a JSON object. That shape, and the
+// version and error fields, stay the same in every release, so that two releases can tell each
+// other that they differ.
+package wire
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+)
+
+// Version is the version of the exchange.
+const Version = 1
+
+// The largest frames.
+const (
+	MaxGreeting = 4 << 10
+	MaxFrame    = 1 << 20
+)
+
+// What a connection is for.
+const (
+	// Hello is answered with a Reply.
+	Hello = "hello"
+	// Relay gets no reply; HTTP follows.
+	Relay = "relay"
+	// Denial is followed by a frame with a toolgap record, and answered with a Reply.
+	Denial = "denial"
+)
+
+// Greeting is a connection's first frame.
+type Greeting struct {
+	Version int    `json:"version"`
+	Token   string `json:"token"`
+	Purpose string `json:"purpose"`
+}
+
+// Why a keeper refuses.
+const (
+	BadVersion = "version"
+	BadToken   = "token"
+	BadRequest = "request"
+	BadAudit   = "audit"
+)
+
+// Reply is the keeper's answer.
+type Reply struct {
+	Version int    `json:"version"`
+	Error   string `json:"error,omitempty"`
+	Detail  string `json:"detail,omitempty"`
+	// Routes are the repositories' URLs in their usual spellings.
+	Routes []Route `json:"routes,omitempty"`
+	// Local are the loopback hosts that mean the container itself, as no egress rule claims them.
+	Local []string `json:"local,omitempty"`
+}
+
+// Route says at which path the keeper serves the URLs that start with a prefix.
+type Route struct {
+	Prefix string `json:"prefix"`
+	Path   string `json:"path"`
+}
+
+// ErrNoFrame is returned for bytes of some other protocol.
+var ErrNoFrame = errors.New("not the keeper's protocol")
+
+const magic = "keeper"
+
+// Write sends one frame.
+func Write(w io.Writer, v any) error {
+	body, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(w, "%s%08x%s", magic, len(body), body)
+	return err
+}
+
+// Read takes one frame from r, and not a byte more.
+func Read(r io.Reader, limit uint64, v any) error {
+	var head [len(magic) + 8]byte
+	if _, err := io.ReadFull(r, head[:]); err != nil {
+		return err
+	}
+	digits, found := strings.CutPrefix(string(head[:]), magic)
+	size, err := strconv.ParseUint(digits, 16, 32)
+	if !found || err != nil {
+		return ErrNoFrame
+	}
+	if size > limit {
+		return fmt.Errorf("a frame of %d bytes is past the limit of %d", size, limit)
+	}
+	body := make([]byte, size)
+	if _, err := io.ReadFull(r, body); err != nil {
+		return err
+	}
+	return json.Unmarshal(body, v)
+}
+
+// Endpoint splits a keeper's address, which is a Unix socket's path or HOST:PORT, for package net.
+func Endpoint(address string) (network, name string) {
+	if path, found := strings.CutPrefix(address, "unix:"); found || strings.Contains(address, "/") && !strings.HasPrefix(address, "tcp:") {
+		return "unix", path
+	}
+	return "tcp", strings.TrimPrefix(address, "tcp://")
+}

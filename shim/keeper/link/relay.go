@@ -1,0 +1,83 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/imgtool/imgtool/shim/keeper/internal/duplex"
+	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
+)
+
+const (
+	// The relay has a loopback address of its own, so that NO_PROXY can name it apart from 127.0.0.1.
+	relayHost = "127.0.0.86"
+	relayPort = "28686"
+	// The keeper's own limit is the one that counts.
+	relayIdle = 24 * time.Hour
+)
+
+// Session is a launch that the keeper has admitted.
+type Session struct {
+	keeper  *Keeper
+	welcome wire.Reply
+}
+
+// Relay is a loopback port that leads to the keeper. It adds the token to each connection.
+type Relay struct {
+	session  *Session
+	listener net.Listener
+}
+
+// Relay starts a relay on 127.0.0.86:28686, or on a free port where that one is taken.
+func (s *Session) Relay(ctx context.Context) (*Relay, error) {
+	var config net.ListenConfig
+	listener, err := config.Listen(ctx, "tcp4", relayHost+":"+relayPort)
+	if err != nil {
+		listener, err = config.Listen(ctx, "tcp4", relayHost+":0")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("starting the relay to the keeper: %w", err)
+	}
+	r := &Relay{s, listener}
+	go r.serve(context.WithoutCancel(ctx))
+	return r, nil
+}
+
+// URL returns the relay's address as a proxy's URL.
+func (r *Relay) URL() string { return "http://" + r.listener.Addr().String() }
+
+// Close stops the relay from taking new connections.
+func (r *Relay) Close() error { return r.listener.Close() }
+
+func (r *Relay) serve(ctx context.Context) {
+	for {
+		client, err := r.listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			// Out of file descriptors, most likely, and that passes.
+			time.Sleep(50 * time.Millisecond)
+		default:
+			go r.forward(ctx, client)
+		}
+	}
+}
+
+func (r *Relay) forward(ctx context.Context, client net.Conn) {
+	keeper, err := r.session.keeper.dial(ctx, wire.Relay)
+	if err == nil {
+		duplex.Join(client, keeper, relayIdle)
+		return
+	}
+	defer client.Close()
+	text := "deny-gate: " + err.Error() + "\n"
+	_, _ = fmt.Fprintf(client, "HTTP/1.1 502 Bad Gateway\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", len(text), text)
+	// Closing with the request unread would reset the connection and lose the answer.
+	_ = client.SetReadDeadline(time.Now().Add(patience))
+	_, _ = io.Copy(io.Discard, client)
+}
