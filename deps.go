@@ -34,6 +34,7 @@ import (
 	_ "github.com/spf13/cobra"
 	_ "github.com/stretchr/testify/require"
 	_ "go.yaml.in/yaml/v3"
+	_ "golang.org/x/crypto/ssh"
 	_ "golang.org/x/mod/module"
 	_ "golang.org/x/net/http/httpproxy"
 	_ "golang.org/x/sync/errgroup"
