@@ -30,6 +30,7 @@ import (
 	_ "github.com/opencontainers/runtime-spec/specs-go"
 	_ "github.com/rogpeppe/go-internal/testscript"
 	_ "github.com/santhosh-tekuri/jsonschema/v6"
+	_ "github.com/skeema/knownhosts"
 	_ "github.com/spdx/tools-golang/json"
 	_ "github.com/spf13/cobra"
 	_ "github.com/stretchr/testify/require"
