@@ -26,6 +26,7 @@ import (
 	_ "github.com/moby/buildkit/session/secrets/secretsprovider"
 	_ "github.com/moby/buildkit/util/progress/progressui"
 	_ "github.com/moby/profiles/seccomp"
+	_ "github.com/moby/sys/atomicwriter"
 	_ "github.com/moby/sys/user"
 	_ "github.com/opencontainers/runtime-spec/specs-go"
 	_ "github.com/rogpeppe/go-internal/testscript"
