@@ -1,0 +1,56 @@
+package toolgap
+
+import "strings"
+
+const redacted = "REDACTED"
+
+// What follows one of these in an argument is a secret, whatever its form.
+var secretMarks = []string{"extraheader=", "authorization:", "cookie:", "token:", "api-key:", "password=", "token=", "secret="}
+
+// Redact returns the arguments without the credentials in their URLs and headers.
+func Redact(argv []string) []string {
+	clean := make([]string, len(argv))
+	for i, arg := range argv {
+		clean[i] = redactMarked(redactURLs(arg))
+	}
+	return clean
+}
+
+func redactMarked(arg string) string {
+	for i := range arg {
+		for _, mark := range secretMarks {
+			// "token:refs/heads/x" is a refspec; a header's colon has a space after it or no ref.
+			if end := i + len(mark); end <= len(arg) && strings.EqualFold(arg[i:end], mark) && !strings.HasPrefix(arg[end:], "refs/") {
+				return arg[:end] + redacted
+			}
+		}
+	}
+	return arg
+}
+
+func redactURLs(arg string) string {
+	// A proxy setting may leave its scheme out.
+	if key, value, _ := strings.Cut(arg, "="); strings.HasSuffix(strings.ToLower(key), "proxy") && !strings.Contains(value, "://") {
+		return key + "=" + redactUser("", value)
+	}
+	parts := strings.Split(arg, "://")
+	for i := len(parts) - 1; i > 0; i-- {
+		parts[i] = redactUser(parts[i-1], parts[i])
+	}
+	return strings.Join(parts, "://")
+}
+
+// redactUser takes a URL's text before and after "://".
+func redactUser(before, rest string) string {
+	authority, _, _ := strings.Cut(rest, "/")
+	at := strings.LastIndexByte(authority, '@')
+	// What looks like a port but is no number is a password with a slash in it.
+	if _, port, _ := strings.Cut(authority, ":"); at < 0 && !strings.HasPrefix(authority, "[") && strings.Trim(port, "0123456789") != "" {
+		at = strings.LastIndexByte(rest, '@')
+	}
+	// An ssh user is a name, while an HTTP user is often the token itself.
+	if at < 0 || strings.HasSuffix(before, "ssh") && !strings.Contains(rest[:at], ":") {
+		return rest
+	}
+	return redacted + rest[at:]
+}
