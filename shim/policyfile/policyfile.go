@@ -1,0 +1,65 @@
+// Package policyfile reads a policy as users write it: YAML, in a file or under a spec's policy key.
+package policyfile
+
+import (
+	"errors"
+	"path/filepath"
+	"strconv"
+
+	"github.com/imgtool/imgtool/shim/egress"
+	"github.com/imgtool/imgtool/shim/policy"
+	"github.com/imgtool/imgtool/shim/yamlfile"
+)
+
+// File is a policy with the part that only the keeper sees.
+type File struct {
+	// Policy has the default for every key that the file leaves out.
+	policy.Policy `yaml:",inline"`
+	// Repositories are never baked into an image.
+	Repositories []Repository `yaml:"repositories"`
+
+	// NamesRealGit and NamesUser tell a value that the user gave from a default that build and
+	// harden should fill in.
+	NamesRealGit bool `yaml:"-"`
+	NamesUser    bool `yaml:"-"`
+}
+
+// Load reads a policy file. The empty path gives the default policy.
+func Load(path string) (*File, error) {
+	if path == "" {
+		return FromDoc(nil)
+	}
+	doc, err := yamlfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	return FromDoc(doc)
+}
+
+// FromDoc reads a policy from a document or part of one. Nil gives the default policy.
+func FromDoc(doc *yamlfile.Doc) (*File, error) {
+	file := &File{Policy: policy.Default()}
+	if doc == nil {
+		return file, nil
+	}
+	if err := doc.Decode(file); err != nil {
+		return nil, err
+	}
+	file.NamesRealGit = doc.Sub("git.real") != nil
+	file.NamesUser = doc.Sub("launch.user") != nil
+
+	if wrong, ok := errors.AsType[*policy.ValueError](file.Validate()); ok {
+		return nil, doc.Errorf(wrong.Key, "%w", wrong.Err)
+	}
+	for i, entry := range file.Egress.Allow {
+		if _, err := egress.Parse(entry); err != nil {
+			return nil, doc.Errorf("egress.allow."+strconv.Itoa(i), "%w", err)
+		}
+	}
+	for i := range file.Repositories {
+		if key, err := file.Repositories[i].resolve(filepath.Dir(doc.Name)); err != nil {
+			return nil, doc.Errorf("repositories."+strconv.Itoa(i)+"."+key, "%w", err)
+		}
+	}
+	return file, nil
+}

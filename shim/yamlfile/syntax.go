@@ -1,0 +1,39 @@
+package yamlfile
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/imgtool/imgtool/shim/oneline"
+)
+
+// The parser's words for the commonest mistakes, and what to do about them.
+var syntaxHints = []struct{ words, hint string }{
+	{"cannot start any token", "indent with spaces, not tabs, and quote a value that starts with @, % or `"},
+	{"tab character", "indent with spaces, not tabs"},
+	{"alphabetic or numeric character", "quote a value that starts with * or &"},
+	{"unknown anchor", "quote a value that starts with *"},
+	{"mapping values are not allowed", "check the indentation, and quote a value that holds a colon and a space"},
+	{"did not find expected ','", "close the bracket, and quote a value that holds brackets or commas"},
+	{"did not find expected", "check the indentation and the quotes from here on"},
+	{"could not find expected ':'", "put a colon and a space after each key"},
+	{"unexpected end of stream", "close the quotation mark"},
+	{"unknown escape character", "put text that holds a backslash in single quotes"},
+	{"UTF-8", "save the file as UTF-8"},
+	{"control characters", "save the file as plain UTF-8 text"},
+}
+
+func syntaxError(name string, err error) error {
+	text := strings.TrimPrefix(strings.TrimPrefix(err.Error(), "yaml: "), "unmarshal errors:\n  ")
+	text, _, _ = strings.Cut(text, "\n")
+	for _, known := range syntaxHints {
+		if strings.Contains(text, known.words) {
+			text += "; " + known.hint
+			break
+		}
+	}
+	if located, ok := strings.CutPrefix(text, "line "); ok {
+		return fmt.Errorf("%s:%s", name, oneline.Text(located))
+	}
+	return fmt.Errorf("%s: %s", name, oneline.Text(text))
+}
