@@ -1,0 +1,117 @@
+package store
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+func openArchive(ctx context.Context, place location) (*contents, error) {
+	archive, err := openTar(ctx, place.path)
+	if err != nil {
+		return nil, err
+	}
+	return archiveContents(archive, place.tag)
+}
+
+// archiveContents takes over the archive. It goes by what the archive holds, whichever way it was
+// spelled.
+func archiveContents(archive *tarFile, tag string) (*contents, error) {
+	var found *contents
+	var err error
+	switch oci, docker := archive.has(indexFile), archive.has(dockerManifestFile); {
+	case oci && docker:
+		found, err = dualContents(archive, tag)
+	case oci:
+		found, err = layoutContents(archive.open, tag)
+	case docker:
+		found, err = dockerContents(archive, tag)
+	default:
+		err = errors.New("the archive has neither index.json nor manifest.json, so it is cut short or holds no image; write it with docker save, not docker export")
+	}
+	if err != nil {
+		return nil, errors.Join(err, archive.file.Close())
+	}
+	found.release = archive.file.Close
+	return found, nil
+}
+
+// dualContents reads what Docker 25 and later save: an OCI layout that also has a manifest.json.
+// Some engines load by one and some by the other, so both must name the same image.
+func dualContents(archive *tarFile, tag string) (*contents, error) {
+	found, err := layoutContents(archive.open, tag)
+	if err != nil {
+		return nil, err
+	}
+	found.absent = func(entry v1.Descriptor) bool { return entry.Platform != nil && !archive.has(blobPath(entry.Digest)) }
+	images, err := found.images(nil)
+	if err != nil {
+		return nil, err
+	}
+	found.manifestsRead, found.jsonRead = 0, 0
+	saved, err := readDockerManifest(archive)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range saved {
+		if tag != "" && !entry.hasTag(tag) {
+			continue
+		}
+		config, err := entry.config(archive)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(images, func(image v1.Image) bool {
+			digest, err := image.ConfigName()
+			return err == nil && digest == blobOf("", config).Digest
+		}) {
+			return nil, fmt.Errorf("%w: its manifest.json and index.json name different images; save it again", ErrCorrupt)
+		}
+	}
+	return found, nil
+}
+
+func writeOCIArchive(w io.Writer, tag string, images []v1.Image, progress *meter) error {
+	root, blobs, err := flatten(images, tag)
+	if err != nil {
+		return err
+	}
+	out := tar.NewWriter(w)
+	if err := addMember(out, layoutFile, blobOf("", []byte(layoutMarker)), progress); err != nil {
+		return err
+	}
+	for _, b := range blobs {
+		if err := addMember(out, blobPath(b.Digest), b, progress); err != nil {
+			return err
+		}
+	}
+	index := newIndex()
+	index.Manifests = []v1.Descriptor{root}
+	return finishArchive(out, indexFile, index)
+}
+
+func addMember(out *tar.Writer, name string, b blob, progress *meter) error {
+	if err := out.WriteHeader(&tar.Header{Typeflag: tar.TypeReg, Name: name, Size: b.Size, Mode: 0o644, ModTime: time.Unix(0, 0)}); err != nil {
+		return err
+	}
+	return b.copyTo(out, progress)
+}
+
+// finishArchive writes the table of contents last, so that an archive that is cut short has none.
+func finishArchive(out *tar.Writer, name string, table any) error {
+	data, err := json.Marshal(table)
+	if err != nil {
+		return err
+	}
+	if err := addMember(out, name, blobOf("", data), nil); err != nil {
+		return err
+	}
+	return out.Close()
+}

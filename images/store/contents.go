@@ -1,0 +1,167 @@
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+// Limits on an image's description. The tree has its own on what the layers hold.
+const (
+	maxJSON      = 8 << 20
+	maxManifests = 256
+	// maxJSONTotal bounds the manifests and configs of all platforms together.
+	maxJSONTotal = 32 << 20
+)
+
+// contents is a place's blobs and the manifests that an IMAGE names among them. Every transport is
+// read through it, so all of them get the same checks.
+type contents struct {
+	roots []v1.Descriptor
+	// open returns a blob's stored bytes, or an ErrCorrupt if there are none.
+	open    func(v1.Descriptor) (io.ReadCloser, error)
+	release func() error
+	// absent reports a platform that the place may list without holding, as docker save does.
+	absent func(v1.Descriptor) bool
+	// origin lets a push to the same registry mount blobs instead of uploading them.
+	origin name.Reference
+	meter  *meter
+
+	manifestsRead int
+	jsonRead      int64
+}
+
+// images returns the images under the roots: all of them, or those of one platform.
+func (c *contents) images(platform *v1.Platform) ([]v1.Image, error) {
+	var images []v1.Image
+	var others []string
+	wanted := func(have *v1.Platform) bool {
+		matches := platform == nil || have == nil || samePlatform(*have, *platform)
+		if !matches {
+			others = append(others, have.String())
+		}
+		return matches
+	}
+	for queue := slices.Clone(c.roots); len(queue) > 0; queue = queue[1:] {
+		entry := queue[0]
+		if isAttestation(entry) || !wanted(entry.Platform) || c.absent != nil && c.absent(entry) {
+			continue
+		}
+		children, image, err := c.readManifest(entry)
+		if err != nil {
+			return nil, err
+		}
+		queue = append(queue, children...)
+		if image != nil && (entry.Platform != nil || wanted(image.config.Platform())) {
+			images = append(images, image)
+		}
+	}
+	switch {
+	case len(images) > 0:
+		return images, nil
+	case len(others) > 0:
+		return nil, fmt.Errorf("it has no %s image, only %q", platform, others)
+	}
+	return nil, errors.New("it holds no container image")
+}
+
+// isAttestation goes by the platform alone. An annotation that says so wouldn't stop an engine from
+// running the entry.
+func isAttestation(entry v1.Descriptor) bool {
+	return entry.Platform != nil && entry.Platform.OS == "unknown" && entry.Platform.Architecture == "unknown"
+}
+
+func samePlatform(have, want v1.Platform) bool {
+	return have.OS == want.OS && have.Architecture == want.Architecture &&
+		(have.Variant == "" || want.Variant == "" || have.Variant == want.Variant)
+}
+
+// readManifest returns an index's entries, or an image, or neither for an artifact such as a signature.
+func (c *contents) readManifest(entry v1.Descriptor) ([]v1.Descriptor, *storedImage, error) {
+	if c.manifestsRead++; c.manifestsRead > maxManifests {
+		return nil, nil, fmt.Errorf("it has more than the limit of %d manifests", maxManifests)
+	}
+	if entry.MediaType == types.DockerManifestSchema1 || entry.MediaType == types.DockerManifestSchema1Signed {
+		return nil, nil, errors.New("it has a schema 1 manifest; convert it with skopeo copy --format v2s2")
+	}
+	var document struct {
+		v1.Manifest
+		Manifests []v1.Descriptor `json:"manifests"`
+	}
+	raw, err := c.readJSON("manifest", entry, &document)
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case document.Manifests != nil && document.Layers != nil, document.Manifests != nil && entry.MediaType.IsImage():
+		return nil, nil, fmt.Errorf("%w: manifest %s is both an index and an image, and engines differ on which they take", ErrCorrupt, entry.Digest)
+	case document.Manifests != nil:
+		return document.Manifests, nil, nil
+	case !document.Config.MediaType.IsConfig() && entry.Platform == nil:
+		return nil, nil, nil
+	}
+	image := &storedImage{contents: c, descriptor: entry, rawManifest: raw, manifest: &document.Manifest, config: &v1.ConfigFile{}}
+	if image.rawConfig, err = c.readJSON("config", document.Config, image.config); err != nil {
+		return nil, nil, err
+	}
+	if layers, ids := len(document.Layers), len(image.config.RootFS.DiffIDs); layers != ids {
+		return nil, nil, fmt.Errorf("%w: manifest %s lists %d layers and its config %d; build or copy the image again", ErrCorrupt, entry.Digest, layers, ids)
+	}
+	if listed := entry.Platform; listed != nil && (listed.OS != image.config.OS || listed.Architecture != image.config.Architecture) {
+		return nil, nil, fmt.Errorf("%w: the index lists %s as %q, but its config says %q; build the index again",
+			ErrCorrupt, entry.Digest, listed, image.config.OS+"/"+image.config.Architecture)
+	}
+	return nil, image, nil
+}
+
+// readJSON reads a blob, checks it against its descriptor and decodes it.
+func (c *contents) readJSON(what string, entry v1.Descriptor, out any) ([]byte, error) {
+	if c.jsonRead += max(entry.Size, 0); entry.Size > maxJSON || c.jsonRead > maxJSONTotal {
+		return nil, fmt.Errorf("%s %s is past the limit of %d MiB for one JSON document or %d MiB for all", what, entry.Digest, maxJSON>>20, maxJSONTotal>>20)
+	}
+	blob, err := c.open(entry)
+	if err != nil {
+		return nil, fmt.Errorf("reading the %s: %w", what, err)
+	}
+	defer blob.Close()
+	var raw strings.Builder
+	if err := copyChecked(&raw, blob, entry); err != nil {
+		return nil, fmt.Errorf("reading the %s: %w", what, err)
+	}
+	data := []byte(raw.String())
+	if err := json.Unmarshal(data, out); err != nil {
+		return nil, fmt.Errorf("%w: %s %s: %w", ErrCorrupt, what, entry.Digest, err)
+	}
+	return data, nil
+}
+
+// copyChecked copies a blob and fails unless it has its descriptor's size and digest.
+func copyChecked(w io.Writer, blob io.Reader, entry v1.Descriptor) error {
+	hasher, err := v1.Hasher(entry.Digest.Algorithm)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrCorrupt, err)
+	}
+	size, err := io.Copy(io.MultiWriter(w, hasher), io.LimitReader(blob, entry.Size))
+	if err != nil {
+		return err
+	}
+	extra, _ := io.CopyN(io.Discard, blob, 1)
+	if size+extra != entry.Size || fmt.Sprintf("%x", hasher.Sum(nil)) != entry.Digest.Hex {
+		return errMismatch(entry)
+	}
+	return nil
+}
+
+func errMismatch(entry v1.Descriptor) error {
+	return fmt.Errorf("%w: blob %s doesn't match its digest or size; build or copy the image again", ErrCorrupt, entry.Digest)
+}
+
+func errMissing(blob string) error {
+	return fmt.Errorf("%w: blob %s is missing; build or copy the image again", ErrCorrupt, blob)
+}

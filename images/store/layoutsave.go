@@ -1,0 +1,168 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/moby/sys/atomicwriter"
+	"golang.org/x/sync/errgroup"
+)
+
+// New blobs wait here until all of them are whole. One Save at a time holds a layout, so whatever
+// is found here was left by one that was killed.
+const stagingFolder = ".imgtool-staging"
+
+// saveLayout replaces one tag of a layout and keeps the others.
+func saveLayout(ctx context.Context, place location, images []v1.Image, progress *meter) (err error) {
+	root, blobs, err := flatten(images, place.tag)
+	if err != nil {
+		return err
+	}
+	if !exists(place.path) {
+		defer func() {
+			if err != nil {
+				_ = os.Remove(place.path) // stays if another Save has filled it meanwhile
+			}
+		}()
+	}
+	if err := os.MkdirAll(place.path, 0o755); err != nil {
+		return err
+	}
+	lock := lockFolder(place.path)
+	if _, err := lock.TryLockContext(ctx, lockRetry); err != nil {
+		return err
+	}
+	defer lock.Close()
+
+	index, err := existingIndex(place.path)
+	if err != nil {
+		return err
+	}
+	if err := addBlobs(place.path, blobs, progress); err != nil {
+		return err
+	}
+	before := slices.Clone(index.Manifests)
+	index.Manifests = append(slices.DeleteFunc(index.Manifests, func(entry v1.Descriptor) bool {
+		tag := entry.Annotations[refNameKey]
+		// A layout's one untagged image is what DIR alone means, so saving to DIR replaces it.
+		return tag == root.Annotations[refNameKey] || tag == "" && place.tag == "" && len(before) == 1
+	}), root)
+	data, err := json.Marshal(index)
+	if err != nil {
+		return err
+	}
+	if err := atomicwriter.WriteFile(filepath.Join(place.path, indexFile), data, 0o644); err != nil {
+		return err
+	}
+	removeReplaced(place.path, before, index.Manifests)
+	return nil
+}
+
+func existingIndex(dir string) (v1.IndexManifest, error) {
+	index := newIndex()
+	if err := folderFiles(dir).decode(indexFile, &index); !errors.Is(err, fs.ErrNotExist) && exists(filepath.Join(dir, layoutFile)) {
+		return index, err
+	}
+	entries, err := os.ReadDir(dir)
+	if slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
+		return !slices.Contains([]string{stagingFolder, layoutFile, "blobs", "lost+found"}, entry.Name())
+	}) {
+		return index, errors.New("the folder holds other files and is no OCI layout; name a new or empty folder")
+	}
+	return index, err
+}
+
+func addBlobs(dir string, blobs []blob, progress *meter) error {
+	staging := filepath.Join(dir, stagingFolder)
+	defer os.RemoveAll(staging)
+	if err := errors.Join(os.RemoveAll(staging), os.Mkdir(staging, 0o700)); err != nil {
+		return err
+	}
+	var group errgroup.Group
+	group.SetLimit(4)
+	for _, b := range blobs {
+		group.Go(func() error {
+			if holds(dir, b.Descriptor) {
+				return nil
+			}
+			return writeFile(filepath.Join(staging, b.Digest.Hex), func(w io.Writer) error { return b.copyTo(w, progress) })
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if err := atomicwriter.WriteFile(filepath.Join(dir, layoutFile), []byte(layoutMarker), 0o644); err != nil {
+		return err
+	}
+	for _, b := range blobs {
+		staged, final := filepath.Join(staging, b.Digest.Hex), filepath.Join(dir, blobPath(b.Digest))
+		if !exists(staged) {
+			continue
+		}
+		if err := errors.Join(os.MkdirAll(filepath.Dir(final), 0o755), os.Rename(staged, final)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// holds reads the blob, so that saving again mends a damaged layout.
+func holds(dir string, entry v1.Descriptor) bool {
+	stored, err := folderFiles(dir).blob(entry)
+	if err != nil {
+		return false
+	}
+	defer stored.Close()
+	return copyChecked(io.Discard, stored, entry) == nil
+}
+
+// removeReplaced deletes the blobs that only the replaced image used. The image is saved by now, so
+// any doubt just leaves them.
+func removeReplaced(dir string, before, after []v1.Descriptor) {
+	inUse := lockFolder(filepath.Join(dir, "blobs"))
+	if free, _ := inUse.TryLock(); !free {
+		return
+	}
+	defer inUse.Close()
+	old, kept := map[v1.Hash]bool{}, map[v1.Hash]bool{}
+	_ = reach(folderFiles(dir), before, old)
+	if reach(folderFiles(dir), after, kept) != nil {
+		return
+	}
+	for digest := range old {
+		if !kept[digest] && digest.Hex != "" {
+			_ = os.Remove(filepath.Join(dir, blobPath(digest)))
+		}
+	}
+}
+
+// reach marks the manifests and every blob that they name.
+func reach(layoutFiles files, manifests []v1.Descriptor, reached map[v1.Hash]bool) error {
+	for _, entry := range manifests {
+		if reached[entry.Digest] {
+			continue
+		}
+		reached[entry.Digest] = true
+		var document struct {
+			Config            v1.Descriptor
+			Layers, Manifests []v1.Descriptor
+		}
+		if err := layoutFiles.decode(blobPath(entry.Digest), &document); err != nil {
+			return err
+		}
+		if err := reach(layoutFiles, document.Manifests, reached); err != nil {
+			return err
+		}
+		for _, named := range append(document.Layers, document.Config) {
+			reached[named.Digest] = true
+		}
+	}
+	return nil
+}

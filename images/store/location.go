@@ -1,0 +1,104 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+type transport string
+
+const (
+	registry      transport = "docker"
+	layout        transport = "oci"
+	ociArchive    transport = "oci-archive"
+	dockerArchive transport = "docker-archive"
+	daemon        transport = "docker-daemon"
+	// anyArchive is a bare file: either kind when read, and an OCI archive when written.
+	anyArchive transport = "archive"
+)
+
+// location is a parsed IMAGE argument.
+type location struct {
+	transport transport
+	path, tag string // of a layout or an archive
+	reference string // in a registry or the daemon
+}
+
+func parseLocation(image string) (location, error) {
+	prefix, rest, _ := strings.Cut(image, ":")
+	switch kind := transport(prefix); {
+	case image == "" || image == prefix+":":
+		return location{}, errors.New("the image's name is empty; write oci:DIR, oci-archive:FILE, docker-archive:FILE, docker-daemon:REF or docker://REF")
+	case rest == "":
+		return parseBare(image)
+	case kind == layout, kind == ociArchive, kind == dockerArchive:
+		path, tag := cutTag(rest)
+		return location{transport: kind, path: path, tag: tag}, nil
+	case kind == daemon:
+		return parseReference(daemon, rest)
+	case kind == registry && strings.HasPrefix(rest, "//"):
+		return parseReference(registry, rest[2:])
+	case strings.HasPrefix(rest, "//"), kind == "containers-storage", kind == "dir":
+		return location{}, fmt.Errorf("imgtool doesn't read or write %s:; use docker://REF for a registry, or an OCI layout or archive", prefix)
+	}
+	return parseBare(image)
+}
+
+// parseBare takes a name for a registry's only if it has a host or a tag, so that a mistyped folder
+// such as out/sandbx is never pulled from, or pushed to, a public registry.
+func parseBare(image string) (location, error) {
+	path, tag := cutTag(image)
+	first, _, nested := strings.Cut(image, "/")
+	info, err := os.Stat(path)
+	archiveName := strings.HasSuffix(path, ".tar") || strings.HasSuffix(path, ".tar.gz") || strings.HasSuffix(path, ".tgz")
+	local := err == nil || archiveName || first == "" || strings.HasPrefix(first, ".") || nested && exists(first)
+	hasHost := nested && (strings.ContainsAny(first, ".:") || first == "localhost")
+	switch {
+	case !local && (hasHost || tag != ""):
+		return parseReference(registry, image)
+	case err == nil && !info.IsDir(), err != nil && archiveName:
+		return location{transport: anyArchive, path: path, tag: tag}, nil
+	}
+	return location{transport: layout, path: path, tag: tag}, nil
+}
+
+func parseReference(kind transport, reference string) (location, error) {
+	if strings.HasPrefix(reference, "-") {
+		return location{}, errors.New("an image's name can't start with a dash")
+	}
+	if _, err := name.ParseReference(reference); err != nil {
+		return location{}, fmt.Errorf("%w; write [HOST/]NAME[:TAG] in lower case", err)
+	}
+	return location{transport: kind, reference: reference}, nil
+}
+
+// cutTag splits PATH[:TAG] at the first colon, as skopeo does, unless the whole is a path that exists.
+func cutTag(text string) (path, tag string) {
+	if exists(text) {
+		return text, ""
+	}
+	path, tag, _ = strings.Cut(text, ":")
+	return path, tag
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// parsePlatform returns nil for the empty text, which stands for every platform.
+func parsePlatform(text string) (*v1.Platform, error) {
+	if text == "" {
+		return nil, nil
+	}
+	platform, err := v1.ParsePlatform(text)
+	if err != nil || platform.Architecture == "" || strings.Contains(text, ",") {
+		return nil, fmt.Errorf("%q is not one platform; write OS/ARCH, such as linux/arm64", text)
+	}
+	return platform, nil
+}

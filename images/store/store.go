@@ -1,0 +1,126 @@
+// Package store opens and saves images wherever an IMAGE argument points: a registry, an OCI layout
+// or archive, a docker save archive, or the Docker daemon.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// ErrCorrupt marks a blob that is missing or isn't what its digest says. That is a finding about
+// the image, where any other error means that the image could not be read.
+var ErrCorrupt = errors.New("corrupt image")
+
+// Options adjusts Open and Save.
+type Options struct {
+	// Platform, such as linux/arm64, makes Open return only that platform's image.
+	Platform string
+	// Progress gets a line every few seconds of a long transfer.
+	Progress io.Writer
+}
+
+// Source is an opened image.
+type Source struct {
+	// Images holds at least one image: one for each platform. Their manifests and configs have been
+	// checked against their digests. Their layers give the stored bytes, for the reader to check.
+	Images []v1.Image
+
+	release func() error
+}
+
+// Close releases the files that the images read from.
+func (s *Source) Close() error { return s.release() }
+
+// Open reads an image's manifests and configs. Layers are read when they are asked for.
+func Open(ctx context.Context, image string, options Options) (*Source, error) {
+	source, err := open(ctx, image, options)
+	if err != nil {
+		return nil, fmt.Errorf("opening %s: %w", image, err)
+	}
+	return source, nil
+}
+
+func open(ctx context.Context, image string, options Options) (*Source, error) {
+	place, err := parseLocation(image)
+	if err != nil {
+		return nil, err
+	}
+	platform, err := parsePlatform(options.Platform)
+	if err != nil {
+		return nil, err
+	}
+	var found *contents
+	switch place.transport {
+	case registry:
+		found, err = openRegistry(ctx, place.reference)
+	case layout:
+		found, err = openLayout(ctx, place)
+	case daemon:
+		found, err = openDaemon(ctx, place.reference)
+	default:
+		found, err = openArchive(ctx, place)
+	}
+	if err != nil {
+		return nil, err
+	}
+	found.meter = newMeter(ctx, options.Progress, "reading "+image)
+	images, err := found.images(platform)
+	if err != nil {
+		return nil, errors.Join(err, found.release())
+	}
+	return &Source{Images: images, release: found.release}, nil
+}
+
+// Save writes one image, or an index of several platforms' images. The destination changes only
+// once every blob is in place and has matched its digest.
+func Save(ctx context.Context, image string, images []v1.Image, options Options) error {
+	if err := save(ctx, image, images, newMeter(ctx, options.Progress, "writing "+image)); err != nil {
+		return fmt.Errorf("saving %s: %w", image, err)
+	}
+	return nil
+}
+
+// CheckDestination reports a destination that Save would refuse for its spelling, so that a command
+// can say so before its long work.
+func CheckDestination(image string, platforms int) error {
+	if _, err := parseDestination(image, platforms); err != nil {
+		return fmt.Errorf("saving %s: %w", image, err)
+	}
+	return nil
+}
+
+func parseDestination(image string, platforms int) (location, error) {
+	place, err := parseLocation(image)
+	switch {
+	case err != nil:
+		return place, err
+	case platforms == 0:
+		return place, errors.New("there is no image to save")
+	case platforms > 1 && (place.transport == dockerArchive || place.transport == daemon):
+		return place, fmt.Errorf("%s holds one platform; choose it with --platform, or save to a registry or an OCI layout", place.transport)
+	}
+	return place, nil
+}
+
+func save(ctx context.Context, image string, images []v1.Image, progress *meter) error {
+	place, err := parseDestination(image, len(images))
+	if err != nil {
+		return err
+	}
+	switch place.transport {
+	case registry:
+		return saveRegistry(ctx, place.reference, images, progress)
+	case layout:
+		return saveLayout(ctx, place, images, progress)
+	case daemon:
+		return saveDaemon(ctx, place.reference, images[0], progress)
+	case dockerArchive:
+		return replaceFile(place.path, func(w io.Writer) error { return writeDockerArchive(w, place.tag, images[0], progress) })
+	default:
+		return replaceFile(place.path, func(w io.Writer) error { return writeOCIArchive(w, place.tag, images, progress) })
+	}
+}
