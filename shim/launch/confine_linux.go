@@ -1,0 +1,111 @@
+package launch
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"github.com/moby/sys/user"
+	"golang.org/x/sys/unix"
+
+	"github.com/imgtool/imgtool/shim/policy"
+)
+
+// confine takes root and every capability from the entrypoint itself, for good. The command inherits
+// that, and PID 1 holds nothing worth attacking.
+func confine(launch policy.Launch) *Refusal {
+	if os.Getuid() == 0 || os.Geteuid() == 0 {
+		if err := leaveRoot(launch); err != nil {
+			return refuse(CheckPrivileges, "start with --user "+launch.User+", or keep the capabilities SETUID and SETGID",
+				"started as root, and can't become %s: %v", launch.User, err)
+		}
+	}
+	if err := dropCapabilities(); err != nil {
+		return refuse(CheckPrivileges, "allow capset and prctl in the seccomp profile", "%v", err)
+	}
+	return nil
+}
+
+func leaveRoot(launch policy.Launch) error {
+	uid, gid, err := launch.IDs()
+	if err != nil {
+		return err
+	}
+	handOverStreams(uid)
+	emptyBoundingSet()
+	if groups, _ := syscall.Getgroups(); len(groups) > 0 {
+		if err := syscall.Setgroups(nil); err != nil {
+			return fmt.Errorf("setgroups: %w", err)
+		}
+	}
+	if err := syscall.Setresgid(gid, gid, gid); err != nil {
+		return fmt.Errorf("setgid: %w", err)
+	}
+	if err := syscall.Setresuid(uid, uid, uid); err != nil {
+		return fmt.Errorf("setuid: %w", err)
+	}
+	adoptHome(uid)
+	// A change of user hides /proc/1/exe, by which the proofs know the entrypoint.
+	return unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0)
+}
+
+// handOverStreams does what a runtime does for the user that it starts: without it the command could
+// not open /dev/stdout or its terminal again. It is a convenience, so it may fail.
+func handOverStreams(uid int) {
+	for fd := range 3 {
+		var stream unix.Stat_t
+		_, notTerminal := unix.IoctlGetTermios(fd, unix.TCGETS)
+		if unix.Fstat(fd, &stream) == nil && (notTerminal == nil || stream.Mode&unix.S_IFMT == unix.S_IFIFO) {
+			_ = unix.Fchown(fd, uid, -1)
+		}
+	}
+}
+
+// emptyBoundingSet needs SETPCAP. Without it the set stays, and no_new_privs keeps it out of reach.
+func emptyBoundingSet() {
+	for capability := uintptr(0); ; capability++ {
+		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0)
+		if err != nil || held == 1 && prctlAllThreads(unix.PR_CAPBSET_DROP, capability) != nil {
+			return
+		}
+	}
+}
+
+// adoptHome replaces the variables that the runtime set for root, and keeps any other value.
+func adoptHome(uid int) {
+	account, err := user.LookupUid(uid)
+	if err != nil {
+		account = user.User{Home: "/"}
+	}
+	root, _ := user.LookupUid(0)
+	if home := os.Getenv("HOME"); home == "" || home == "/" || home == "/root" || home == root.Home {
+		_ = os.Setenv("HOME", account.Home)
+	}
+	for _, name := range []string{"USER", "LOGNAME"} {
+		if os.Getenv(name) == "root" {
+			_ = os.Setenv(name, account.Name)
+		}
+	}
+}
+
+// dropCapabilities clears the ambient set too, which the kernel keeps within the permitted one.
+func dropCapabilities() error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var none [2]unix.CapUserData
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0); errno != 0 {
+		return fmt.Errorf("dropping the capabilities: %w", errno)
+	}
+	if err := prctlAllThreads(unix.PR_SET_NO_NEW_PRIVS, 1); err != nil {
+		return fmt.Errorf("setting no_new_privs: %w", err)
+	}
+	return nil
+}
+
+// prctlAllThreads is needed because these settings belong to a thread, and any thread may start the command.
+func prctlAllThreads(option, value uintptr) error {
+	if _, _, errno := syscall.AllThreadsSyscall6(unix.SYS_PRCTL, option, value, 0, 0, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/imgtool/imgtool/shim/egress"
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/launch/internal/fence"
+)
+
+// The ways in which egress is closed, as gate.EnvEgress names them. EgressNone is the default.
+const (
+	EgressNone     = "none"
+	EgressNftables = "nftables"
+	EgressExternal = "external"
+)
+
+// Egress says how this container's egress is closed.
+type Egress struct {
+	// Mode is EgressNone, EgressNftables or EgressExternal.
+	Mode string
+	// Interfaces are those that could carry a packet out.
+	Interfaces []string
+	// Proven is false when only the launcher's word closes egress.
+	Proven bool
+	// Detail says in a sentence what was observed.
+	Detail string
+}
+
+// ObserveEgress returns an error when egress is not closed in the way that the environment names.
+// It needs no privilege and sends nothing beyond loopback.
+func ObserveEgress() (Egress, error) {
+	e := Egress{Mode: os.Getenv(gate.EnvEgress)}
+	all, err := net.Interfaces()
+	if err != nil {
+		return e, fmt.Errorf("listing the network interfaces: %w", err)
+	}
+	e.Interfaces = waysOut(all)
+	switch e.Mode {
+	case "", EgressNone:
+		e.Mode = EgressNone
+		if len(e.Interfaces) > 0 {
+			return e, fmt.Errorf("the container has a network (%s) and nothing closes it", strings.Join(e.Interfaces, ", "))
+		}
+		e.Proven, e.Detail = true, "there is no interface but loopback"
+	case EgressNftables:
+		if err := fence.Probe(); err != nil {
+			return e, err
+		}
+		e.Proven, e.Detail = true, "the default-deny rules rejected a test packet"
+	case EgressExternal:
+		e.Detail = "the launcher declares that egress is closed outside the container"
+	default:
+		return e, fmt.Errorf("%s=%q is not %s, %s or %s", gate.EnvEgress, e.Mode, EgressNone, EgressNftables, EgressExternal)
+	}
+	return e, nil
+}
+
+// fallbackTunnels appear, down, in every new network namespace once their modules are loaded.
+var fallbackTunnels = []string{"sit0", "tunl0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0", "ip6tnl0", "ip6gre0"}
+
+// waysOut counts any other interface that is down too, because a launcher may still be bringing it up.
+func waysOut(all []net.Interface) []string {
+	var names []string
+	for _, link := range all {
+		dead := link.Flags&net.FlagUp == 0 && slices.Contains(fallbackTunnels, link.Name)
+		if link.Flags&net.FlagLoopback == 0 && !dead {
+			names = append(names, link.Name)
+		}
+	}
+	return names
+}
+
+func checkEgress() *Refusal {
+	if _, err := ObserveEgress(); err != nil {
+		return refuse(CheckEgress, "use imgtool run or --network none; or start as root with NET_ADMIN and "+gate.EnvEgress+
+			"=nftables; or, behind a NetworkPolicy, set "+gate.EnvEgress+"=external", "%v", err)
+	}
+	return nil
+}
+
+// installFence installs the nftables rules if the launcher asked for them.
+func installFence(fromPolicy []egress.Rule) *Refusal {
+	if os.Getenv(gate.EnvEgress) != EgressNftables {
+		return nil
+	}
+	allowed, err := parseAllowed(os.Getenv(gate.EnvEgressAllow))
+	if err != nil {
+		return refuse(CheckEgress, "write ADDRESS[/BITS]:PORT, separated by commas", "%s: %v", gate.EnvEgressAllow, err)
+	}
+	for _, rule := range fromPolicy {
+		// Names are the keeper's to resolve; here they stay closed.
+		if rule.Name == "" {
+			allowed = append(allowed, rule)
+		}
+	}
+	switch err := fence.Install(allowed); {
+	case errors.Is(err, os.ErrPermission):
+		return refuse(CheckEgress, "start as root with NET_ADMIN (--user 0 --cap-add NET_ADMIN), or use --network none",
+			"%s=nftables, but this launch may not install firewall rules", gate.EnvEgress)
+	case err != nil:
+		return refuse(CheckEgress, "use a kernel with nftables, or use --network none", "%v", err)
+	}
+	return nil
+}
+
+func parseAllowed(list string) ([]egress.Rule, error) {
+	entries := strings.Fields(strings.ReplaceAll(list, ",", " "))
+	rules, err := egress.ParseAll(entries)
+	for i, rule := range rules {
+		if rule.Name != "" {
+			return nil, fmt.Errorf("%q is a name, which only a keeper can allow", entries[i])
+		}
+	}
+	return rules, err
+}

@@ -1,0 +1,133 @@
+// Package supervise does PID 1's work around one command: it hands over the terminal, forwards
+// signals, reaps orphans and reports how the command ended.
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Exit codes, as a shell gives them.
+const (
+	cannotRun = 126
+	notFound  = 127
+	signalled = 128
+)
+
+// Catch starts collecting every signal. It ignores none, because the command would inherit that.
+func Catch() <-chan os.Signal {
+	signals := make(chan os.Signal, 128)
+	signal.Notify(signals)
+	return signals
+}
+
+// Await returns the result of the work before the command, or an exit code when a signal asks the
+// container to end first.
+func Await[T any](work <-chan T, signals <-chan os.Signal) (result T, code int) {
+	for {
+		select {
+		case result = <-work:
+			return result, 0
+		case sig := <-signals:
+			switch sig {
+			case unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT:
+				return result, signalled + int(sig.(syscall.Signal))
+			}
+		}
+	}
+}
+
+// Run runs the command to its end and returns its exit code. The error says why it did not start.
+// Run reaps every child, so no other may be waited for while it runs.
+func Run(command []string, signals <-chan os.Signal) (int, error) {
+	if len(command) == 0 {
+		return notFound, errors.New("no command to run; give one after the image's name")
+	}
+	// Orphans come here even where something else is PID 1.
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	pid, err := start(command)
+	if errors.Is(err, fs.ErrNotExist) {
+		return notFound, fmt.Errorf("%q: command not found", command[0])
+	} else if err != nil {
+		return cannotRun, fmt.Errorf("%q: can't be run: %w", command[0], err)
+	}
+	go forward(signals, pid)
+	return reap(pid)
+}
+
+// start gives the command a process group of its own, in the terminal's foreground. Keys such as
+// Ctrl-C then reach it once, and a shell can do job control.
+func start(command []string) (int, error) {
+	name, err := find(command[0])
+	if err != nil {
+		return 0, err
+	}
+	attributes := &syscall.SysProcAttr{Setpgid: true}
+	if tty, err := unix.Open("/dev/tty", unix.O_RDWR|unix.O_CLOEXEC, 0); err == nil {
+		defer unix.Close(tty)
+		group, err := unix.IoctlGetUint32(tty, unix.TIOCGPGRP)
+		attributes.Foreground, attributes.Ctty = err == nil && int(group) == unix.Getpgrp(), tty
+	}
+	return syscall.ForkExec(name, command, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: attributes})
+}
+
+// find searches PATH as a shell does, to which a file that is not executable differs from no file.
+func find(name string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	if found, err := exec.LookPath(name); err == nil || errors.Is(err, exec.ErrDot) {
+		return found, nil
+	}
+	for _, folder := range filepath.SplitList(os.Getenv("PATH")) {
+		if info, err := os.Stat(filepath.Join(folder, name)); err == nil && !info.IsDir() {
+			return "", fs.ErrPermission
+		}
+	}
+	return "", fs.ErrNotExist
+}
+
+func forward(signals <-chan os.Signal, pid int) {
+	for sig := range signals {
+		switch sig {
+		case unix.SIGCHLD, unix.SIGURG, unix.SIGPIPE, unix.SIGTTIN, unix.SIGTTOU:
+			// These are about this process: Go's scheduler sends itself SIGURG.
+		case unix.SIGINT, unix.SIGQUIT:
+			// To the whole group, as from a terminal: a script acts on them only once its child has.
+			if unix.Kill(-pid, sig.(syscall.Signal)) == nil {
+				continue
+			}
+			fallthrough
+		default:
+			_ = unix.Kill(pid, sig.(syscall.Signal))
+		}
+	}
+}
+
+func reap(command int) (int, error) {
+	for {
+		var status unix.WaitStatus
+		switch pid, err := unix.Wait4(-1, &status, unix.WUNTRACED, nil); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return cannotRun, fmt.Errorf("waiting for the command: %w", err)
+		case pid != command:
+		case status.Exited():
+			return status.ExitStatus(), nil
+		case status.Signaled():
+			return signalled + int(status.Signal()), nil
+		case status.StopSignal() == unix.SIGTSTP:
+			// Ctrl-Z with no shell above the command would freeze the container for good.
+			_ = unix.Kill(-command, unix.SIGCONT)
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package launch
+
+import (
+	"fmt"
+	"os"
+	"sync"
+
+	"github.com/imgtool/imgtool/shim/egress"
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/launch/internal/mounts"
+	"github.com/imgtool/imgtool/shim/launch/internal/supervise"
+	"github.com/imgtool/imgtool/shim/oneline"
+	"github.com/imgtool/imgtool/shim/policy"
+)
+
+// Main runs the launch checks and then the command, and returns the code to exit with.
+func Main(sums Sums, command []string) int {
+	if len(command) > 0 && command[0] == "--" {
+		command = command[1:]
+	}
+	checked := make(chan *Refusal, 1)
+	go func() { checked <- prepare(sums) }()
+
+	signals := supervise.Catch()
+	refusal, code := supervise.Await(checked, signals)
+	if code != 0 {
+		return code
+	}
+	if refusal != nil {
+		fmt.Fprintln(os.Stderr, oneline.Text(refusal.String()))
+		return gate.ExitRefused
+	}
+	code, err := supervise.Run(command, signals)
+	if err != nil {
+		warn("%v", err)
+	}
+	return code
+}
+
+// prepare does first what needs root, so that every check sees what the command will see.
+func prepare(sums Sums) *Refusal {
+	p, allowed, refusal := loadPolicy()
+	if refusal != nil {
+		return refusal
+	}
+	unfenced := installFence(allowed)
+	if refusal := confine(p.Launch); refusal != nil {
+		return refusal
+	}
+	table, err := mounts.Read()
+	if err != nil {
+		return refuse(CheckGateFiles, "mount /proc in the container", "listing the mounts: %v", err)
+	}
+	return firstOf(
+		func() *Refusal { return checkShim(sums.Shim) },
+		func() *Refusal { return checkGateFiles(sums, table) },
+		checkPath,
+		func() *Refusal { return checkRealGit(p.Git.Real) },
+		func() *Refusal { return unfenced },
+		checkEgress,
+		func() *Refusal { return checkSockets(table, p.Launch.AllowSockets) },
+		func() *Refusal { return checkDaemons(allowed) },
+	)
+}
+
+// firstOf runs the checks at once. It waits for all, so that the same launch always gets the same
+// refusal.
+func firstOf(checks ...func() *Refusal) *Refusal {
+	refusals := make([]*Refusal, len(checks))
+	var running sync.WaitGroup
+	for i, check := range checks {
+		running.Go(func() { refusals[i] = check() })
+	}
+	running.Wait()
+	for _, refusal := range refusals {
+		if refusal != nil {
+			return refusal
+		}
+	}
+	return nil
+}
+
+func loadPolicy() (policy.Policy, []egress.Rule, *Refusal) {
+	const remedy = "build or harden the image again, or mount a valid policy at " + gate.PolicyFile
+	// Reading a pipe would never end.
+	if info, err := os.Stat(gate.PolicyFile); err == nil && !info.Mode().IsRegular() {
+		return policy.Policy{}, nil, refuse(CheckPolicy, remedy, "%s is not a regular file", gate.PolicyFile)
+	}
+	p, err := policy.Load()
+	if err != nil {
+		return p, nil, refuse(CheckPolicy, remedy, "%v", err)
+	}
+	allowed, err := egress.ParseAll(p.Egress.Allow)
+	if err != nil {
+		return p, nil, refuse(CheckPolicy, remedy, "%s: egress.allow: %v", gate.PolicyFile, err)
+	}
+	return p, allowed, nil
+}
+
+func refuse(check Check, remedy, reason string, args ...any) *Refusal {
+	return &Refusal{check, fmt.Sprintf(reason, args...), remedy}
+}
+
+func warn(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, program+":", oneline.Text(fmt.Sprintf(format, args...)))
+}
