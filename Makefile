@@ -1,6 +1,70 @@
 export CGO_ENABLED := 0
+# An ordinary user's PATH leaves out runc and the other programs in sbin.
+export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build
+PREFIX ?= /usr/local
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+GOOS := $(shell go env GOOS)
+GOARCH := $(shell go env GOARCH)
+LDFLAGS = -X main.version=$(VERSION)
+
+# The helper programs run here, whatever the release is for.
+HOST_GO := GOOS= GOARCH= go
+RELEASE = imgtool-$(VERSION)-$(GOOS)-$(GOARCH)
+DIST ?= dist
+
+.PHONY: build images test bench lint install dist clean
+
+# bin/imgtool, with this machine's gate layer beside it.
 build:
-	go build -o bin/imgtool ./cmd/imgtool
-	go run ./ci/prebuild bin $(shell go env GOARCH)
+	go build -ldflags '$(LDFLAGS)' -o bin/imgtool ./cmd/imgtool
+	$(HOST_GO) run ./ci/prebuild bin gate-$(GOARCH)
+
+images: build
+	@ci/setup images
+	bin/imgtool build
+	bin/imgtool verify out/sandbox out/seat
+
+test: build
+	@ci/setup test
+	go test -timeout 60m ./...
+
+bench: build
+	@ci/setup test
+	go test -timeout 90m -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x ./ci/bench
+
+lint:
+	@ci/setup lint
+	go vet ./...
+	GOOS=darwin go vet ./cmd/imgtool
+	go tool -modfile ci/tools/go.mod golangci-lint run
+	shellcheck $$(git grep -lE '^(#!.*[/ ](ba)?sh$$|# shellcheck shell=)' -- ':!*.go' ':!*.md' ':!*.nix' ':!*.yaml' ':!*.txt*')
+
+# $(call release,DIR) writes imgtool and both gate layers to DIR.
+define release
+	mkdir -p '$(1)'
+	go build -trimpath -ldflags '-s -w $(LDFLAGS)' -o '$(1)/imgtool' ./cmd/imgtool
+	$(HOST_GO) run ./ci/prebuild '$(1)' gate-amd64 gate-arm64
+endef
+
+install:
+	$(call release,$(DESTDIR)$(PREFIX)/lib/imgtool)
+	cd '$(DESTDIR)$(PREFIX)' && \
+	mkdir -p bin share/bash-completion/completions share/zsh/site-functions share/fish/vendor_completions.d share/doc/imgtool && \
+	ln -sf ../lib/imgtool/imgtool bin/imgtool && \
+	bin/imgtool completion bash >share/bash-completion/completions/imgtool && \
+	bin/imgtool completion zsh >share/zsh/site-functions/_imgtool && \
+	bin/imgtool completion fish >share/fish/vendor_completions.d/imgtool.fish
+	cp -R README.md LICENSE docs '$(DESTDIR)$(PREFIX)/share/doc/imgtool'
+
+# An archive that needs no Go toolchain, so on Linux it holds the pinned buildkitd too.
+dist:
+	rm -rf '$(DIST)/$(RELEASE)'
+	$(call release,$(DIST)/$(RELEASE))
+	$(if $(filter linux,$(GOOS)),$(HOST_GO) run ./ci/prebuild '$(DIST)/$(RELEASE)' buildkitd-$(GOARCH))
+	cp -R README.md LICENSE docs '$(DIST)/$(RELEASE)'
+	tar -C '$(DIST)' -czf '$(DIST)/$(RELEASE).tar.gz' '$(RELEASE)'
+	rm -rf '$(DIST)/$(RELEASE)'
+
+clean:
+	rm -rf bin out dist

@@ -1,6 +1,6 @@
-// Command prebuild writes the gate layers that an imgtool finds beside its executable.
+// Command prebuild writes the parts that an imgtool finds beside its executable.
 //
-//	go run ./ci/prebuild DIR ARCH...
+//	go run ./ci/prebuild DIR gate-ARCH|buildkitd-ARCH...
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/moby/sys/atomicwriter"
 
@@ -18,16 +19,22 @@ import (
 func main() {
 	log.SetFlags(0)
 	if len(os.Args) < 3 {
-		log.Fatal("usage, from the checkout's root: prebuild DIR ARCH...")
+		log.Fatal("usage, from the checkout's root: prebuild DIR gate-ARCH|buildkitd-ARCH...")
 	}
-	for _, arch := range os.Args[2:] {
-		if err := prebuild(os.Args[1], arch); err != nil {
-			log.Fatalf("building the %s gate: %v", arch, err)
+	for _, part := range os.Args[2:] {
+		name, arch, _ := strings.Cut(part, "-")
+		if parts[name] == nil {
+			log.Fatalf("unknown part %q", part)
+		}
+		if err := parts[name](os.Args[1], arch); err != nil {
+			log.Fatalf("building %s: %v", part, err)
 		}
 	}
 }
 
-func prebuild(dir, arch string) error {
+var parts = map[string]func(dir, arch string) error{"gate": writeGate}
+
+func writeGate(dir, arch string) error {
 	layer, err := layers.BuildGate(context.Background(), ".", arch)
 	if err != nil {
 		return err
