@@ -7,6 +7,7 @@ import (
 
 	"github.com/imgtool/imgtool/shim/egress"
 	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/keeper/link"
 	"github.com/imgtool/imgtool/shim/launch/internal/mounts"
 	"github.com/imgtool/imgtool/shim/launch/internal/supervise"
 	"github.com/imgtool/imgtool/shim/oneline"
@@ -18,8 +19,9 @@ func Main(sums Sums, command []string) int {
 	if len(command) > 0 && command[0] == "--" {
 		command = command[1:]
 	}
+	keeper := link.FromEnv(os.Getenv)
 	checked := make(chan *Refusal, 1)
-	go func() { checked <- prepare(sums) }()
+	go func() { checked <- prepare(sums, keeper) }()
 
 	signals := supervise.Catch()
 	refusal, code := supervise.Await(checked, signals)
@@ -30,6 +32,9 @@ func Main(sums Sums, command []string) int {
 		fmt.Fprintln(os.Stderr, oneline.Text(refusal.String()))
 		return gate.ExitRefused
 	}
+	if keeper != nil {
+		defer reportDenials(keeper)()
+	}
 	code, err := supervise.Run(command, signals)
 	if err != nil {
 		warn("%v", err)
@@ -38,7 +43,7 @@ func Main(sums Sums, command []string) int {
 }
 
 // prepare does first what needs root, so that every check sees what the command will see.
-func prepare(sums Sums) *Refusal {
+func prepare(sums Sums, keeper *link.Keeper) *Refusal {
 	p, allowed, refusal := loadPolicy()
 	if refusal != nil {
 		return refusal
@@ -51,7 +56,11 @@ func prepare(sums Sums) *Refusal {
 	if err != nil {
 		return refuse(CheckGateFiles, "mount /proc in the container", "listing the mounts: %v", err)
 	}
-	return firstOf(
+	if keeper != nil && keeper.Socket() != "" {
+		// It is let through only if it then answers as a keeper.
+		p.Launch.AllowSockets = append(p.Launch.AllowSockets, keeper.Socket())
+	}
+	refusal = firstOf(
 		func() *Refusal { return checkShim(sums.Shim) },
 		func() *Refusal { return checkGateFiles(sums, table) },
 		checkPath,
@@ -61,6 +70,11 @@ func prepare(sums Sums) *Refusal {
 		func() *Refusal { return checkSockets(table, p.Launch.AllowSockets) },
 		func() *Refusal { return checkDaemons(allowed) },
 	)
+	if refusal != nil || keeper == nil {
+		return refusal
+	}
+	// The keeper records a hello as a launch, so it comes last.
+	return joinKeeper(keeper)
 }
 
 // firstOf runs the checks at once. It waits for all, so that the same launch always gets the same

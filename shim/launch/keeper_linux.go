@@ -1,0 +1,114 @@
+package launch
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/keeper/link"
+	"github.com/imgtool/imgtool/shim/launch/internal/follow"
+	"github.com/imgtool/imgtool/shim/toolgap"
+)
+
+const (
+	reportEvery = 200 * time.Millisecond
+	// lastReports bounds the wait for the keeper once the command has ended.
+	lastReports = 10 * time.Second
+)
+
+// joinKeeper says hello, starts the relay for as long as this process lives, and points the
+// command's variables at it.
+func joinKeeper(keeper *link.Keeper) *Refusal {
+	session, err := keeper.Hello(context.Background())
+	if err != nil {
+		return refuse(CheckKeeper, keeperRemedy(err), "%v", err)
+	}
+	relay, err := session.Relay(context.Background())
+	if err != nil {
+		return refuse(CheckKeeper, "bring the container's loopback interface up", "%v", err)
+	}
+	env := relay.Environ(os.Environ())
+	os.Clearenv()
+	for _, entry := range env {
+		name, value, _ := strings.Cut(entry, "=")
+		_ = os.Setenv(name, value) // fails only for an entry that has no name
+	}
+	return nil
+}
+
+func keeperRemedy(err error) string {
+	switch {
+	case errors.Is(err, link.ErrVersion):
+		return "use a keeper and an image from the same release of imgtool"
+	case errors.Is(err, link.ErrToken):
+		return "set " + link.EnvToken + " to the keeper's token"
+	case errors.Is(err, link.ErrRefused):
+		return "see the keeper's output, and check its log with imgtool audit verify"
+	case os.Getenv(gate.EnvEgress) == EgressNftables:
+		return "start the keeper, check " + link.EnvAddress + ", and put a keeper's TCP address in " + gate.EnvEgressAllow
+	}
+	return "start the keeper and check " + link.EnvAddress
+}
+
+// reportDenials passes the shim's new records on to the keeper, since the shim has no network code.
+// The function that it returns sends the last of them.
+func reportDenials(keeper *link.Keeper) (flush func()) {
+	file := follow.FromEnd(toolgapFile())
+	ctx, cancel := context.WithCancel(context.Background())
+	report := func(line []byte) error {
+		var record toolgap.Record
+		if json.Unmarshal(line, &record) == nil && record.Kind == toolgap.KindGitDeny {
+			// Only an absent keeper is worth another try; it would refuse the same record again.
+			if err := keeper.Report(ctx, line); errors.Is(err, link.ErrUnreachable) {
+				return err
+			}
+		}
+		return nil
+	}
+	ended, last := make(chan struct{}), make(chan error, 1)
+	go func() {
+		for tick := time.Tick(reportEvery); ; {
+			select {
+			case <-tick:
+				_ = file.Read(report)
+			case <-ended:
+				last <- file.Read(report)
+				return
+			}
+		}
+	}()
+	return func() {
+		defer cancel()
+		close(ended)
+		select {
+		case err := <-last:
+			if err != nil {
+				warn("some denials are not in the audit log: %v", err)
+			}
+		case <-time.After(lastReports):
+			warn("some denials are not in the audit log: they were not sent in %v", lastReports)
+		}
+	}
+}
+
+// toolgapFile gives the shim another file where it could not write its own, as under a user that the
+// image wasn't made for.
+func toolgapFile() string {
+	name := os.Getenv(gate.EnvToolgap)
+	err := unix.Access(name, unix.W_OK)
+	if errors.Is(err, unix.ENOENT) && name != "" {
+		err = unix.Access(filepath.Dir(name), unix.W_OK)
+	}
+	if err != nil {
+		name = filepath.Join(os.TempDir(), "toolgap.jsonl")
+		_ = os.Setenv(gate.EnvToolgap, name)
+	}
+	return name
+}
