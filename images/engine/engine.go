@@ -48,7 +48,7 @@ func Open(ctx context.Context, name string) (Engine, error) {
 	for _, candidate := range []struct {
 		name string
 		open func(context.Context) (Engine, error)
-	}{{"runc", openRunc}} {
+	}{{"runc", openRunc}, {"podman", openPodman}, {"docker", openDocker}} {
 		if name != "" && name != candidate.name {
 			continue
 		}

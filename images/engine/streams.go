@@ -42,10 +42,12 @@ func connect(cmd *exec.Cmd, l Launch) *streams {
 	return s
 }
 
+func (s *streams) firstWords() string { return strings.TrimSpace(string(s.head)) }
+
 // execFailure recognises the one failure that engines pass off as the container's exit code: the
 // kernel would not execute the first program.
 func (s *streams) execFailure(code int, program, arch string) error {
-	line := strings.TrimSpace(string(s.head))
+	line := s.firstWords()
 	byRuntime := strings.HasPrefix(line, "exec /") && strings.Contains(line, program+": ") ||
 		strings.Contains(line, "exec user process caused") || strings.Contains(line, "exec container process")
 	if code != 1 && code != 255 || !byRuntime || strings.Contains(line, "\n") {

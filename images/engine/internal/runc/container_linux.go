@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/imgtool/imgtool/images/engine/internal/netns"
 )
 
 // Container is a launch with nothing left to defaults.
@@ -40,7 +42,7 @@ func (c *Container) run(rootless bool, orders *gob.Decoder) (code int, err error
 	if err := c.mountRoot(rootless); err != nil {
 		return 0, err
 	}
-	if err := setUpNetwork(c.DeadEnd); err != nil {
+	if err := netns.SetUp(c.DeadEnd); err != nil {
 		return 0, err
 	}
 	if err := c.writeSpec(rootless); err != nil {

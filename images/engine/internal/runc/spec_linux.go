@@ -3,6 +3,7 @@ package runc
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"github.com/moby/profiles/seccomp"
 	"github.com/moby/sys/user"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 )
 
 // Docker's defaults, so that a launch here shows what a launch there does.
@@ -112,7 +114,10 @@ func (c *Container) bindMounts(who *specs.User, rootless bool) ([]specs.Mount, e
 func bind(m Mount) specs.Mount {
 	options := []string{"rbind", "rprivate"}
 	if m.ReadOnly {
-		// rro also covers whatever is mounted below the source.
+		options = append(options, "ro")
+	}
+	// rro also covers whatever is mounted below the source, where the kernel has the call for it.
+	if m.ReadOnly && !errors.Is(unix.MountSetattr(-1, "", 0, &unix.MountAttr{}), unix.ENOSYS) {
 		options = append(options, "rro")
 	}
 	return specs.Mount{Destination: m.Target, Type: "bind", Source: m.Source, Options: options}

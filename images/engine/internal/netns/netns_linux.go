@@ -1,16 +1,44 @@
-package runc
+package netns
 
 import (
 	"errors"
 	"fmt"
+	"os"
+	"runtime"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// setUpNetwork furnishes the calling thread's new network namespace. Both ends of the dead end's
+// DeadEnd returns a new namespace with a live interface. It lasts while the file is open or a
+// process is in it.
+func DeadEnd() (*os.File, error) {
+	const current = "/proc/thread-self/ns/net"
+	runtime.LockOSThread()
+	home, err := os.Open(current)
+	if err == nil {
+		defer home.Close()
+		err = unix.Unshare(unix.CLONE_NEWNET)
+	}
+	if err != nil {
+		runtime.UnlockOSThread()
+		return nil, fmt.Errorf("making a network namespace: %w", err)
+	}
+	var made *os.File
+	if err = SetUp(true); err == nil {
+		made, err = os.Open(current)
+	}
+	if err := unix.Setns(int(home.Fd()), unix.CLONE_NEWNET); err != nil {
+		// The thread stays locked, so that no other goroutine runs in the wrong namespace.
+		return nil, fmt.Errorf("leaving a network namespace: %w", err)
+	}
+	runtime.UnlockOSThread()
+	return made, err
+}
+
+// SetUp furnishes the calling thread's new network namespace. Both ends of the dead end's
 // veth pair stay in it, so no packet can leave.
-func setUpNetwork(deadEnd bool) error {
+func SetUp(deadEnd bool) error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("setting up the container's network: %w", err)

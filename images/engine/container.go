@@ -1,0 +1,113 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/imgtool/imgtool/images/engine/internal/netns"
+)
+
+func (p *loaded) Run(ctx context.Context, l Launch) (code int, err error) {
+	if l, err = l.complete(p.config.Config); err != nil {
+		return 0, err
+	}
+	// The first failure explains those of the clean-up after it.
+	cleanUp := func(remove func() error) { err = cmp.Or(ctx.Err(), err, remove()) }
+	if l.ScratchLayer != nil {
+		if p, err = p.with(ctx, l.ScratchLayer); err != nil {
+			return 0, err
+		}
+		defer cleanUp(p.Close)
+	}
+	name, network, needed := uniqueName(), "none", []*removal{p.removal}
+	switch {
+	case l.Network == DeadEnd && p.joinsNamespaces:
+		// Even an internal network of root's Podman adds to this machine's firewall.
+		namespace, err := netns.DeadEnd()
+		if err != nil {
+			return 0, err
+		}
+		defer cleanUp(namespace.Close)
+		network = fmt.Sprintf("ns:/proc/%d/fd/%d", os.Getpid(), namespace.Fd())
+	case l.Network == DeadEnd:
+		made, err := p.createNetwork(ctx, name)
+		if err != nil {
+			return 0, err
+		}
+		defer cleanUp(made.run)
+		network, needed = name, append(needed, made)
+	}
+	container, err := p.createContainer(ctx, l, name, network, needed)
+	if err != nil {
+		return 0, err
+	}
+	defer cleanUp(container.run)
+	defer context.AfterFunc(ctx, func() { _ = container.run() })()
+	return p.start(ctx, l, name)
+}
+
+func (p *loaded) createNetwork(ctx context.Context, name string) (*removal, error) {
+	// Neither gives the host an address on the network.
+	option := "--disable-dns"
+	if p.name == "docker" {
+		option = "--opt=com.docker.network.bridge.inhibit_ipv4=true"
+	}
+	made, err := p.removeLater([]string{"network", "rm", name})
+	if err == nil {
+		err = made.make(p.command(ctx, "network", "create", "--internal", option, name), nil)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("making an internal network on %s: %w", p.name, err)
+	}
+	return made, nil
+}
+
+// start takes the exit code from the container's state, because a client's own may be its failure.
+func (p *loaded) start(ctx context.Context, l Launch, name string) (int, error) {
+	// Docker can't do without keys that detach, and its default, Ctrl-P, is one that people type.
+	args := []string{"start", "--attach", "--detach-keys=ctrl-^,ctrl-_,ctrl-^,ctrl-_"}
+	if l.Stdin != nil {
+		args = append(args, "--interactive")
+	}
+	cmd := p.command(ctx, append(args, name)...)
+	streams := connect(cmd, l)
+	if err := cmd.Start(); err != nil {
+		return 0, fmt.Errorf("starting %s: %w", p.name, err)
+	}
+	running, ended := context.WithCancel(ctx)
+	stop := relay(l, func(number syscall.Signal) {
+		if number == syscall.SIGWINCH {
+			_ = cmd.Process.Signal(number)
+			return
+		}
+		// The container may not be running yet.
+		for p.command(running, "kill", "--signal", strconv.Itoa(int(number)), name).Run() != nil && running.Err() == nil {
+			time.Sleep(50 * time.Millisecond)
+		}
+	})
+	clientErr := cmd.Wait()
+	ended()
+	stop()
+	var state struct {
+		Status, Error string
+		StartedAt     time.Time
+		ExitCode      int
+	}
+	if err := p.query(ctx, &state, "container", "inspect", "--format", "{{json .State}}", name); err != nil {
+		return 0, fmt.Errorf("asking %s how the container ended: %w", p.name, err)
+	}
+	switch {
+	case state.Error != "" || state.StartedAt.IsZero():
+		return 0, fmt.Errorf("%s could not start the container: %q", p.name, cmp.Or(state.Error, streams.firstWords()))
+	case state.Status != "exited" && state.Status != "stopped":
+		return 0, fmt.Errorf("%s ended (%s) while the container was %s", p.name, cmd.ProcessState, state.Status)
+	case clientErr != nil && cmd.ProcessState.Success():
+		return 0, fmt.Errorf("passing the container's input and output on: %w", clientErr)
+	}
+	return state.ExitCode, streams.execFailure(state.ExitCode, l.Command[0], p.config.Architecture)
+}

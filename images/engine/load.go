@@ -1,0 +1,140 @@
+package engine
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// loaded is an image in Podman's or Docker's storage. Its config is this process's alone, so that
+// removing it can't touch an image of the user's or of another launch.
+type loaded struct {
+	*client
+	tag     string
+	config  *v1.ConfigFile
+	layers  []v1.Layer
+	removal *removal
+}
+
+func (c *client) Prepare(ctx context.Context, img v1.Image) (Prepared, error) {
+	config, layers, err := describeImage(img)
+	if err != nil {
+		return nil, err
+	}
+	image := &loaded{client: c, config: config, layers: layers}
+	if err := image.load(ctx, 0); err != nil {
+		return nil, err
+	}
+	return image, nil
+}
+
+func (p *loaded) Close() error { return p.removal.run() }
+
+// with loads the image again with one more layer.
+func (p *loaded) with(ctx context.Context, layer v1.Layer) (*loaded, error) {
+	diffID, err := layer.DiffID()
+	if err != nil {
+		return nil, fmt.Errorf("reading the scratch layer: %w", err)
+	}
+	image := &loaded{client: p.client, config: p.config.DeepCopy(), layers: append(slices.Clip(p.layers), layer)}
+	image.config.RootFS.DiffIDs = append(image.config.RootFS.DiffIDs, diffID)
+	// Engines don't open the file of a layer that they have. No specification promises that.
+	if image.load(ctx, len(p.layers), p.removal) == nil {
+		return image, nil
+	}
+	return image, image.load(ctx, 0, p.removal)
+}
+
+// load sends the first known layers as empty files.
+func (p *loaded) load(ctx context.Context, known int, before ...*removal) (err error) {
+	p.tag = "localhost/" + uniqueName() + ":scratch"
+	if p.removal, err = p.removeLater([]string{"rmi", "--no-prune", p.tag}, before...); err != nil {
+		return err
+	}
+	archive, writer := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		written <- p.writeArchive(ctx, writer, known)
+		_ = writer.Close()
+	}()
+	err = p.removal.make(p.command(ctx, "load", "--quiet"), archive)
+	_ = archive.Close()
+	if writeErr := <-written; writeErr != nil && !errors.Is(writeErr, io.ErrClosedPipe) {
+		_ = p.removal.run() // the engine may have taken half an archive for an empty one
+		return writeErr
+	}
+	if err != nil {
+		return fmt.Errorf("loading the image into %s: %w", p.name, err)
+	}
+	return nil
+}
+
+// writeArchive writes the format of docker save, with plain layers, which every version reads. The
+// manifest comes last, so an archive that is cut short loads nothing.
+func (p *loaded) writeArchive(ctx context.Context, w io.Writer, known int) error {
+	out, budget := tar.NewWriter(w), maxUnpacked
+	names := make([]string, len(p.layers))
+	for i := range p.layers {
+		names[i] = fmt.Sprintf("%d.tar", i)
+		var err error
+		if i < known {
+			err = out.WriteHeader(&tar.Header{Name: names[i], Mode: 0o600})
+		} else {
+			err = p.writeLayer(ctx, out, names[i], i, &budget)
+		}
+		if err != nil {
+			return fmt.Errorf("reading layer %d: %w", i+1, err)
+		}
+	}
+	// The launch says the rest. Volumes and health checks would make engines differ.
+	config := v1.ConfigFile{
+		OS: "linux", Architecture: p.config.Architecture, Variant: p.config.Variant, RootFS: p.config.RootFS,
+		Config: v1.Config{WorkingDir: path.Join("/", p.config.Config.WorkingDir), Labels: map[string]string{"dev.deny-gate.scratch": p.tag}},
+	}
+	manifest := []map[string]any{{"Config": "config.json", "RepoTags": []string{p.tag}, "Layers": names}}
+	if err := writeJSON(out, "config.json", config); err != nil {
+		return err
+	}
+	return errors.Join(writeJSON(out, "manifest.json", manifest), out.Close())
+}
+
+// writeLayer goes through a file, to learn the layer's size and check it before any of it is sent.
+func (p *loaded) writeLayer(ctx context.Context, out *tar.Writer, name string, i int, budget *int64) error {
+	file, err := os.CreateTemp("", "imgtool-layer")
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := os.Remove(file.Name()); err != nil {
+		return err
+	}
+	before := *budget
+	if err := copyLayer(ctx, file, p.layers[i], p.config.RootFS.DiffIDs[i], budget); err != nil {
+		return err
+	}
+	size := before - *budget
+	if err := out.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: size}); err != nil {
+		return err
+	}
+	_, err = io.Copy(out, io.NewSectionReader(file, 0, size))
+	return err
+}
+
+func writeJSON(out *tar.Writer, name string, value any) error {
+	text, err := json.Marshal(value)
+	if err == nil {
+		err = out.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: int64(len(text))})
+	}
+	if err == nil {
+		_, err = out.Write(text)
+	}
+	return err
+}

@@ -1,0 +1,55 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+func openPodman(ctx context.Context) (Engine, error) {
+	c := &client{name: "podman", create: []string{"--http-proxy=false"}}
+	var info struct {
+		Version struct{ Version string }
+		Host    struct {
+			CgroupManager   string
+			ServiceIsRemote bool
+			Security        struct{ Rootless, SELinuxEnabled bool }
+		}
+	}
+	if err := c.query(ctx, &info, "info", "--format", "json"); err != nil {
+		return nil, err
+	}
+	c.version, c.rootless = info.Version.Version, info.Host.Security.Rootless
+	if info.Host.Security.SELinuxEnabled {
+		// The other way to make mounts usable is to relabel the user's files.
+		c.create = append(c.create, "--security-opt=label=disable")
+	}
+	if info.Host.ServiceIsRemote || runtime.GOOS != "linux" {
+		return c, nil
+	}
+	c.joinsNamespaces = !c.rootless
+	if _, err := os.Stat("/run/systemd/system"); err != nil && info.Host.CgroupManager == "systemd" {
+		c.global = []string{"--cgroup-manager=cgroupfs"}
+	}
+	// By default Podman asks for higher limits than it has, and fails without CAP_SYS_RESOURCE.
+	for name, resource := range map[string]int{"nofile": unix.RLIMIT_NOFILE, "nproc": unix.RLIMIT_NPROC} {
+		var limit unix.Rlimit
+		if err := unix.Getrlimit(resource, &limit); err != nil {
+			return nil, err
+		}
+		c.create = append(c.create, fmt.Sprintf("--ulimit=%s=%d", name, min(limit.Max, highestLimit())))
+	}
+	return c, nil
+}
+
+// highestLimit is Podman's default, or the kernel's bound on process IDs where that is lower: Podman
+// lowers its own limit on processes to that.
+func highestLimit() uint64 {
+	limit := uint64(1 << 20)
+	text, _ := os.ReadFile("/proc/sys/kernel/pid_max")
+	_, _ = fmt.Sscan(string(text), &limit)
+	return min(limit, 1<<20)
+}

@@ -1,0 +1,70 @@
+package engine
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/imgtool/imgtool/ci/testenv"
+)
+
+// engineVariable names the engine for the tests that another test runs as a process of its own.
+const engineVariable = "IMGTOOL_TEST_ENGINE"
+
+// testKilledCaller leaves it to its caller to see that everything goes away.
+func testKilledCaller(t *testing.T, name string) {
+	caller := exec.Command(os.Args[0], "-test.run=^TestAsChild$")
+	caller.Env = append(os.Environ(), engineVariable+"="+name)
+	caller.Stdout = onFirstLine(t, func() { _ = caller.Process.Kill() })
+	require.ErrorContains(t, caller.Run(), "killed")
+}
+
+// TestAsChild does nothing unless another test has started it.
+func TestAsChild(t *testing.T) {
+	name := os.Getenv(engineVariable)
+	if name == "" {
+		return
+	}
+	eng, err := Open(t.Context(), name)
+	require.NoError(t, err)
+	prepared := prepare(t, eng, busybox(t))
+	if os.Geteuid() == 0 {
+		_, err = prepared.Run(t.Context(), Launch{Command: []string{"echo ready; sleep 1d"}, Stdout: os.Stdout, Network: DeadEnd})
+		require.Failf(t, "the container ended", "%v", err)
+	}
+	for behaviour, test := range behaviours {
+		t.Run(behaviour, func(t *testing.T) { test(t, prepared) })
+	}
+}
+
+func TestAsOrdinaryUser(t *testing.T) {
+	testenv.NeedRoot(t)
+	testenv.Need(t, "unshare", "setpriv", "newuidmap")
+	for _, name := range []string{"runc", "podman"} {
+		t.Run(name, func(t *testing.T) {
+			testenv.Need(t, name)
+			home, err := os.MkdirTemp("", "home")
+			require.NoError(t, err)
+			t.Cleanup(func() { assert.NoError(t, os.RemoveAll(home)) })
+			program, err := os.ReadFile(os.Args[0])
+			require.NoError(t, err)
+			require.NoError(t, os.WriteFile(filepath.Join(home, "test"), program, 0o755))
+			// The namespaces keep the user's IDs, mounts and processes from this machine.
+			const script = `echo nobody:200000:65536 >ids && mount --bind ids /etc/subuid && mount --bind ids /etc/subgid &&
+				mount -t tmpfs tmpfs /dev/shm && mkdir -m 700 run && chown nobody:nogroup . run && ip link set lo up &&
+				{ ! test -e /dev/net/tun || { mount -t tmpfs tmpfs /dev/net && mknod -m 666 /dev/net/tun c 10 200; }; } &&
+				setpriv --reuid nobody --regid nogroup --clear-groups ./test -test.v -test.run '^TestAsChild$'`
+			child := exec.Command("unshare", "--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", script)
+			child.Dir = home
+			child.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + home, "XDG_RUNTIME_DIR=" + home + "/run", engineVariable + "=" + name}
+			out, err := child.CombinedOutput()
+			require.NoError(t, err, "%s", out)
+			assert.Equal(t, len(behaviours), bytes.Count(out, []byte("--- PASS: TestAsChild/")), "%s", out)
+		})
+	}
+}
