@@ -76,8 +76,8 @@ func checkRefPattern(pattern string) error {
 		return fmt.Errorf("%q has more than one *; one * already spans slashes", pattern)
 	case strings.HasSuffix(pattern, "/"):
 		return fmt.Errorf("%q matches no ref; for all below it write %q", pattern, pattern+"*")
-	case strings.ContainsAny(pattern, " ~^:?[\\\x7f") || strings.Contains(pattern, "..") || strings.Contains(pattern, "//") ||
-		strings.ContainsFunc(pattern, func(r rune) bool { return r < ' ' }):
+	case strings.ContainsAny(pattern, " ~^:?[\\") || strings.Contains(pattern, "..") || strings.Contains(pattern, "//") ||
+		strings.ContainsFunc(pattern, func(r rune) bool { return !strconv.IsPrint(r) }):
 		return fmt.Errorf("%q is not a ref name; write one ref an entry, with * as the only wildcard", pattern)
 	case strings.Contains(pattern, ",refs/"):
 		return fmt.Errorf("%q holds several refs; write one ref an entry", pattern)

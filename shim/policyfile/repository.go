@@ -14,7 +14,7 @@ type Repository struct {
 	// URL is http://, https://, ssh:// or USER@HOST:PATH.
 	URL        string     `yaml:"url"`
 	Credential Credential `yaml:"credential"`
-	// CAFile holds the certificates that an HTTPS upstream is checked against, if not the system's.
+	// CAFile holds certificates that an HTTPS upstream may chain to, besides the system's.
 	CAFile string `yaml:"ca_file"`
 	// KnownHosts holds an ssh upstream's host key, if ssh's own files don't.
 	KnownHosts string `yaml:"known_hosts"`

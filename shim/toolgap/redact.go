@@ -4,8 +4,9 @@ import "strings"
 
 const redacted = "REDACTED"
 
-// What follows one of these in an argument is a secret, whatever its form.
-var secretMarks = []string{"extraheader=", "authorization:", "cookie:", "token:", "api-key:", "password=", "token=", "secret="}
+// What follows one of these in an argument is a secret, whatever its form. The spaces tell a header
+// from a refspec such as wip/fix-token:main.
+var secretMarks = []string{"extraheader=", "authorization:", "cookie: ", "token: ", "api-key: ", "password=", "token=", "secret="}
 
 // Redact returns the arguments without the credentials in their URLs and headers.
 func Redact(argv []string) []string {
@@ -19,8 +20,7 @@ func Redact(argv []string) []string {
 func redactMarked(arg string) string {
 	for i := range arg {
 		for _, mark := range secretMarks {
-			// "token:refs/heads/x" is a refspec; a header's colon has a space after it or no ref.
-			if end := i + len(mark); end <= len(arg) && strings.EqualFold(arg[i:end], mark) && !strings.HasPrefix(arg[end:], "refs/") {
+			if end := i + len(mark); end <= len(arg) && strings.EqualFold(arg[i:end], mark) {
 				return arg[:end] + redacted
 			}
 		}
@@ -30,7 +30,7 @@ func redactMarked(arg string) string {
 
 func redactURLs(arg string) string {
 	// A proxy setting may leave its scheme out.
-	if key, value, _ := strings.Cut(arg, "="); strings.HasSuffix(strings.ToLower(key), "proxy") && !strings.Contains(value, "://") {
+	if key, value, set := strings.Cut(arg, "="); set && strings.HasSuffix(strings.ToLower(key), "proxy") && !strings.Contains(value, "://") {
 		return key + "=" + redactUser("", value)
 	}
 	parts := strings.Split(arg, "://")

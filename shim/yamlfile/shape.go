@@ -107,14 +107,16 @@ func (c shapeChecker) checkScalar(node *yaml.Node, want reflect.Type, key string
 	if node.Kind != yaml.ScalarNode {
 		return c.doc.errorAt(node, key, fmt.Errorf("found %s where one value belongs; quote a value that holds brackets, or a colon and a space", describe(node)))
 	}
-	// The library would cut 1.5 down to 1.
-	fraction := node.ShortTag() == "!!float" && want.Kind() == reflect.Int && strings.Trim(node.Value[strings.IndexByte(node.Value, '.')+1:], "0") != ""
-	if fraction || node.Decode(reflect.New(want).Interface()) != nil {
-		wanted := "a whole number"
-		if want.Kind() == reflect.Bool {
-			wanted = "true or false"
+	if want.Kind() == reflect.Int {
+		// The library would refuse "1" and cut 1.5 down to 1.
+		number, err := strconv.Atoi(strings.TrimSuffix(node.Value, ".0"))
+		if err != nil {
+			return c.doc.errorAt(node, key, fmt.Errorf("found %.60q; write a whole number", node.Value))
 		}
-		return c.doc.errorAt(node, key, fmt.Errorf("found %s; write %s, without quotes", describe(node), wanted))
+		node.Tag, node.Style, node.Value = "!!int", 0, strconv.Itoa(number)
+	}
+	if want.Kind() == reflect.Bool && node.Decode(new(bool)) != nil {
+		return c.doc.errorAt(node, key, fmt.Errorf("found %.60q; write true or false, without quotes", node.Value))
 	}
 	return nil
 }
@@ -126,7 +128,7 @@ func describe(node *yaml.Node) string {
 	case yaml.SequenceNode:
 		return "a list"
 	default:
-		return fmt.Sprintf("%.60q", node.Value)
+		return "one value" // which may be a secret in the wrong place
 	}
 }
 

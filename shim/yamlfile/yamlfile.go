@@ -81,10 +81,10 @@ func (d *Doc) Decode(out any) error {
 	return nil
 }
 
-// Sub returns the part under a key such as policy or run.2, and nil if there is none.
+// Sub returns the part under a key such as policy or run.2, and nil if there is none or it is empty.
 func (d *Doc) Sub(key string) *Doc {
 	node, found := d.find(key)
-	if !found {
+	if !found || isNull(node) {
 		return nil
 	}
 	return &Doc{Name: d.Name, node: node, key: join(d.key, key)}
