@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 
@@ -66,4 +67,13 @@ func Imgtool(t testing.TB) string {
 	out, err := buildImgtool()
 	require.NoError(t, err, "make build: %s", out)
 	return filepath.Join(Checkout(), "bin", "imgtool")
+}
+
+// EmptyCache gives the test an empty imgtool cache, and leaves Go's build cache where it is.
+func EmptyCache(t testing.TB) {
+	t.Helper()
+	goCache, err := exec.Command("go", "env", "GOCACHE").Output()
+	require.NoError(t, err)
+	t.Setenv("GOCACHE", strings.TrimSpace(string(goCache)))
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 }
