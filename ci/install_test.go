@@ -1,0 +1,82 @@
+// Package ci holds the tests that are about the repository as a whole.
+package ci
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/imgtool/imgtool/ci/testenv"
+)
+
+const module = "github.com/imgtool/imgtool"
+
+// run returns a command's standard output.
+func run(t *testing.T, dir string, env []string, argv ...string) string {
+	t.Helper()
+	var stderr strings.Builder
+	command := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
+	command.Dir, command.Stderr = dir, &stderr
+	command.Env = append(command.Environ(), env...)
+	out, err := command.Output()
+	require.NoError(t, err, "%v:\n%s%s", argv, out, &stderr)
+	return strings.TrimSpace(string(out))
+}
+
+// commitCopy commits the checkout's files, as they are now, to a new repository.
+func commitCopy(t *testing.T) string {
+	dir := t.TempDir()
+	run(t, dir, nil, "git", "init", "-q", "-b", "main")
+	run(t, testenv.Checkout(), nil, "git", "--git-dir", dir+"/.git", "--work-tree", ".", "add", "-A")
+	run(t, dir, nil, "git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-qm", "Copy")
+	run(t, dir, nil, "git", "checkout", "-q", ".")
+	return dir
+}
+
+func TestEachInstallWorksWithTheCheckoutGoneAndHasTheSameGate(t *testing.T) {
+	testenv.Need(t, "git", "make", "mmdebstrap", "runc")
+	testenv.NeedRoot(t)
+	checkout, home := commitCopy(t), t.TempDir()
+
+	run(t, checkout, nil, "make", "install", "PREFIX="+home+"/prefix")
+	assert.FileExists(t, home+"/prefix/share/bash-completion/completions/imgtool")
+
+	run(t, checkout, nil, "make", "dist", "VERSION=test")
+	archives, err := filepath.Glob(checkout + "/dist/*.tar.gz")
+	require.NoError(t, err)
+	require.Len(t, archives, 1)
+	run(t, home, nil, "tar", "--strip-components=1", "--one-top-level=archive", "-xf", archives[0])
+	assert.FileExists(t, home+"/archive/buildkitd")
+
+	// A module cache of its own keeps this commit out of the real one, which serves the dependencies.
+	goEnv := []string{
+		"GOPROXY=file://" + run(t, home, nil, "go", "env", "GOMODCACHE") + "/cache/download," + run(t, home, nil, "go", "env", "GOPROXY"),
+		"GOMODCACHE=" + home + "/mod", "GOFLAGS=-modcacherw -trimpath", "GOPRIVATE=" + module, "GOBIN=" + home + "/gobin",
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + checkout + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
+	}
+	run(t, home, goEnv, "go", "install", module+"/cmd/imgtool@main")
+	require.NoError(t, os.RemoveAll(checkout))
+
+	noGo := []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
+	want := run(t, home, nil, testenv.Imgtool(t), "layer")
+	for name, install := range map[string]struct {
+		imgtool string
+		env     []string
+	}{
+		"make install": {home + "/prefix/bin/imgtool", noGo},
+		"archive":      {home + "/archive/imgtool", noGo},
+		"go install":   {home + "/gobin/imgtool", goEnv},
+	} {
+		t.Run(name, func(t *testing.T) {
+			anywhere := t.TempDir()
+			assert.Equal(t, want, run(t, anywhere, install.env, install.imgtool, "layer"))
+			run(t, anywhere, install.env, install.imgtool, "build", "sandbox")
+			run(t, anywhere, install.env, install.imgtool, "verify", "out/sandbox")
+		})
+	}
+}
