@@ -29,6 +29,7 @@ import (
 	_ "github.com/moby/sys/atomicwriter"
 	_ "github.com/moby/sys/user"
 	_ "github.com/opencontainers/runtime-spec/specs-go"
+	_ "github.com/package-url/packageurl-go"
 	_ "github.com/rogpeppe/go-internal/testscript"
 	_ "github.com/santhosh-tekuri/jsonschema/v6"
 	_ "github.com/skeema/knownhosts"
