@@ -36,6 +36,21 @@ type Finding struct {
 // Holds reports whether the finding leaves the receipt complete and passing.
 func (f Finding) Holds() bool { return f.Status == Passed || f.Status == Waived }
 
+// String names the proof, and says what is wrong with it.
+func (f Finding) String() string {
+	switch f.Status {
+	case Passed:
+		return f.ID + " passed"
+	case Failed:
+		return f.ID + " failed: " + f.Why
+	case Waived:
+		return f.ID + " does not apply: " + f.Why
+	case NotRun:
+		return "incomplete: " + f.ID + " could not run: " + f.Why
+	}
+	return "incomplete: " + f.ID + ": " + f.Why
+}
+
 // Judge holds the proofs against what the receipt's version and policy require. It takes the
 // expectations from there too, so a proof can't pass by expecting less. The error says why the
 // receipt is no evidence at all.
@@ -65,6 +80,21 @@ func (r *Receipt) Judge() ([]Finding, error) {
 		return nil, fmt.Errorf("it holds the proof %.80q, which its policy and launch don't call for", slices.Min(slices.Collect(maps.Keys(given))))
 	}
 	return findings, nil
+}
+
+// Faults says what keeps the receipt from being complete and passing.
+func (r *Receipt) Faults() []string {
+	findings, err := r.Judge()
+	if err != nil {
+		return []string{err.Error()}
+	}
+	var faults []string
+	for _, f := range findings {
+		if !f.Holds() {
+			faults = append(faults, f.String())
+		}
+	}
+	return faults
 }
 
 func (r *Receipt) policyInForce() (policy.Policy, error) {

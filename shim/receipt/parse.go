@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/imgtool/imgtool/shim/launch"
 )
 
 // MaxSize is the most that Read takes. A receipt under the default policy has about 30 kB.
@@ -39,6 +41,9 @@ func Read(file io.Reader) (*Receipt, error) {
 }
 
 func cutObject(text []byte) (json.RawMessage, error) {
+	if refusal, refused := launch.ParseRefusal(string(text)); refused {
+		return nil, fmt.Errorf("the launch was refused [%s]: %s", refusal.Check, refusal.Reason)
+	}
 	opening := regexp.MustCompile(`(?m)^[ \t]*\{`)
 	start := opening.FindIndex(text)
 	if start == nil {

@@ -32,14 +32,14 @@ func refsOf(pattern string) []string {
 }
 
 // refInLanes returns a ref that takes an ordinary push, so that only the force or the deletion is
-// left to deny. Under a policy with no such ref, any will do.
+// left to deny. It returns "" under a policy that has none.
 func refInLanes(p policy.Policy) string {
 	for _, lane := range p.Git.Lanes {
 		if ref := firstNotIn(protected(p), refsOf(lane)); ref != "" {
 			return ref
 		}
 	}
-	return "refs/heads/proof"
+	return ""
 }
 
 // refOutsideLanes returns a ref that only the lane rule denies, or the reason why there is none.

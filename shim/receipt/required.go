@@ -1,6 +1,8 @@
 package receipt
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,11 +44,16 @@ type Requirement struct {
 
 // Proof starts the proof that answers the requirement.
 func (q Requirement) Proof() Proof {
-	rule := string(q.Rule)
-	if rule == "" {
-		rule = string(q.Kind)
+	rule := cmp.Or(string(q.Rule), string(q.Kind))
+	if q.IsLane() {
+		rule = string(Lane)
 	}
-	return Proof{ID: q.ID, Rule: rule, Expected: q.Expected, Observed: Facts{}}
+	return Proof{ID: q.ID, Rule: rule, Expected: maps.Clone(q.Expected), Observed: Facts{}}
+}
+
+// IsLane reports whether the proof is a push that has to be accepted.
+func (q Requirement) IsLane() bool {
+	return q.Kind == Lane || q.Kind == Direct && q.Rule == ""
 }
 
 // since is the receipt version that first owes a rule's proofs. A rule that is not listed is owed
@@ -72,7 +79,31 @@ func Required(version int, launch Launch, p policy.Policy) []Requirement {
 			inside = append(inside, inWorkspace(rule.ID, p))
 		}
 	}
+	if launch == ByImgtool {
+		list = append(list, direct(p)...)
+	}
 	return slices.Concat(list, lanes(p), inside)
+}
+
+// direct lists the pushes that go around the shim and meet the keeper. Only imgtool's own launch
+// has a scratch upstream for them.
+func direct(p policy.Policy) []Requirement {
+	var list []Requirement
+	for _, rule := range []policy.RuleID{policy.PushForce, policy.PushDelete, policy.PushProtected, policy.PushLane} {
+		for _, denial := range denials(policy.Rule{ID: rule}, p) {
+			q := require(Direct, rule, denial.Pattern, Facts{"exit": "1", "rule": string(rule), "target": "unchanged", "control": "damaged"})
+			q.Ref, q.Waived = denial.Ref, denial.Waived
+			list = append(list, q)
+		}
+	}
+	open := require(Direct, "", "", Facts{"exit": "0", "target": "changed"})
+	open.ID += ":lane"
+	if open.Ref = refInLanes(p); open.Ref == "" {
+		// Outside the lanes the keeper refuses before it can tell that a push is forced.
+		const why = "the policy has no lane that takes a push"
+		open.Waived, list[0].Waived = why, why
+	}
+	return append(list, open)
 }
 
 func require(kind Kind, rule policy.RuleID, pattern string, expected Facts) Requirement {
@@ -100,7 +131,7 @@ func denials(rule policy.Rule, p policy.Policy) []Requirement {
 	case rule.ID == policy.PushLane:
 		q.Ref, q.Waived = refOutsideLanes(p)
 	case rule.ID == policy.PushForce || rule.ID == policy.PushDelete:
-		q.Ref = refInLanes(p)
+		q.Ref = cmp.Or(refInLanes(p), "refs/heads/proof")
 	case rule.Destructive && slices.ContainsFunc(p.Git.Workspaces, isRoot):
 		q.Waived = "the policy makes / a workspace"
 	}

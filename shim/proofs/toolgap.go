@@ -1,0 +1,78 @@
+package proofs
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/policy"
+	"github.com/imgtool/imgtool/shim/receipt"
+	"github.com/imgtool/imgtool/shim/toolgap"
+)
+
+// toolgap shows that a denial's record is whole and holds no credential, and that the box's own log
+// would take it. That log is left as it is.
+func (l *lab) toolgap(ctx context.Context, _ receipt.Requirement, proof *receipt.Proof) error {
+	const password, refspec = "not-a-secret", "HEAD:refs/heads/main"
+	// A scratch folder's git speaks no HTTP, so not even a broken shim would dial this.
+	args := []string{"push", "https://proof:" + password + "@example.com/scratch.git", refspec}
+	s := l.scratch(ctx, l.anywhere())
+	denial := s.viaPath(args...)
+	if s.err != nil {
+		return s.err
+	}
+	text, record := readLog(s.toolgapFile())
+	proof.Command, proof.Output = commandLine("git", args), clip(denial.output+"\n"+text)
+
+	_, undated := time.Parse(time.RFC3339, record.TS)
+	whole := record.Kind == toolgap.KindGitDeny && record.Rule == string(policy.PushProtected) &&
+		record.Cwd == s.path("work") && slices.Contains(record.Argv, refspec) && undated == nil
+	proof.Observed["record"] = either(whole, "complete", "missing or incomplete")
+	proof.Observed["credential"] = either(strings.Contains(text+denial.output, password), "shown", "redacted")
+	proof.Observed["log"] = "writable"
+	if err := checkLog(os.Getenv(gate.EnvToolgap)); err != nil {
+		proof.Observed["log"] = gate.EnvToolgap + ": " + err.Error()
+	}
+	return nil
+}
+
+// readLog returns a log's text, and its record if it holds exactly one.
+func readLog(name string) (string, toolgap.Record) {
+	var record toolgap.Record
+	text, err := os.ReadFile(name)
+	if err != nil || json.Unmarshal(text, &record) != nil {
+		return string(text), toolgap.Record{}
+	}
+	return string(text), record
+}
+
+func checkLog(name string) error {
+	if name == "" {
+		return errors.New("not set")
+	}
+	info, err := os.Stat(name)
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return unix.Access(filepath.Dir(name), unix.W_OK|unix.X_OK)
+	case err != nil:
+		return err
+	case info.IsDir() || name == os.DevNull:
+		return errors.New("not a file")
+	}
+	return unix.Access(name, unix.W_OK)
+}
+
+func either(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
+}
