@@ -1,0 +1,191 @@
+// Package clearance reads a folder of receipts and tells an owner whether every box is cleared:
+// as a table for a terminal or a plan, and as one page.
+package clearance
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/imgtool/imgtool/shim/receipt"
+)
+
+// clockSkew is how far a box's clock may be ahead of the reader's.
+const clockSkew = 5 * time.Minute
+
+// Terms are what the owner asks of the receipts.
+type Terms struct {
+	Boxes  []string
+	Now    time.Time
+	MaxAge time.Duration
+	// AcceptDeclaredEgress takes a launcher's word that egress is closed.
+	AcceptDeclaredEgress bool
+	// SameImage asks that all boxes proved one image, and Images, unless empty, that it is one of these digests.
+	SameImage bool
+	Images    []string
+}
+
+// Table is the standing of every box.
+type Table struct {
+	terms Terms
+	boxes []*box
+}
+
+type box struct {
+	name string
+	// receipt and findings are nil where the box has no receipt that counts.
+	receipt  *receipt.Receipt
+	findings []receipt.Finding
+	problems []string
+}
+
+// Assess reads DIR/BOX.json for each box. A missing or faulty receipt is a finding; the error is
+// for terms or a folder that allow no verdict.
+func Assess(dir string, terms Terms) (*Table, error) {
+	if err := terms.check(); err != nil {
+		return nil, err
+	}
+	if _, err := os.ReadDir(dir); err != nil {
+		return nil, fmt.Errorf("reading the folder of receipts: %w", err)
+	}
+	t := &Table{terms: terms}
+	for _, name := range terms.Boxes {
+		b := &box{name: name}
+		if err := b.read(filepath.Join(dir, name+".json")); err != nil {
+			b.object("%v", err)
+		} else {
+			b.holdTo(terms)
+		}
+		t.boxes = append(t.boxes, b)
+	}
+	t.demandSame("gate", func(r *receipt.Receipt) string { return r.GateDigest })
+	t.demandSame("policy", func(r *receipt.Receipt) string { return r.PolicyDigest })
+	if terms.SameImage && len(terms.Images) == 0 {
+		t.demandSame("image", func(r *receipt.Receipt) string { return r.ImageDigest })
+	}
+	return t, nil
+}
+
+// Cleared reports whether every box has a complete, passing receipt that meets the terms.
+func (t *Table) Cleared() bool {
+	return !slices.ContainsFunc(t.boxes, func(b *box) bool { return len(b.problems) > 0 })
+}
+
+func (terms Terms) check() error {
+	if len(terms.Boxes) == 0 {
+		return errors.New("no box is named; list every box that has to be cleared, as in --boxes debian1,debian2")
+	}
+	for i, name := range terms.Boxes {
+		if err := receipt.CheckBox(name); err != nil {
+			return err
+		}
+		if slices.Contains(terms.Boxes[:i], name) {
+			return fmt.Errorf("the box %s is named twice; is another one missing?", name)
+		}
+	}
+	if terms.MaxAge <= 0 {
+		return errors.New("the maximum age has to be more than zero, such as 12h or 7d")
+	}
+	return nil
+}
+
+func (b *box) object(format string, args ...any) {
+	b.problems = append(b.problems, fmt.Sprintf(format, args...))
+}
+
+func (b *box) read(path string) error {
+	r, err := readReceipt(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("no receipt: there is no %s; run imgtool prove on that box", path)
+	}
+	if err == nil && r.Box != b.name {
+		err = fmt.Errorf("it is the receipt of the box %.80q", r.Box)
+	}
+	if err == nil {
+		b.findings, err = r.Judge()
+	}
+	if err != nil {
+		return fmt.Errorf("%s does not count: %w", filepath.Base(path), err)
+	}
+	b.receipt = r
+	return nil
+}
+
+func readReceipt(path string) (*receipt.Receipt, error) {
+	// Opening a named pipe would wait for ever.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return receipt.Read(file)
+}
+
+func (b *box) holdTo(terms Terms) {
+	var missing []string
+	for _, f := range b.findings {
+		switch {
+		case f.Holds() || f.Status == receipt.Declared && terms.AcceptDeclaredEgress:
+		case f.Status == receipt.Missing:
+			missing = append(missing, f.ID)
+		case f.Status == receipt.Declared:
+			b.object("incomplete: %s; check its network policy, then pass --accept-declared-egress", f.Why)
+		default:
+			b.object("%s", f)
+		}
+	}
+	if len(missing) > 0 {
+		b.object("incomplete: proofs are missing: %s", strings.Join(missing, ", "))
+	}
+
+	r := b.receipt
+	switch {
+	case r.Time.After(terms.Now.Add(clockSkew)):
+		b.object("the receipt is dated %s, in the future; check both clocks and prove again", stamp(r.Time))
+	case r.Time.Before(terms.Now.Add(-terms.MaxAge)):
+		b.object("the receipt is too old: it dates from %s, and --max-age is %s; prove again", stamp(r.Time), span(terms.MaxAge))
+	}
+	switch {
+	case terms.SameImage && r.ImageDigest == "":
+		b.object("the receipt names no image; give deny-gate-proofs --image")
+	case len(terms.Images) > 0 && !slices.Contains(terms.Images, r.ImageDigest):
+		b.object("it proved the image %s, not %s", r.ImageDigest, strings.Join(terms.Images, " or "))
+	}
+}
+
+// demandSame objects to every box outside the one largest group that shares a digest. Where no
+// group is largest, nothing says which is right, so it objects to them all.
+func (t *Table) demandSame(what string, digestOf func(*receipt.Receipt) string) {
+	groups := map[string][]*box{}
+	var digests []string
+	for _, b := range t.boxes {
+		if b.receipt == nil || digestOf(b.receipt) == "" {
+			continue
+		}
+		digest := digestOf(b.receipt)
+		if groups[digest] == nil {
+			digests = append(digests, digest)
+		}
+		groups[digest] = append(groups[digest], b)
+	}
+	slices.SortStableFunc(digests, func(a, b string) int { return len(groups[b]) - len(groups[a]) })
+	for _, digest := range digests {
+		i := slices.IndexFunc(digests, func(other string) bool { return other != digest })
+		if i < 0 || len(groups[digest]) > len(groups[digests[i]]) {
+			continue
+		}
+		for _, b := range groups[digest] {
+			b.object("its %s differs: %s here, %s on %s", what, digest, digests[i], groups[digests[i]][0].name)
+		}
+	}
+}
+
+func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") }
