@@ -1,0 +1,70 @@
+package prove
+
+import (
+	"errors"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/layers"
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/policy"
+)
+
+// mountGate writes the gate's files below dir, and returns the launch that mounts them as the
+// manual's docker run line does.
+func mountGate(image v1.Image, gateLayer v1.Layer, custom *policy.Policy, dir string) (engine.Launch, error) {
+	p := policy.Default()
+	if custom != nil {
+		p = *custom
+	}
+	l, err := asIfBaked(image, gateLayer, p)
+	if err != nil {
+		return l, err
+	}
+	err = layers.ExtractGate(gateLayer, dir)
+	for _, name := range []string{gate.Dir, gate.Profile} {
+		l.Mounts = append(l.Mounts, engine.Mount{Source: filepath.Join(dir, name), Target: name, ReadOnly: true})
+	}
+	// The modes ignore the umask, because the container's user is not the caller.
+	if custom != nil {
+		file := filepath.Join(dir, "policy.json")
+		err = errors.Join(err, os.WriteFile(file, p.Encode(), 0o600), os.Chmod(file, 0o644))
+		l.Mounts = append(l.Mounts, engine.Mount{Source: file, Target: gate.PolicyFile, ReadOnly: true})
+	}
+	// An image that was not built for the gate has no workspace.
+	if len(p.Git.Workspaces) > 0 && path.Clean(p.Git.Workspaces[0]) != "/" {
+		workspace := filepath.Join(dir, "workspace")
+		err = errors.Join(err, os.Mkdir(workspace, 0o700), os.Chmod(workspace, 0o777))
+		l.Mounts = append(l.Mounts, engine.Mount{Source: workspace, Target: p.Git.Workspaces[0]})
+	}
+	return l, err
+}
+
+// asIfBaked takes the entrypoint and variables from the one function that bakes the gate in, so
+// that the two installers can't drift apart. An image keeps its own user, unless that is root.
+func asIfBaked(image v1.Image, gateLayer v1.Layer, p policy.Policy) (engine.Launch, error) {
+	own, err := image.ConfigFile()
+	if err != nil {
+		return engine.Launch{}, err
+	}
+	baked, err := layers.Inject(image, gateLayer, p)
+	if err != nil {
+		return engine.Launch{}, err
+	}
+	file, err := baked.ConfigFile()
+	if err != nil {
+		return engine.Launch{}, err
+	}
+	l := engine.Launch{Entrypoint: file.Config.Entrypoint}
+	l.Env = slices.DeleteFunc(slices.Clone(file.Config.Env), func(entry string) bool { return slices.Contains(own.Config.Env, entry) })
+	if user, _, _ := strings.Cut(own.Config.User, ":"); user == "" || user == "0" || user == "root" {
+		l.User = file.Config.User
+	}
+	return l, nil
+}
