@@ -1,77 +1,135 @@
-// Package gitshim is the git that stands ahead of the real one: it judges a command line and
-// either denies it or becomes the real git.
+// Package gitshim is the git that stands ahead of the real one: it judges what a command would do,
+// and either denies it or becomes the real git.
 package gitshim
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"slices"
+	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
+	"github.com/imgtool/imgtool/shim/gitshim/internal/effect"
+	"github.com/imgtool/imgtool/shim/gitshim/internal/realgit"
+	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policy"
+	"github.com/imgtool/imgtool/shim/toolgap"
 )
 
-// Main runs the shim and returns its exit code, unless it has become the real git.
+// exitNoGit is what a shell gives for a command that it can't find.
+const exitNoGit = 127
+
+// Main runs the shim on its whole command line. It returns an exit code only if it has not become
+// the real git.
 func Main(argv []string) int {
+	ctx := context.Background()
+	args := argv[1:]
+	// Called as git-VERB, git runs that verb.
+	if verb, dashed := strings.CutPrefix(filepath.Base(argv[0]), "git-"); dashed {
+		args = append([]string{verb}, args...)
+	}
+	if len(args) > 0 && args[0] == explainFlag {
+		return explainMain(ctx, args[1:])
+	}
+	command := cmdline.Split(args)
 	p, err := policy.Load()
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "deny-gate: %v; see %s\n", err, gate.RulesPage)
-		return gate.ExitDenied
+		action := policy.Action{Doubt: err.Error(), Instead: "have the image's owner repair its policy"}
+		return deny(argv, command.Verb, policy.Default().Decide(action))
 	}
-	if len(argv) == 2 && argv[1] == gate.SelfTestFlag {
-		if p.Decide(read(p, []string{"push", "origin", "HEAD:refs/heads/main"})) == nil || p.Decide(read(p, []string{"status"})) != nil {
-			return 1
-		}
-		fmt.Println("DENY git push origin HEAD:refs/heads/main\nALLOW git status")
-		return 0
+	if len(args) > 0 && args[0] == gate.SelfTestFlag {
+		return selfTest(ctx, p)
 	}
-	if d := p.Decide(read(p, argv[1:])); d != nil {
-		fmt.Fprintf(os.Stderr, "deny-gate: denied git %s: %s (%s) [rule %s]; instead, %s; see %s\n",
-			argv[1], d.Rule.Denies, d.Target, d.Rule.ID, d.Instead, gate.RulesPage)
-		return gate.ExitDenied
+	s, err := newShim(p, argv, command)
+	if err != nil {
+		return complain(err, exitNoGit)
 	}
-	err = syscall.Exec(p.Git.Real, argv, os.Environ())
-	fmt.Fprintf(os.Stderr, "deny-gate: running %s: %v\n", p.Git.Real, err)
-	return 127
+	return s.judgeAndRun(ctx)
 }
 
-func read(p policy.Policy, args []string) (action policy.Action) {
-	var globals []string
-	for len(args) > 1 && (args[0] == "-C" || args[0] == "-c") {
-		globals, args = append(globals, args[:2]...), args[2:]
+// shim is one call of git.
+type shim struct {
+	policy policy.Policy
+	argv   []string
+	git    realgit.Git
+	// dir is the folder in which the shim is installed as git.
+	dir string
+}
+
+func newShim(p policy.Policy, argv []string, command cmdline.Command) (*shim, error) {
+	realInfo, err := os.Stat(p.Git.Real)
+	if err != nil {
+		return nil, fmt.Errorf("finding the real git: %w; install git there, or set git.real in the policy", err)
 	}
-	if len(args) == 0 {
-		return action
+	self, err := os.Executable()
+	if err != nil {
+		self = gate.Shim // there is no /proc
 	}
-	has := func(words ...string) bool {
-		return slices.ContainsFunc(args[1:], func(arg string) bool { return slices.Contains(words, arg) })
+	if info, err := os.Stat(self); err == nil && os.SameFile(info, realInfo) {
+		return nil, fmt.Errorf("%s is the shim itself; set git.real in the policy to the real git", p.Git.Real)
 	}
-	if has("--no-verify") {
-		action.SkipsHooks = "--no-verify"
+	dir := filepath.Dir(self)
+	git := realgit.Git{Path: p.Git.Real, Env: withoutShimPath(os.Environ(), dir), Command: command}
+	return &shim{policy: p, argv: argv, git: git, dir: dir}, nil
+}
+
+func (s *shim) judgeAndRun(ctx context.Context) int {
+	e, err := effect.Read(ctx, s.policy, s.git, os.Stdin)
+	if failure, refused := errors.AsType[*realgit.Failure](err); refused {
+		// Git gave up before it did anything. That is its answer, and a second try would be unjudged.
+		fmt.Fprint(os.Stderr, failure.Stderr)
+		return failure.Code
 	}
-	if args[0] == "push" {
-		spec := args[len(args)-1]
-		src, dst, found := strings.Cut(spec, ":")
-		if !found {
-			dst = src
+	if err != nil {
+		e.Action.Doubt, e.Action.Instead = err.Error(), "remove that cause and run the command again"
+	}
+	if denial := s.policy.Decide(e.Action); denial != nil && !s.isGitsOwnCall(ctx) {
+		return deny(s.argv, e.Verb, denial)
+	}
+	if e.Input != nil {
+		return s.feed(e)
+	}
+	return complain(s.become(ctx, e.RunsCommands), exitNoGit)
+}
+
+func deny(argv []string, verb string, denial *policy.Denial) int {
+	// The record comes first, since a closed standard error ends the process. Its failure changes nothing.
+	_ = toolgap.Append(toolgap.Record{Kind: toolgap.KindGitDeny, Argv: argv, Rule: string(denial.Rule.ID)})
+	fmt.Fprintf(os.Stderr, "deny-gate: denied %s: %s (%s) [rule %s]; instead, %s; see %s\n",
+		shown(strings.TrimSpace("git "+verb)), denial.Rule.Denies, shown(denial.Target), denial.Rule.ID, denial.Instead, gate.RulesPage)
+	return gate.ExitDenied
+}
+
+// shown makes text from a command line fit for one line of a terminal.
+func shown(text string) string {
+	const limit = 500
+	if text = redact(text); len(text) > limit {
+		text = text[:limit] + "..."
+	}
+	return oneline.Text(text)
+}
+
+func redact(text string) string { return toolgap.Redact([]string{text})[0] }
+
+func complain(err error, code int) int {
+	fmt.Fprintln(os.Stderr, "deny-gate:", shown(err.Error()))
+	return code
+}
+
+// selfTest takes the whole way from command line to decision, with no git to ask.
+func selfTest(ctx context.Context, p policy.Policy) int {
+	for _, test := range []struct{ want, command string }{{Deny, "push origin HEAD:refs/heads/main"}, {Allow, "status"}} {
+		report, err := explain(ctx, p, realgit.Git{}, strings.Fields(test.command), nil)
+		if err == nil && report.Decision != test.want {
+			err = fmt.Errorf("got %s, want %s", report.Decision, test.want)
 		}
-		if !strings.HasPrefix(dst, "refs/") {
-			dst = "refs/heads/" + dst
+		if err != nil {
+			return complain(fmt.Errorf("self-test of git %s: %w", test.command, err), 1)
 		}
-		action.Updates = []policy.Update{{Ref: dst, Forced: has("-f", "--force") || strings.HasPrefix(src, "+"), Delete: src == "" || has("-d", "--delete")}}
+		fmt.Println(report.Decision, "git", test.command)
 	}
-	for _, row := range [][]string{
-		{"reset", "reset-hard", "--hard"}, {"clean", "clean-force", "-f", "-fd", "-fdx"}, {"checkout", "checkout-paths", "--", "."},
-		{"checkout", "checkout-force", "-f"}, {"restore", "restore", args[len(args)-1]}, {"stash", "stash-drop", "drop"}, {"stash", "stash-clear", "clear"},
-		{"gc", "prune-now", "--prune=now"}, {"update-ref", "update-ref-delete", "-d"}, {"branch", "branch-force-delete", "-D"},
-	} {
-		if args[0] == row[0] && has(row[2:]...) {
-			out, _ := exec.Command(p.Git.Real, append(globals, "rev-parse", "--absolute-git-dir")...).Output()
-			action.Damage, action.Places = policy.RuleID(row[1]), strings.Fields(string(out))
-		}
-	}
-	return action
+	return 0
 }

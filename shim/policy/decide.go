@@ -19,6 +19,8 @@ type Action struct {
 	Places []string
 	// Doubt says why the command's effect could not be established.
 	Doubt string
+	// Instead, if set, says how to get past Doubt.
+	Instead string
 }
 
 // Update is one remote ref of a push.
@@ -42,7 +44,11 @@ type Denial struct {
 func (p Policy) Decide(action Action) *Denial {
 	for _, rule := range rules {
 		if target, denied := rule.applies(p, action); denied {
-			return &Denial{Rule: rule, Target: target, Instead: p.expand(rule.instead)}
+			denial := &Denial{Rule: rule, Target: target, Instead: p.expand(rule.instead)}
+			if rule.ID == Undecided {
+				denial.Instead = cmp.Or(action.Instead, denial.Instead)
+			}
+			return denial
 		}
 	}
 	return nil
@@ -55,7 +61,7 @@ func (r Rule) applies(p Policy, action Action) (string, bool) {
 	if action.Damage != r.ID {
 		return "", false
 	}
-	return first(action.Places, func(place string) (string, bool) { return place, !p.inWorkspace(place) })
+	return first(action.Places, func(place string) (string, bool) { return place, !p.InWorkspace(place) })
 }
 
 func skipsHooks(_ Policy, action Action) (string, bool) {
@@ -105,8 +111,8 @@ func matchesAny(patterns []string, ref string) bool {
 	})
 }
 
-// inWorkspace holds for what lies below a workspace folder, not for that folder itself.
-func (p Policy) inWorkspace(place string) bool {
+// InWorkspace holds for what lies below a workspace folder, not for that folder itself.
+func (p Policy) InWorkspace(place string) bool {
 	return slices.ContainsFunc(p.Git.Workspaces, func(workspace string) bool {
 		rest, found := strings.CutPrefix(path.Clean(place), strings.TrimSuffix(path.Clean(workspace), "/")+"/")
 		return found && rest != ""

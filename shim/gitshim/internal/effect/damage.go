@@ -1,0 +1,190 @@
+package effect
+
+import (
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
+	"github.com/imgtool/imgtool/shim/gitshim/internal/realgit"
+	"github.com/imgtool/imgtool/shim/policy"
+)
+
+// threat is the damage that a command line may do.
+type threat struct {
+	// rule is empty where the command is harmless.
+	rule policy.RuleID
+	// confirm settles what the command line leaves open. It is asked only outside the workspaces.
+	confirm func(context.Context) (bool, error)
+}
+
+func threatIf(certain bool, rule policy.RuleID) threat {
+	if certain {
+		return threat{rule: rule}
+	}
+	return threat{}
+}
+
+func (r *reader) readDamage(ctx context.Context, verb string, args []string, p cmdline.Parsed) error {
+	t, destructive := r.threatOf(verb, args, p)
+	unsure := destructive && cmdline.HasTable(verb) && len(p.Unknown) > 0
+	if t.rule == "" && !unsure {
+		return nil
+	}
+	places, err := r.places(ctx, t.rule)
+	if errors.Is(err, realgit.ErrNoRepository) {
+		r.note("repository", "none")
+		return nil
+	}
+	if err != nil || !slices.ContainsFunc(places, func(place string) bool { return !r.policy.InWorkspace(place) }) {
+		return err
+	}
+	if unsure {
+		r.readUnknown(ctx, verb, p.Unknown)
+		if t.confirm != nil {
+			return nil
+		}
+	}
+	if t.confirm != nil {
+		if confirmed, err := t.confirm(ctx); !confirmed || err != nil {
+			return err
+		}
+	}
+	r.Action.Damage, r.Action.Places = t.rule, places
+	return nil
+}
+
+func (r *reader) places(ctx context.Context, rule policy.RuleID) ([]string, error) {
+	repo, err := r.git.Repository(ctx)
+	if err != nil {
+		return nil, err
+	}
+	facts := []Fact{{"work tree", repo.WorkTree}, {"git dir", repo.GitDir}, {"common git dir", repo.CommonDir}}
+	if rule == policy.PruneNow {
+		facts = append(facts, Fact{"objects", repo.Objects})
+	}
+	var places []string
+	for _, fact := range facts {
+		if fact.Value != "" && !slices.Contains(places, fact.Value) {
+			r.note(fact.Name, fact.Value)
+			places = append(places, fact.Value)
+		}
+	}
+	return places, nil
+}
+
+// threatOf also reports whether the verb is one that can be destructive at all.
+func (r *reader) threatOf(verb string, args []string, p cmdline.Parsed) (t threat, destructive bool) {
+	switch verb {
+	case "reset":
+		mode, _ := p.Last("mixed", "soft", "hard", "merge", "keep")
+		t = threatIf(mode.Name == "hard" && !mode.Negated, policy.ResetHard)
+	case "read-tree":
+		t = threatIf(p.On("reset") && p.On("u") && !p.On("dry-run"), policy.ResetHard)
+	case "clean":
+		t = r.clean(p)
+	case "checkout":
+		t = r.checkout(p)
+	case "switch":
+		t = threatIf(p.On("force", "discard-changes"), policy.CheckoutForce)
+	case "checkout-index":
+		t = threatIf(overwritesFromIndex(p), policy.CheckoutPaths)
+	case "submodule", "submodule--helper":
+		t = threatIf(subcommand(args) == "update" && slices.ContainsFunc(args, isForce), policy.CheckoutForce)
+	case "restore":
+		t = threat{rule: policy.Restore}
+	case "stash drop":
+		t = threat{rule: policy.StashDrop}
+	case "stash clear":
+		t = threat{rule: policy.StashClear}
+	case "reflog delete", "reflog drop":
+		t = threatIf(!p.On("dry-run") && slices.ContainsFunc(args, reachesStash), policy.StashDrop)
+	case "gc", "maintenance run", "prune", "reflog expire", "repack":
+		t = r.pruning(verb, p)
+	case "update-ref":
+		t = r.updateRef(p)
+	case "branch":
+		t = r.branch(p)
+	default:
+		return threat{}, false
+	}
+	return t, true
+}
+
+func isForce(arg string) bool {
+	return arg == "-f" || len(arg) > len("--f") && strings.HasPrefix("--force", arg)
+}
+
+func reachesStash(arg string) bool {
+	ref, _, _ := strings.Cut(arg, "@{")
+	return ref == "stash" || ref == "refs/stash" || arg == "--all"
+}
+
+// overwritesFromIndex leaves out an export to temporary files or to another folder.
+func overwritesFromIndex(p cmdline.Parsed) bool {
+	prefix, _ := p.Last("prefix")
+	return p.On("force") && !p.On("temp") && path.Clean(prefix.Value) == "."
+}
+
+func (r *reader) clean(p cmdline.Parsed) threat {
+	if p.On("dry-run") || p.On("force", "interactive") {
+		return threatIf(!p.On("dry-run"), policy.CleanForce)
+	}
+	return threat{policy.CleanForce, func(ctx context.Context) (bool, error) {
+		out, err := r.git.Ask(ctx, "config", "--type=bool", "--default=true", "--get", "clean.requireforce")
+		r.note("clean.requireForce", strings.TrimSpace(out))
+		return out == "false\n", err
+	}}
+}
+
+func (r *reader) checkout(p cmdline.Parsed) threat {
+	_, fromFile := p.Last("pathspec-from-file")
+	switch {
+	case p.On("patch"), fromFile, p.Dashes >= 0 && len(p.Operands) > p.Dashes, len(p.Operands) > 1:
+		return threat{rule: policy.CheckoutPaths}
+	case p.On("force"):
+		return threat{rule: policy.CheckoutForce}
+	case len(p.Operands) == 0, p.Dashes >= 0, p.On("b", "B", "orphan", "detach"), p.Operands[0] == "-":
+		return threat{}
+	}
+	// A lone operand is a revision if it can be one, and otherwise a path if git tracks one like it.
+	return threat{policy.CheckoutPaths, func(ctx context.Context) (bool, error) {
+		operand := p.Operands[0]
+		if isRevision, err := r.git.Test(ctx, "cat-file", "-e", "--", operand); isRevision || err != nil {
+			r.note("revision", operand)
+			return false, err
+		}
+		tracked, err := r.git.Ask(ctx, "ls-files", "--", operand)
+		if tracked != "" {
+			r.note("tracked path", operand)
+		}
+		return tracked != "", err
+	}}
+}
+
+func (r *reader) branch(p cmdline.Parsed) threat {
+	// -D, -M and -C set bits of their own, which --no-delete and --no-force leave standing.
+	if p.On("D") || p.On("delete") && p.On("force") {
+		return threat{rule: policy.BranchForceDelete}
+	}
+	if replaces := p.On("M", "C") || p.On("move", "copy") && p.On("force"); !replaces || len(p.Operands) == 0 {
+		return threat{}
+	}
+	return threat{policy.BranchForceDelete, func(ctx context.Context) (bool, error) {
+		source, target := "HEAD", p.Operands[len(p.Operands)-1]
+		if len(p.Operands) > 1 {
+			source = p.Operands[0]
+		}
+		if !strings.Contains(target, "@{") {
+			target = "refs/heads/" + target
+		}
+		if exists, err := r.git.Test(ctx, "cat-file", "-e", "--", target); !exists || err != nil {
+			return false, err
+		}
+		r.note("replaced branch", target)
+		kept, err := r.git.Test(ctx, "merge-base", "--is-ancestor", "--", target, source)
+		return !kept, err
+	}}
+}

@@ -1,0 +1,124 @@
+package effect
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
+	"github.com/imgtool/imgtool/shim/policy"
+)
+
+// grace is the least age that makes pruning something other than immediate.
+const grace = 24 * time.Hour
+
+func (r *reader) pruning(verb string, p cmdline.Parsed) threat {
+	switch {
+	case p.On("dry-run"):
+		return threat{}
+	case verb == "prune":
+		return r.expiring(dateOf(p, "expire", "now"))
+	case verb == "reflog expire":
+		return r.expiring(dateOf(p, "expire", "never"), dateOf(p, "expire-unreachable", "never"))
+	case verb == "repack":
+		return r.repack(p)
+	}
+	if prune, _ := p.Last("prune"); prune.Negated || prune.HasValue {
+		return r.expiring(dateOf(p, "prune", ""))
+	}
+	if p.On("task") && !slices.ContainsFunc(p.Options, func(o cmdline.Option) bool { return strings.EqualFold(o.Value, "gc") }) {
+		return threat{}
+	}
+	return threat{policy.PruneNow, func(ctx context.Context) (bool, error) {
+		if err := r.loadConfig(ctx); err != nil {
+			return false, err
+		}
+		date, set := r.config.Get("gc.pruneexpire")
+		if !set {
+			return false, nil
+		}
+		r.note("gc.pruneExpire", date)
+		return r.isImmediate(ctx, date)
+	}}
+}
+
+// dateOf returns the date that an option gives.
+func dateOf(p cmdline.Parsed, name, otherwise string) string {
+	switch o, given := p.Last(name); {
+	case !given:
+		return otherwise
+	case o.Negated:
+		return "never"
+	default:
+		return o.Value
+	}
+}
+
+func (r *reader) expiring(dates ...string) threat {
+	if dates = slices.DeleteFunc(dates, func(date string) bool { return date == "never" }); len(dates) == 0 {
+		return threat{}
+	}
+	return threat{policy.PruneNow, func(ctx context.Context) (bool, error) {
+		for _, date := range dates {
+			if immediate, err := r.isImmediate(ctx, date); immediate || err != nil {
+				return immediate, err
+			}
+		}
+		return false, nil
+	}}
+}
+
+// isImmediate lets git read the date. One that git can't make out counts as now, as it does for repack.
+func (r *reader) isImmediate(ctx context.Context, date string) (bool, error) {
+	r.note("expiry", date)
+	out, _ := r.git.Ask(ctx, "-c", "deny-gate.date="+date, "config", "--type=expiry-date", "--get", "deny-gate.date")
+	cutoff, err := strconv.ParseInt(strings.TrimSpace(out), 10, 64)
+	return err != nil || cutoff > time.Now().Add(-grace).Unix(), ctx.Err()
+}
+
+// repack is everyday upkeep, but with -a -d it drops at once what is packed and unreachable.
+func (r *reader) repack(p cmdline.Parsed) threat {
+	if !p.On("d") || p.On("keep-unreachable") {
+		return threat{}
+	}
+	var t threat
+	switch {
+	case p.On("cruft"):
+		t = r.expiring(dateOf(p, "cruft-expiration", "never"))
+	case p.On("A", "unpack-unreachable"):
+		t = r.expiring(dateOf(p, "unpack-unreachable", "never"))
+	case p.On("a"):
+		t = r.expiring("now")
+	}
+	if t.rule == "" {
+		return t
+	}
+	return threat{t.rule, func(ctx context.Context) (bool, error) {
+		if immediate, err := t.confirm(ctx); !immediate || err != nil {
+			return false, err
+		}
+		return r.hasPackedOrphan(ctx)
+	}}
+}
+
+func (r *reader) hasPackedOrphan(ctx context.Context) (bool, error) {
+	repo, err := r.git.Repository(ctx)
+	if err != nil {
+		return false, err
+	}
+	out, err := r.git.Ask(ctx, "fsck", "--unreachable", "--connectivity-only", "--no-progress")
+	for line := range strings.Lines(out) {
+		id := strings.TrimSpace(line[strings.LastIndexByte(line, ' ')+1:])
+		if len(id) < 40 {
+			continue
+		}
+		if _, notLoose := os.Stat(repo.Objects + "/" + id[:2] + "/" + id[2:]); notLoose != nil {
+			r.note("unreachable packed object", id)
+			return true, nil
+		}
+	}
+	return false, err
+}

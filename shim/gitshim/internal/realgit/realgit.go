@@ -1,0 +1,99 @@
+// Package realgit puts questions to the real git, in the setting of the command that is being
+// judged: its folder, global options and environment. No question changes anything.
+package realgit
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
+)
+
+// Git is the real git in one setting.
+type Git struct {
+	Path string
+	Env  []string
+	// Command gives the global options.
+	Command cmdline.Command
+}
+
+// Failure is git's own refusal of a question.
+type Failure struct {
+	Code   int
+	Stderr string
+}
+
+func (f *Failure) Error() string {
+	return fmt.Sprintf("git exited with %d: %s", f.Code, strings.Join(strings.Fields(f.Stderr), " "))
+}
+
+// Ask returns what git prints, which may be something even where the error is a *Failure.
+func (g Git) Ask(ctx context.Context, args ...string) (string, error) {
+	stdout, _, err := g.Run(ctx, nil, args...)
+	return stdout, err
+}
+
+// Test reports whether git succeeds. Only a git that could not be run is an error.
+func (g Git) Test(ctx context.Context, args ...string) (bool, error) {
+	_, err := g.Ask(ctx, args...)
+	if _, refused := errors.AsType[*Failure](err); refused {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Untranslated is the environment in which git's messages can be matched.
+func Untranslated() []string { return []string{"LC_ALL=C", "LANGUAGE=C"} }
+
+// Run is Ask with more environment, and returns standard error too.
+func (g Git) Run(ctx context.Context, env []string, args ...string) (stdout, stderr string, err error) {
+	// Most verbs refuse to run under a super-prefix, which says nothing about the repository.
+	cmd := exec.CommandContext(ctx, g.Path, append(g.Command.GlobalWords("--super-prefix"), args...)...)
+	cmd.Env = append(slices.DeleteFunc(slices.Clone(g.Env), distortsAnswers), env...)
+	var out, errOut bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &out, &errOut
+	// An ssh master or a credential cache may outlive git and keep its standard error open.
+	cmd.WaitDelay = 2 * time.Second
+	err = cmd.Run()
+	if exit, ran := errors.AsType[*exec.ExitError](err); ran && exit.Exited() {
+		err = &Failure{Code: exit.ExitCode(), Stderr: errOut.String()}
+	} else if errors.Is(err, exec.ErrWaitDelay) {
+		err = nil
+	} else if err != nil {
+		err = fmt.Errorf("running %s: %w", g.Path, err)
+	}
+	return out.String(), errOut.String(), err
+}
+
+// distortsAnswers holds for traces, and for the variables that a question would heed although
+// the command itself does not.
+func distortsAnswers(variable string) bool {
+	name, _, _ := strings.Cut(variable, "=")
+	return strings.HasPrefix(name, "GIT_TRACE") || name == "GIT_CONFIG" || name == "GIT_INTERNAL_SUPER_PREFIX"
+}
+
+// Getenv returns the variable's first value, as C's getenv does.
+func (g Git) Getenv(name string) string {
+	for _, variable := range g.Env {
+		if rest, found := strings.CutPrefix(variable, name); found && strings.HasPrefix(rest, "=") {
+			return rest[1:]
+		}
+	}
+	return ""
+}
+
+// Rejects reports whether git refuses an option as unknown or ambiguous. A verb of no words asks
+// about a global option.
+func (g Git) Rejects(ctx context.Context, verb, option string) bool {
+	// The second -h ends the command even where the option takes the first as its value.
+	_, stderr, _ := g.Run(ctx, Untranslated(), append(strings.Fields(verb), option, "-h", "-h")...)
+	message := strings.TrimPrefix(stderr, "error: ")
+	return strings.HasPrefix(message, "unknown option") || strings.HasPrefix(message, "unknown switch") ||
+		strings.HasPrefix(message, "ambiguous option")
+}

@@ -1,0 +1,84 @@
+package realgit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// Repository is where a command works, with every symlink resolved.
+type Repository struct {
+	GitDir string
+	// CommonDir holds the refs, and differs from GitDir in a linked worktree.
+	CommonDir string
+	Objects   string
+	// WorkTree is empty in a bare repository.
+	WorkTree string
+}
+
+// ErrNoRepository means that git finds no repository, so that a verb which needs one does nothing.
+var ErrNoRepository = errors.New("not a git repository")
+
+// Repository asks which repository the command means. That takes one call, unless a path holds a
+// newline.
+func (g Git) Repository(ctx context.Context) (Repository, error) {
+	questions := []string{"--absolute-git-dir", "--git-common-dir", "--git-path objects", "--show-toplevel"}
+	out, stderr, err := g.Run(ctx, Untranslated(), strings.Fields("rev-parse "+strings.Join(questions, " "))...)
+	switch {
+	case err == nil:
+	case out == "" && strings.HasPrefix(stderr, "fatal: not a git repository"):
+		return Repository{}, ErrNoRepository
+	case out != "" && strings.Contains(stderr, "must be run in a work tree"):
+		questions = questions[:3]
+	default:
+		return Repository{}, err
+	}
+
+	var repo Repository
+	lines := strings.Split(strings.TrimSuffix(out, "\n"), "\n")
+	for i, field := range []*string{&repo.GitDir, &repo.CommonDir, &repo.Objects, &repo.WorkTree}[:len(questions)] {
+		if len(lines) == len(questions) {
+			out = lines[i] + "\n"
+		} else if out, err = g.Ask(ctx, strings.Fields("rev-parse "+questions[i])...); err != nil {
+			return Repository{}, err
+		}
+		if *field, err = g.resolve(strings.TrimSuffix(out, "\n")); err != nil {
+			return Repository{}, fmt.Errorf("finding the repository: %w", err)
+		}
+	}
+	return repo, nil
+}
+
+// resolve joins paths without cleaning them, since .. after a symlink is not its lexical parent.
+func (g Git) resolve(name string) (string, error) {
+	if !filepath.IsAbs(name) {
+		dir, err := g.dir()
+		if err != nil {
+			return "", err
+		}
+		name = dir + "/" + name
+	}
+	resolved, err := filepath.EvalSymlinks(name)
+	if errors.Is(err, os.ErrNotExist) {
+		return filepath.Clean(name), nil // a work tree that is yet to be made
+	}
+	return resolved, err
+}
+
+// dir is the folder that git is in after its -C options.
+func (g Git) dir() (string, error) {
+	dir, err := os.Getwd()
+	for _, global := range g.Command.Globals {
+		switch {
+		case global.Name != "-C":
+		case filepath.IsAbs(global.Value):
+			dir, err = global.Value, nil
+		default:
+			dir += "/" + global.Value
+		}
+	}
+	return dir, err
+}

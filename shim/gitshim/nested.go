@@ -1,0 +1,77 @@
+package gitshim
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
+	"github.com/imgtool/imgtool/shim/gitshim/internal/effect"
+	"github.com/imgtool/imgtool/shim/gitshim/internal/realgit"
+)
+
+// Git puts its exec path, which holds a real git, ahead of PATH for all that it starts. It does so
+// verbatim, so an exec path of SHIM:REAL puts the shim first and leaves git's own programs in
+// reach. Nothing is written anywhere, and the variable only ever adds a check.
+const execPathPrefix = realgit.ExecPathVariable + "="
+
+// withShimPath returns the command line and environment under which nested commands find the shim.
+func (s *shim) withShimPath(ctx context.Context) (argv, env []string, err error) {
+	execPath, err := s.git.ExecPath(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	argv = s.argv
+	if c := s.git.Command; len(c.Globals) > 0 {
+		argv = slices.Concat(argv[:1], c.GlobalWords("--exec-path"), argv[1+len(c.GlobalWords()):])
+	}
+	env = slices.DeleteFunc(slices.Clone(s.git.Env), func(variable string) bool { return strings.HasPrefix(variable, execPathPrefix) })
+	return argv, append(env, execPathPrefix+s.dir+":"+execPath), nil
+}
+
+// withoutShimPath undoes withShimPath in a nested command, so that the calls that git makes for its
+// own ends, such as the hard reset within git stash, go straight to the real git.
+func withoutShimPath(env []string, dir string) []string {
+	prefix := execPathPrefix + dir + ":"
+	for i, variable := range env {
+		if execPath, found := strings.CutPrefix(variable, prefix); found {
+			env[i] = execPathPrefix + execPath
+		}
+	}
+	return env
+}
+
+// isGitsOwnCall recognises the calls that a rebase makes for its own ends while its exec lines are
+// being watched: git commit -n, and upkeep. Git alone starts git by its full path with no shell
+// between, and it always says whether to sign.
+func (s *shim) isGitsOwnCall(ctx context.Context) bool {
+	c := s.git.Command
+	if s.argv[0] != filepath.Join(s.dir, "git") || len(c.Globals) > 0 {
+		return false
+	}
+	_, saysSigning := cmdline.Parse("commit", c.Args).Last("gpg-sign")
+	commits := c.Verb == "commit" && saysSigning
+	maintains := c.Verb == "maintenance" && slices.Contains(c.Args, "--auto")
+	return (commits || maintains) && s.parentVerb(ctx) == "rebase"
+}
+
+// parentVerb returns the verb that the parent process runs, if that is git.
+func (s *shim) parentVerb(ctx context.Context) string {
+	parent := "/proc/" + strconv.Itoa(os.Getppid())
+	name, nameErr := os.ReadFile(parent + "/comm")
+	line, lineErr := os.ReadFile(parent + "/cmdline")
+	if nameErr != nil || lineErr != nil || strings.TrimSpace(string(name)) != filepath.Base(s.git.Path) && string(name) != "git\n" {
+		return ""
+	}
+	args := strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")[1:]
+	// An emulator puts itself and the program's path first.
+	for len(args) > 0 && filepath.Base(args[0]) == "git" {
+		args = args[1:]
+	}
+	git := s.git
+	git.Command = cmdline.Split(args)
+	return effect.Verb(ctx, git)
+}
