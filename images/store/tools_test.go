@@ -1,0 +1,106 @@
+package store
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/imgtool/imgtool/ci/testenv"
+	"github.com/imgtool/imgtool/ci/testimage"
+	"github.com/imgtool/imgtool/layers"
+)
+
+func sh(t *testing.T, script string) string {
+	t.Helper()
+	var stderr strings.Builder
+	command := exec.CommandContext(t.Context(), "sh", "-ec", script)
+	command.Stderr = &stderr
+	out, err := command.Output()
+	require.NoError(t, err, "%s: %s", script, &stderr)
+	return strings.TrimSpace(string(out))
+}
+
+// runnable holds one layer twice, which docker save writes as a link.
+func runnable(t *testing.T) v1.Image {
+	testenv.Need(t, "busybox")
+	files, twice := &testimage.Files{}, &testimage.Files{}
+	files.Symlink("/lib", "usr/lib")
+	files.Symlink("/lib64", "usr/lib64")
+	files.Program(t, must(exec.LookPath("busybox")), "/bin/cat")
+	twice.File("/greeting", 0o644, []byte("hello"))
+	image := testimage.FromEntries(t, files.Entries)
+	for range 2 {
+		image = must(layers.Append(image, must(layers.FromEntries(twice.Entries)), "greeting"))
+	}
+	return image
+}
+
+func TestSkopeoAndUmociReadOursAndWeReadTheirs(t *testing.T) {
+	testenv.Need(t, "skopeo", "umoci")
+	host, image := testenv.Registry(t, "secret"), runnable(t)
+	t.Chdir(t.TempDir())
+	const skopeo = "skopeo --insecure-policy copy -q --src-tls-verify=false --dest-tls-verify=false "
+
+	for _, ours := range []string{"oci:ours", "oci-archive:ours.tar", "docker-archive:ours-docker.tar", "docker://" + host + "/ours"} {
+		sh(t, "rm -rf copy; "+skopeo+saveTo(t, ours, image)+" oci:copy")
+		assertSameContents(t, image, openAll(t, "copy", ""))
+	}
+	for theirs, test := range map[string]struct {
+		flags string
+		want  types.MediaType
+	}{
+		"oci:zstd:v1":                   {"--dest-compress-format zstd", types.OCILayerZStd},
+		"oci-archive:theirs.tar":        {"", types.OCILayer},
+		"docker-archive:plain.tar:a:v1": {"", types.OCIUncompressedLayer},
+		"docker://" + host + "/v2s2":    {"--format v2s2", types.DockerLayer},
+	} {
+		sh(t, skopeo+test.flags+" docker-archive:ours-docker.tar "+theirs)
+		got := openAll(t, theirs, "")
+		assertSameContents(t, image, got)
+		assert.Equal(t, test.want, must(got[0].Manifest()).Layers[0].MediaType, theirs)
+	}
+	sh(t, "gzip plain.tar; umoci config --image ours:latest --tag changed --author me")
+	assertSameContents(t, image, openAll(t, "plain.tar.gz", ""))
+	assertSameContents(t, image, openAll(t, "oci:ours:changed", ""))
+}
+
+func TestDockerRunsOursAndWeReadItsOwn(t *testing.T) {
+	testenv.Need(t, "skopeo")
+	testenv.Docker(t)
+	image := runnable(t)
+	t.Chdir(t.TempDir())
+
+	saveTo(t, "docker-archive:ours.tar:example.com/loaded", image)
+	sh(t, "docker load -i ours.tar; skopeo --insecure-policy copy -q --dest-compress-format zstd docker-archive:ours.tar oci:zstd")
+	saveTo(t, "docker-daemon:example.com/app", openAll(t, "zstd", "")...)
+	saveTo(t, "docker-daemon:example.com/app:other", randomImage("amd64"))
+	for _, name := range []string{"loaded", "app"} {
+		assert.Equal(t, "hello", sh(t, "docker run --rm --network none example.com/"+name+" /bin/cat /greeting"))
+	}
+
+	assertSameContents(t, image, openAll(t, "docker-daemon:example.com/app", ""))
+	sh(t, "docker save -o both.tar example.com/app")
+	assertSameContents(t, image, openAll(t, "docker-archive:both.tar:example.com/app:latest", ""))
+	assert.ErrorContains(t, openError(t, "docker-archive:both.tar"), "several images")
+	assert.ErrorContains(t, openError(t, "docker-daemon:example.com/gone"), "docker save: ")
+}
+
+func TestPodmanRunsOursAndWeReadItsOwn(t *testing.T) {
+	testenv.Podman(t)
+	image := runnable(t)
+	t.Chdir(t.TempDir())
+	for _, ours := range []string{"oci:ours", "oci-archive:ours.tar", "docker-archive:ours-docker.tar:example.com/app"} {
+		assert.Equal(t, "hello", sh(t, "podman run -q --rm "+saveTo(t, ours, image)+" /bin/cat /greeting"), ours)
+	}
+	for _, format := range []string{"oci-dir", "oci-archive", "docker-archive"} {
+		require.NoError(t, os.RemoveAll("theirs"))
+		sh(t, "podman save -q --format "+format+" -o theirs example.com/app")
+		assertSameContents(t, image, openAll(t, "theirs", ""))
+	}
+}
