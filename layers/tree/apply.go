@@ -59,7 +59,7 @@ func unpack(layers []Layer, m method) (*unpacker, error) {
 		for _, e := range layer.Entries {
 			// Where only a later method can't apply an entry, the file that it lacks shows as a dispute.
 			if err := u.add(e); err != nil && m == inOrder {
-				return nil, &BadLayerError{i + 1, layer.Digest, err}
+				return nil, &LayerError{i + 1, layer.Digest, true, err}
 			}
 			if u.nodes > maxEntries {
 				return nil, &LimitError{maxEntries, "entries"}
@@ -138,6 +138,7 @@ func (u *unpacker) makeFolder(parent *node, name string) *node {
 	}
 	u.nodes++
 	parent.children[name] = newFolder(u.layer)
+	parent.children[name].pathLength = parent.pathLength + 1 + int32(len(name))
 	return parent.children[name]
 }
 
@@ -152,6 +153,8 @@ func (u *unpacker) folder(dir string, create bool) (*node, error) {
 		u.steps++
 		parent := trail[len(trail)-1]
 		switch child := parent.children[name]; {
+		case parent.pathLength > maxPath:
+			return nil, fmt.Errorf("its folder's path is longer than %d bytes", maxPath)
 		case name == "" || name == ".":
 		case name == "..":
 			trail = trail[:max(len(trail)-1, 1)]

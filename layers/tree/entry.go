@@ -31,6 +31,17 @@ type Access struct {
 	opaque bool
 }
 
+// UnixMode returns the mode as chmod takes it.
+func (a Access) UnixMode() int64 {
+	mode := int64(a.Mode.Perm())
+	for flag, bit := range map[fs.FileMode]int64{fs.ModeSetuid: 0o4000, fs.ModeSetgid: 0o2000, fs.ModeSticky: 0o1000} {
+		if a.Mode&flag != 0 {
+			mode |= bit
+		}
+	}
+	return mode
+}
+
 // Entry is one entry of a layer's archive. There can be millions, so it is kept small.
 type Entry struct {
 	// Name is the clean, absolute spelling of the path in the archive. Links in it are not followed.

@@ -38,7 +38,7 @@ func list(archive *digester, keep func(string) bool, limits *budget) (*listing, 
 		// The size that a header states is spent before the file is read, so a bomb is refused at once.
 		cost := usage{1, min(max(header.Size, 0), maxUnpacked) + archive.size - start, int64(len(e.Name) + len(e.data))}
 		var contents *strings.Builder
-		if e.IsFile() && e.Size <= min(maxFile, maxKept-kept) && keep != nil && keep(e.Name) {
+		if e.IsFile() && e.Size <= min(maxFile, maxKept-kept) && keep(e.Name) {
 			contents = &strings.Builder{}
 			kept += e.Size
 			cost.listing += e.Size

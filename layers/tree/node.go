@@ -10,6 +10,8 @@ type inode struct {
 	children map[string]*node
 	// layer and accessLayer are the numbers of the layers that those came from.
 	layer, accessLayer int16
+	// pathLength is a folder's. Links could otherwise nest folders without end.
+	pathLength int32
 }
 
 // node is a name in a folder. Without an inode it is the trace of a removal, kept to say who did it.

@@ -6,18 +6,23 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/imgtool/imgtool/shim/gate"
 )
 
 // Reader reads images into trees. It remembers every layer, so a layer that several images share is
 // unpacked once. The zero value is ready, and it is safe for concurrent use.
 type Reader struct {
-	// Keep chooses the regular files, by Entry.Name, whose contents stay in memory.
+	// Keep chooses the regular files, by Entry.Name, whose contents stay in memory, beside the user
+	// database and the policy.
 	Keep func(name string) bool
 
 	layers sync.Map // layerKey → *readLayer
@@ -36,7 +41,7 @@ type readLayer struct {
 }
 
 // Read streams the image's layers in parallel, checks each one's size, digest and diff ID, and
-// applies them. A fault of the image is a *BadLayerError.
+// applies them. A layer that fails gives a *LayerError or a *LimitError.
 //
 // The origin names the place that holds the image's blobs, such as a folder or a repository. A known
 // layer is not read again from the same origin. From another its stored bytes are hashed, because
@@ -66,6 +71,11 @@ func (r *Reader) Read(ctx context.Context, image v1.Image, origin string) (*Tree
 		return nil, err
 	}
 	return t, nil
+}
+
+func (r *Reader) keeps(name string) bool {
+	base := path.Base(name)
+	return base == "passwd" && !strings.HasSuffix(name, "bin/passwd") || base == "group" || name == gate.PolicyFile || r.Keep != nil && r.Keep(name)
 }
 
 func blobsOf(image v1.Image) ([]blob, error) {
@@ -105,7 +115,7 @@ func (r *Reader) readLayer(ctx context.Context, b blob, origin string, limits *b
 	if known.listing == nil {
 		var l *listing
 		err := b.readArchive(ctx, func(archive *digester) (err error) {
-			l, err = list(archive, r.Keep, limits)
+			l, err = list(archive, r.keeps, limits)
 			return err
 		})
 		if err != nil {

@@ -9,31 +9,30 @@ import (
 	"fmt"
 	"hash"
 	"io"
-	"io/fs"
-	"net/http"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 )
 
 const bufferSize = 256 << 10
 
-// BadLayerError is a layer that is missing, is not what its digests say, or can't be unpacked. It is
-// a fault of the image, unlike a failure to reach the image's source.
-type BadLayerError struct {
+// LayerError is a layer that could not be read.
+type LayerError struct {
 	// Number counts from 1 at the bottom.
 	Number int
 	Digest v1.Hash
-	Err    error
+	// Corrupt is set if the layer is not what its digests say, or can't be unpacked. Otherwise Err is
+	// the source's own.
+	Corrupt bool
+	Err     error
 }
 
-func (e *BadLayerError) Error() string {
-	return fmt.Sprintf("layer %d (%s): %v", e.Number, e.Digest, e.Err)
+func (e *LayerError) Error() string {
+	return fmt.Sprintf("reading layer %d (%s): %v", e.Number, e.Digest, e.Err)
 }
 
-func (e *BadLayerError) Unwrap() error { return e.Err }
+func (e *LayerError) Unwrap() error { return e.Err }
 
 // blob is one layer of an image, as its manifest and config describe it.
 type blob struct {
@@ -45,7 +44,7 @@ type blob struct {
 }
 
 func (b blob) bad(format string, args ...any) error {
-	return &BadLayerError{b.number, b.digest, fmt.Errorf(format, args...)}
+	return &LayerError{b.number, b.digest, true, fmt.Errorf(format, args...)}
 }
 
 // readStored gives use the stored bytes and then checks their size and digest. A fault in those is
@@ -86,16 +85,7 @@ func (b blob) open() (io.ReadCloser, error) {
 }
 
 func (b blob) sourceError(err error) error {
-	if IsMissing(err) {
-		return b.bad("the blob is missing")
-	}
-	return fmt.Errorf("reading layer %d: %w", b.number, err)
-}
-
-// IsMissing tells whether the error is a source's answer that it has no such blob.
-func IsMissing(err error) bool {
-	answer, fromRegistry := errors.AsType[*transport.Error](err)
-	return errors.Is(err, fs.ErrNotExist) || fromRegistry && answer.StatusCode == http.StatusNotFound
+	return &LayerError{b.number, b.digest, false, err}
 }
 
 // readArchive gives use the layer's tar stream and checks both digests. Decompression runs beside

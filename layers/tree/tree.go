@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/shim/gate"
 )
 
 // Tree is an image's files. Layers are numbered from 1 at the bottom, and 0 is no layer.
@@ -53,6 +55,8 @@ type Route struct {
 	Steps []*File
 	// File is the end, after every link. It is nil if the path leads nowhere.
 	File *File
+	// End is File's path, or where a runtime would create the file.
+	End string
 	// Layer is the last layer that changed where the path leads, by adding, replacing or removing.
 	Layer int
 	// Dispute is set if the route is not the same under every runtime.
@@ -98,10 +102,12 @@ func resolve(root *node, name string) Route {
 		if child != nil {
 			route.Layer = max(route.Layer, int(child.born))
 		}
+		route.End = path.Join(at, name)
 		if !child.exists() {
+			route.End = path.Join(route.End, rest)
 			return route
 		}
-		f := child.file(path.Join(at, name))
+		f := child.file(route.End)
 		if !child.isFolder() && !child.isLink() && !more {
 			route.File = f
 			return route
@@ -122,7 +128,7 @@ func resolve(root *node, name string) Route {
 		}
 		rest = f.Target + rest
 	}
-	route.File = trail[len(trail)-1].file(at)
+	route.File, route.End = trail[len(trail)-1].file(at), at
 	if last := len(route.Steps) - 1; route.Steps[last].Path == at {
 		route.Steps = route.Steps[:last]
 	}
@@ -212,3 +218,16 @@ func (t *Tree) Find(match func(name string, access Access) bool) []*File {
 
 // IsLink tells whether the file is a symbolic link.
 func (f *File) IsLink() bool { return f.Mode.Type() == fs.ModeSymlink }
+
+// IsGateCopy tells whether the file has the contents of one that some layer put in the gate's folder
+// of programs, under whatever name and even if that one is gone.
+func (t *Tree) IsGateCopy(f *File) bool {
+	for _, layer := range t.Layers {
+		for _, e := range layer.Entries {
+			if e.Size == f.Size && e.CRC == f.CRC && e.IsFile() && path.Dir(e.Name) == gate.Bin {
+				return true
+			}
+		}
+	}
+	return false
+}
