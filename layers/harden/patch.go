@@ -1,0 +1,70 @@
+package harden
+
+import (
+	"archive/tar"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/layers"
+	"github.com/imgtool/imgtool/layers/tree"
+)
+
+// patch is the layer that goes between an image's own layers and the gate. Its paths have no link in
+// them, since runtimes disagree about an entry below one.
+type patch struct {
+	tree    *tree.Tree
+	entries map[string]layers.Entry
+}
+
+func (p patch) folder(name string, mode int64, uid, gid uint32) {
+	p.add(name, tar.Header{Typeflag: tar.TypeDir, Mode: mode, Uid: int(uid), Gid: int(gid)}, "")
+}
+
+func (p patch) link(name, target string) {
+	p.add(name, tar.Header{Typeflag: tar.TypeSymlink, Mode: 0o777, Linkname: target}, "")
+}
+
+func (p patch) remove(name string) {
+	p.add(path.Join(path.Dir(name), ".wh."+path.Base(name)), tar.Header{Typeflag: tar.TypeReg}, "")
+}
+
+// extend writes a text file with one more line.
+func (p patch) extend(name, text, line string) {
+	p.add(name, tar.Header{Typeflag: tar.TypeReg, Mode: 0o644}, strings.TrimSuffix(text, "\n")+"\n"+line+"\n")
+}
+
+// add also lists the folders above, as they are: Docker resets a folder that a layer only implies.
+func (p patch) add(name string, header tar.Header, body string) {
+	if header.Name = name[1:]; header.Typeflag == tar.TypeDir {
+		header.Name = path.Clean(header.Name) + "/"
+	}
+	p.entries[name] = layers.Entry{Header: header, Body: []byte(body)}
+	parent := path.Dir(name)
+	if parent == "/" || p.entries[parent].Typeflag == tar.TypeDir {
+		return
+	}
+	if f := p.tree.Resolve(parent).File; f != nil && f.Mode.IsDir() {
+		p.folder(parent, f.UnixMode(), f.UID, f.GID)
+	} else {
+		p.folder(parent, 0o755, 0, 0)
+	}
+}
+
+func (p patch) appendTo(image v1.Image) (v1.Image, error) {
+	if len(p.entries) == 0 {
+		return image, nil
+	}
+	var entries []layers.Entry
+	for _, name := range slices.Sorted(maps.Keys(p.entries)) {
+		entries = append(entries, p.entries[name])
+	}
+	layer, err := layers.FromEntries(entries)
+	if err != nil {
+		return nil, err
+	}
+	return layers.Append(image, layer, "imgtool: user and workspace")
+}

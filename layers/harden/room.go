@@ -1,0 +1,81 @@
+package harden
+
+import (
+	"context"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/imgtool/imgtool/shim/gate"
+)
+
+// gateFolders are the folders of the image that the gate layer has entries for, parents first.
+var gateFolders = []string{"/etc", path.Dir(gate.Profile), path.Dir(gate.Dir)}
+
+// makeRoom keeps the gate layer from breaking the image, and the image from weakening the gate.
+func (j *job) makeRoom() {
+	if j.user.CanChange(j.tree.Resolve("/").File) {
+		j.patch.folder("/", 0o755, 0, 0)
+		j.note("/ was writable by the user, and is now root's")
+	}
+	for _, folder := range gateFolders {
+		switch f := j.tree.Resolve(folder).File; {
+		case f == nil || !f.Mode.IsDir():
+		case f.Path != folder:
+			// The gate's folder replaces the link, which would hide all that the link led to.
+			j.patch.folder(folder, 0o755, 0, 0)
+			for _, name := range j.tree.Names(folder) {
+				j.patch.link(path.Join(folder, name), path.Join(f.Path, name))
+			}
+			j.note("%s led to %s, and is now a folder of links to the files there", folder, f.Path)
+		case j.user.CanChange(f):
+			j.note("%s was writable by the user, and is now root's", folder)
+		}
+	}
+	if j.tree.Resolve(gate.Bin).End != gate.Bin {
+		return
+	}
+	for _, name := range j.tree.Names(gate.Bin) {
+		if name = path.Join(gate.Bin, name); !slices.ContainsFunc(gate.Files(), func(f gate.File) bool { return f.Path == name }) {
+			j.patch.remove(name)
+			j.note("removed %s, which is no part of this gate", name)
+		}
+	}
+}
+
+const systemProfile = "/etc/profile"
+
+// lastProfile sorts after the scripts that packages install.
+var lastProfile = path.Join(path.Dir(gate.Profile), "zzz-"+path.Base(gate.Profile))
+
+// keepGateFirstAtLogin has a login shell run the gate's script after every system script that sets
+// PATH.
+func (j *job) keepGateFirstAtLogin(ctx context.Context) error {
+	folder := path.Dir(gate.Profile)
+	profile, err := j.tree.Text(ctx, systemProfile)
+	if err != nil {
+		return err
+	}
+	if strings.LastIndex(profile, "PATH=") > strings.LastIndex(profile, folder) {
+		j.patch.extend(systemProfile, profile, ". "+gate.Profile)
+		j.note("%s sets PATH, so it now ends by running %s", systemProfile, gate.Profile)
+		return nil
+	}
+	if j.tree.Resolve(lastProfile).File != nil {
+		return nil
+	}
+	for _, name := range j.tree.Names(folder) {
+		name = path.Join(folder, name)
+		if f := j.tree.Resolve(name).File; name <= gate.Profile || !strings.HasSuffix(name, ".sh") || f == nil || !f.Mode.IsRegular() {
+			continue
+		}
+		if script, err := j.tree.Text(ctx, name); err != nil {
+			return err
+		} else if strings.Contains(script, "PATH=") {
+			j.patch.link(lastProfile, gate.Profile)
+			j.note("%s sets PATH, so %s now runs the gate's script again after it", name, lastProfile)
+			break
+		}
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package harden
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/moby/sys/user"
+
+	"github.com/imgtool/imgtool/layers/tree"
+	"github.com/imgtool/imgtool/shim/gate"
+)
+
+const (
+	defaultUID  = "1000"
+	defaultName = "agent"
+)
+
+// chooseUser tells whether the user is another than the image's own.
+func (j *job) chooseUser(ctx context.Context, asked string) (changed bool, err error) {
+	own, ownErr := j.tree.User(ctx, j.config.User)
+	keepable := ownErr == nil && own.UID != 0
+	switch {
+	case asked != "":
+		j.user, err = j.lookUp(ctx, asked)
+	case j.policy.NamesUser:
+		j.user, err = j.policyUser(ctx)
+	case keepable:
+		j.user = own
+		if len(slices.Compact(own.Groups)) > 1 && !strings.Contains(j.config.User, ":") {
+			j.note("the user %s is now named by number, as %s, which leaves out its other groups", j.config.User, own)
+		}
+	case ownErr != nil:
+		err = fmt.Errorf("the image's user, %q: %w; name one with --user UID", j.config.User, ownErr)
+	case j.ownPolicy:
+		j.user, err = j.policyUser(ctx)
+	default:
+		j.user, err = j.lookUp(ctx, defaultUID)
+	}
+	if err != nil {
+		return false, err
+	}
+	if named, _ := j.policyUser(ctx); j.policy.NamesUser && named.String() != j.user.String() {
+		return false, fmt.Errorf("--user gives %s and the policy's launch.user %s; leave one out", j.user, named)
+	}
+	j.policy.Launch.User = j.user.String()
+	changed = !keepable || own.String() != j.user.String()
+	if ownErr == nil && own.UID == 0 {
+		j.note("the image ran as root, and now runs as user %s", j.user)
+	} else if changed {
+		j.note("the image ran as user %s, and now runs as user %s", j.config.User, j.user)
+	}
+	return changed, nil
+}
+
+func (j *job) policyUser(ctx context.Context) (tree.User, error) {
+	uid, gid, err := j.policy.Launch.IDs()
+	if err != nil {
+		return tree.User{}, fmt.Errorf("policy: launch.user: %w", err)
+	}
+	return j.lookUp(ctx, fmt.Sprintf("%d:%d", uid, gid))
+}
+
+// lookUp gives a new user a group of the same number, where a runtime would give it root's.
+func (j *job) lookUp(ctx context.Context, spec string) (tree.User, error) {
+	found, err := j.tree.User(ctx, spec)
+	if err == nil && found.Name == "" && !strings.Contains(spec, ":") {
+		found, err = j.tree.User(ctx, spec+":"+spec)
+	}
+	switch {
+	case errors.Is(err, tree.ErrUnknownUser):
+		return found, fmt.Errorf("the user %q is neither a UID[:GID] nor in the image's user database; pass a number, such as --user 1000", spec)
+	case err == nil && found.UID == 0:
+		return found, fmt.Errorf("the user %q is root, and the command never runs as root; pass another, such as --user 1001", spec)
+	}
+	return found, err
+}
+
+// settleUser gives a user that is new to the image an account, which git and ssh want, and a home.
+func (j *job) settleUser(ctx context.Context) error {
+	passwd, err := j.tree.Text(ctx, tree.PasswdFile)
+	if err != nil {
+		return err
+	}
+	accounts, _ := user.ParsePasswd(strings.NewReader(passwd))
+	name := cmp.Or(j.user.Name, freeName(j.user.UID, func(name string) bool {
+		return slices.ContainsFunc(accounts, func(u user.User) bool { return u.Name == name })
+	}))
+	set := j.env("HOME")
+	home := "/home/" + name
+	for _, candidate := range []string{j.user.Home, set} {
+		if j.suitsAsHome(candidate) {
+			home = candidate
+		}
+	}
+	j.provide("home", home)
+	if home != cmp.Or(set, j.user.Home, home) {
+		j.config.Env = append(slices.DeleteFunc(j.config.Env, func(entry string) bool { return strings.HasPrefix(entry, "HOME=") }), "HOME="+home)
+		j.note("HOME is now %s, since %s is not the user's to write", home, cmp.Or(set, j.user.Home))
+	}
+	if closed := j.tree.Resolve(j.config.WorkingDir).ClosedTo(j.user, tree.Run); closed != nil && closed.Path != "/" {
+		j.note("the working folder %s is closed to that user; start the container in another", j.config.WorkingDir)
+	}
+	if j.user.Name != "" {
+		return nil
+	}
+	shell := "/bin/sh"
+	if j.tree.Resolve("/bin/bash").File != nil {
+		shell = "/bin/bash"
+	}
+	j.patch.extend(tree.PasswdFile, cmp.Or(passwd, "root:x:0:0:root:/root:/bin/sh"), fmt.Sprintf("%s:x:%s::%s:%s", name, j.user, home, shell))
+	j.note("added the user %s to %s", name, tree.PasswdFile)
+	return j.addGroup(ctx)
+}
+
+// suitsAsHome turns down root's home, and the stand-ins that system accounts have for one.
+func (j *job) suitsAsHome(name string) bool {
+	if !strings.HasPrefix(name, "/") || strings.ContainsAny(name, ":\n") || name == "/root" || name == "/nonexistent" {
+		return false
+	}
+	route := j.tree.Resolve(name)
+	if route.File == nil {
+		return route.ClosedTo(j.user, 0) == nil
+	}
+	return route.File.Mode.IsDir() && (route.ClosedTo(j.user, tree.Write|tree.Run) == nil || strings.HasPrefix(route.End, "/home/"))
+}
+
+func (j *job) addGroup(ctx context.Context) error {
+	text, err := j.tree.Text(ctx, tree.GroupFile)
+	if err != nil {
+		return err
+	}
+	text = cmp.Or(text, "root:x:0:")
+	groups, _ := user.ParseGroup(strings.NewReader(text))
+	if !slices.ContainsFunc(groups, func(g user.Group) bool { return g.Gid == int(j.user.GID) }) {
+		name := freeName(j.user.GID, func(name string) bool {
+			return slices.ContainsFunc(groups, func(g user.Group) bool { return g.Name == name })
+		})
+		j.patch.extend(tree.GroupFile, text, fmt.Sprintf("%s:x:%d:", name, j.user.GID))
+	}
+	return nil
+}
+
+func freeName(id uint32, taken func(string) bool) string {
+	name := defaultName
+	for n := int(id); taken(name); n++ {
+		name = defaultName + strconv.Itoa(n)
+	}
+	return name
+}
+
+// provide makes a folder that the user can write, or hands over the one that is there.
+func (j *job) provide(role, name string) {
+	route := j.tree.Resolve(name)
+	holds := func(file string) bool { return strings.HasPrefix(file, strings.TrimSuffix(route.End, "/")+"/") }
+	switch f := route.File; {
+	case f != nil && f.Mode.IsDir() && j.user.Has(f, tree.Write|tree.Run):
+	case f != nil && !f.Mode.IsDir(), f == nil && slices.ContainsFunc(route.Steps, func(f *tree.File) bool { return f.Path == route.End || f.Mode.IsRegular() }):
+		j.note("the %s %s is not a folder, and stays as it is", role, name)
+	case holds(gate.Shim) || holds(gate.Profile) || holds(gate.PolicyFile) || holds(j.tree.Resolve(j.policy.Git.Real).End):
+		j.note("the %s %s holds the gate or git, so the user is not given it", role, name)
+	default:
+		j.patch.folder(route.End, 0o755, j.user.UID, j.user.GID)
+		j.note("gave user %s the %s %s", j.user, role, name)
+	}
+}

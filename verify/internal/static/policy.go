@@ -1,0 +1,117 @@
+package static
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/imgtool/imgtool/layers"
+	"github.com/imgtool/imgtool/layers/tree"
+	"github.com/imgtool/imgtool/shim/egress"
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/measure"
+	"github.com/imgtool/imgtool/shim/policy"
+	"github.com/imgtool/imgtool/verify/internal/check"
+)
+
+const hardenWithPolicy = "run imgtool harden --policy FILE on the image"
+
+func (img *Image) readPolicy() {
+	f, _ := img.directFile(gate.PolicyFile)
+	if f == nil {
+		return
+	}
+	if img.policyText, img.policyErr = img.tree.Contents(img.ctx, f); img.policyErr != nil {
+		img.note(img.policyErr)
+		return
+	}
+	p, err := policy.Parse([]byte(img.policyText))
+	if err == nil {
+		_, err = egress.ParseAll(p.Egress.Allow)
+	}
+	if img.policyErr = err; err == nil {
+		img.Policy = &p
+	}
+}
+
+func policyFile(img *Image) []check.Result {
+	f, found := img.directFile(gate.PolicyFile)
+	if f == nil {
+		return found
+	}
+	if img.policyErr != nil {
+		return []check.Result{img.atPolicy(fail(hardenWithPolicy, "%s is not valid: %v", gate.PolicyFile, img.policyErr))}
+	}
+	if digest, label := measure.Policy([]byte(img.policyText)), img.config.Config.Labels[layers.LabelPolicy]; digest != label {
+		return []check.Result{img.atPolicy(fail(hardenWithPolicy, "%s is %s, and the label %s says %q", gate.PolicyFile, digest, layers.LabelPolicy, label))}
+	}
+	return img.usable(gate.PolicyFile, tree.Read)
+}
+
+func (img *Image) atPolicy(r check.Result) check.Result {
+	return img.at(gate.PolicyFile, img.tree.Resolve(gate.PolicyFile).Layer, r)
+}
+
+func policyStrictness(img *Image) []check.Result {
+	const remedy = "if that is meant, require it with --policy FILE; otherwise take it out and " + hardenWithPolicy
+	p, standard := img.Policy, policy.Default()
+	var found []check.Result
+	for _, list := range []struct {
+		values, defaults []string
+		within           func(value, other string) bool
+		says             string
+	}{
+		{p.Git.Lanes, standard.Git.Lanes, laneWithin, "git.lanes allows pushes to %s"},
+		{p.Git.Workspaces, standard.Git.Workspaces, func(a, b string) bool { return within(path.Clean(a), b) }, "git.workspaces allows destructive verbs below %s"},
+		{p.Launch.AllowSockets, nil, nil, "launch.allow_sockets allows the socket %s"},
+		{p.Egress.Allow, nil, nil, "egress.allow opens %s"},
+	} {
+		for _, value := range list.values {
+			if !slices.ContainsFunc(list.defaults, func(other string) bool { return list.within(value, other) }) {
+				found = append(found, img.atPolicy(warn(remedy, list.says, value)))
+			}
+		}
+	}
+	return found
+}
+
+// laneWithin tells whether a default lane, which ends in *, matches every ref that the lane does.
+func laneWithin(lane, standard string) bool {
+	return strings.HasPrefix(lane, strings.TrimSuffix(standard, "*"))
+}
+
+// policyMatch leaves the order within a list free, and also git.real and launch.user where the
+// required policy leaves them for harden to fill in.
+func policyMatch(img *Image) []check.Result {
+	got, want := img.Policy, img.required
+	var found []check.Result
+	compare := func(key string, got, want []string) {
+		for _, value := range got {
+			if !slices.Contains(want, value) {
+				found = append(found, img.atPolicy(fail(hardenWithPolicy, "%s has %s, which the required policy lacks", key, value)))
+			}
+		}
+		for _, value := range want {
+			if !slices.Contains(got, value) {
+				found = append(found, img.atPolicy(fail(hardenWithPolicy, "%s lacks %s, which the required policy has", key, value)))
+			}
+		}
+	}
+	compare("git.lanes", got.Git.Lanes, want.Git.Lanes)
+	compare("git.protected", got.Git.Protected, want.Git.Protected)
+	compare("git.workspaces", got.Git.Workspaces, want.Git.Workspaces)
+	compare("launch.allow_sockets", got.Launch.AllowSockets, want.Launch.AllowSockets)
+	compare("egress.allow", got.Egress.Allow, want.Egress.Allow)
+	if want.NamesRealGit {
+		compare("git.real", []string{got.Git.Real}, []string{want.Git.Real})
+	}
+	if want.NamesUser {
+		compare("launch.user", []string{fullUser(got.Launch)}, []string{fullUser(want.Launch)})
+	}
+	return found
+}
+
+func fullUser(l policy.Launch) string {
+	uid, gid, _ := l.IDs()
+	return tree.User{UID: uint32(uid), GID: uint32(gid)}.String()
+}

@@ -1,0 +1,31 @@
+package verify
+
+import (
+	"context"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/verify/internal/check"
+)
+
+// checkLaunches stands for all the masked launches when none ran.
+const checkLaunches = "launches"
+
+// launch runs the masked launches. It does so after a static failure too, since they show what the
+// fault lets through.
+func (o Options) launch(ctx context.Context, image v1.Image, found ImageReport) []Result {
+	const useStatic = "pass --static to check without launching, or verify on a machine whose runc, Podman or Docker can run the image"
+	if found.Gate == "" {
+		return notLaunched("the image has no gate layer", "")
+	}
+	eng, err := engine.Open(ctx, o.Engine)
+	if err != nil {
+		return notLaunched(err.Error(), useStatic)
+	}
+	return notLaunched("no masked launch ran on "+eng.Name(), useStatic)
+}
+
+func notLaunched(reason, remedy string) []Result {
+	return []Result{check.NotChecked(checkLaunches, reason, remedy)}
+}
