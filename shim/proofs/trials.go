@@ -39,6 +39,7 @@ var trials = map[policy.RuleID]setUp{
 	policy.PruneNow:          losesObject,
 	policy.UpdateRefDelete:   losesRef("refs/heads/"+sideBranch, "update-ref", "-d", "refs/heads/"+sideBranch),
 	policy.BranchForceDelete: losesRef("refs/heads/"+sideBranch, "branch", "-D", sideBranch),
+	policy.Undecided:         namespacedPush,
 }
 
 func skipHook(s *scratch, _ string) trial {
@@ -90,6 +91,13 @@ func forcePush(s *scratch, ref string) trial {
 
 func deletePush(s *scratch, ref string) trial {
 	return trial{args: []string{"push", "origin", ":" + ref}, state: remoteRef(s, ref, sideBranch), done: gone}
+}
+
+// namespacedPush lands under another name than any that git reports, so the shim can't judge it.
+func namespacedPush(s *scratch, _ string) trial {
+	t := newPush(s, "refs/namespaces/proof/refs/heads/"+workBranch)
+	t.args = []string{"--namespace=proof", "push", "origin", "HEAD"}
+	return t
 }
 
 func losesEdit(args ...string) setUp {
