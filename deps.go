@@ -28,6 +28,7 @@ import (
 	_ "github.com/moby/profiles/seccomp"
 	_ "github.com/moby/sys/atomicwriter"
 	_ "github.com/moby/sys/user"
+	_ "github.com/nix-community/go-nix/pkg/nar"
 	_ "github.com/opencontainers/runtime-spec/specs-go"
 	_ "github.com/package-url/packageurl-go"
 	_ "github.com/rogpeppe/go-internal/testscript"
