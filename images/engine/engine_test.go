@@ -56,8 +56,7 @@ func TestEngines(t *testing.T) {
 			t.Run("corrupt", func(t *testing.T) { testCorruptLayers(t, eng) })
 			t.Run("killed", func(t *testing.T) { testKilledCaller(t, name) })
 			if name != "podman" {
-				// Only Docker's seccomp profile keeps a container from making a user namespace.
-				assert.Contains(t, script(t, prepare(t, eng, busybox(t)), "! unshare -U true 2>&1", Launch{}), "not permitted")
+				t.Run("seccomp", func(t *testing.T) { testDockersSeccomp(t, eng) })
 			}
 			if name == "docker" {
 				t.Run("proxies", func(t *testing.T) { testDockerProxies(t, eng) })
@@ -210,6 +209,11 @@ func testForeignArchitecture(t *testing.T, eng Engine) {
 	require.NoError(t, err)
 	_, err = prepare(t, eng, img).Run(t.Context(), Launch{})
 	require.ErrorContains(t, err, "riscv64 image (exec format error)")
+}
+
+// Podman has a profile of its own, which allows user namespaces.
+func testDockersSeccomp(t *testing.T, eng Engine) {
+	assert.Contains(t, script(t, prepare(t, eng, busybox(t)), "! unshare -U true 2>&1", Launch{}), "not permitted")
 }
 
 func testDockerProxies(t *testing.T, eng Engine) {
