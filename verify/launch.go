@@ -6,7 +6,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/verify/internal/check"
+	"github.com/imgtool/imgtool/verify/internal/launches"
 )
 
 // checkLaunches stands for all the masked launches when none ran.
@@ -23,7 +25,16 @@ func (o Options) launch(ctx context.Context, image v1.Image, found ImageReport) 
 	if err != nil {
 		return notLaunched(err.Error(), useStatic)
 	}
-	return notLaunched("no masked launch ran on "+eng.Name(), useStatic)
+	p := policy.Default()
+	if found.Policy != nil {
+		p = *found.Policy
+	}
+	o.progress("launching %s on %s", found.title(), eng.Name())
+	results, err := launches.Run(ctx, eng, image, p)
+	if err != nil {
+		return notLaunched(eng.Name()+" can't run the image: "+err.Error(), useStatic)
+	}
+	return results
 }
 
 func notLaunched(reason, remedy string) []Result {
