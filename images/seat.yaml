@@ -1,0 +1,4 @@
+# For long interactive work.
+version: 1
+extends: common
+packages: [less, procps, tmux]
