@@ -1,0 +1,192 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/sys/atomicwriter"
+	"github.com/spf13/cobra"
+
+	"github.com/imgtool/imgtool/images"
+	"github.com/imgtool/imgtool/images/store"
+	"github.com/imgtool/imgtool/layers/tree"
+	"github.com/imgtool/imgtool/shim/oneline"
+	"github.com/imgtool/imgtool/verify"
+)
+
+func init() { commands = append(commands, buildCommand) }
+
+// namePlaceholder stands for an image's name in --to and --sbom.
+const namePlaceholder = "{name}"
+
+// besideImages is the value of a bare --sbom.
+const besideImages = "DIR/" + namePlaceholder + ".spdx.json"
+
+type buildFlags struct {
+	images.Options
+	out, to, sbom string
+}
+
+func buildCommand() *cobra.Command {
+	var flags buildFlags
+	cmd := &cobra.Command{
+		Use:   "build [NAME | SPEC.yaml]...",
+		Short: "Build images that hold the gate",
+		Long: `Build images with BuildKit, put the gate on them, check them as verify --static does, and save them.
+
+With no argument it builds the built-in sandbox and seat, to out/sandbox and out/seat.
+It prints each image's place and digest.`,
+		Example: `  imgtool build
+  imgtool build my.yaml --locked --sbom
+  imgtool build --platform linux/amd64,linux/arm64 --to docker://registry.example.com/team/{name}:1`,
+		ValidArgsFunction: completeSpecs,
+		RunE:              func(cmd *cobra.Command, specs []string) error { return flags.run(cmd, specs) },
+	}
+	addSolveFlags(cmd, &flags.Options)
+	f := cmd.Flags()
+	f.StringVar(&flags.out, "out", "out", "write each image as the OCI layout `DIR`/NAME")
+	f.StringVar(&flags.to, "to", "", "save to this `IMAGE` instead; "+namePlaceholder+" in it stands for each image's name")
+	f.StringVar(&flags.sbom, "sbom", "", "write an SPDX document, beside the image or to `FILE`")
+	f.Lookup("sbom").NoOptDefVal = besideImages
+	f.BoolVar(&flags.Locked, "locked", false, "build exactly the base and the packages that imgtool lock recorded")
+	f.BoolVar(&flags.Refresh, "refresh", false, "use no cache, and so take the newest packages")
+	f.StringArrayVar(&flags.CacheFrom, "cache-from", nil, "take steps from the cache at this registry `REFERENCE`")
+	f.StringArrayVar(&flags.CacheTo, "cache-to", nil, "write every step to the cache at this registry `REFERENCE`")
+	return cmd
+}
+
+// addSolveFlags adds the flags that build and lock share.
+func addSolveFlags(cmd *cobra.Command, options *images.Options) {
+	f := cmd.Flags()
+	f.StringVar(&options.Base, "base", "", "start from this Debian-family `IMAGE`, whatever the spec says")
+	f.StringSliceVar(&options.Platforms, "platform", nil, "linux/amd64, linux/arm64 or both, with a comma between (default this machine's)")
+	f.StringVar(&options.BuildKit.Address, "buildkit", "", "use the BuildKit at this `ADDRESS` (default $BUILDKIT_HOST, or else a private one)")
+	f.StringVar(&options.BuildKit.CACert, "tlscacert", "", "trust BuildKit's certificate if the CA in this `FILE` signed it")
+	f.StringVar(&options.BuildKit.Cert, "tlscert", "", "show BuildKit the client certificate in this `FILE`")
+	f.StringVar(&options.BuildKit.Key, "tlskey", "", "the `FILE` with that certificate's key")
+	f.StringVar(&options.BuildKit.ServerName, "tlsservername", "", "the `NAME` on BuildKit's certificate (default its host)")
+	f.StringVar(&options.ProgressMode, "progress", "", "auto, plain, tty, quiet or rawjson (default $BUILDKIT_PROGRESS, or else auto)")
+}
+
+func newPlan(cmd *cobra.Command, specs []string, options images.Options) (*images.Plan, error) {
+	options.Progress = cmd.ErrOrStderr()
+	options.BuildKit.Address = cmp.Or(options.BuildKit.Address, os.Getenv("BUILDKIT_HOST"))
+	options.ProgressMode = cmp.Or(options.ProgressMode, os.Getenv("BUILDKIT_PROGRESS"))
+	return images.NewPlan(specs, options)
+}
+
+func completeSpecs(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return []cobra.Completion{"sandbox", "seat"}, cobra.ShellCompDirectiveDefault
+}
+
+func (f *buildFlags) run(cmd *cobra.Command, specs []string) error {
+	if f.SBOM = f.sbom != ""; f.sbom == besideImages {
+		f.sbom = filepath.Join(f.out, namePlaceholder+".spdx.json")
+		if len(specs) > 0 && strings.HasSuffix(specs[len(specs)-1], ".json") {
+			return fmt.Errorf("--sbom takes its file after an equals sign; write --sbom=%s", specs[len(specs)-1])
+		}
+	}
+	plan, err := newPlan(cmd, specs, f.Options)
+	if err != nil {
+		return err
+	}
+	if err := f.checkOutputs(cmd, plan); err != nil {
+		return err
+	}
+	reader := verify.NewReader()
+	built, err := plan.Build(cmd.Context(), reader, func(ctx context.Context, built []images.Image) error {
+		return checkBuilt(ctx, cmd, reader, built)
+	})
+	if err != nil {
+		return err
+	}
+	for _, image := range built {
+		if err := f.save(cmd, image); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *buildFlags) checkOutputs(cmd *cobra.Command, plan *images.Plan) error {
+	if cmd.Flags().Changed("out") && f.to != "" {
+		return errors.New("--out and --to both say where the images go; give one")
+	}
+	if cmd.Flags().Changed("to") && f.to == "" || f.out == "" {
+		return errors.New("the place to save to is empty; give --out a folder, or --to an image")
+	}
+	names := plan.Names()
+	for _, flag := range [][2]string{{"--to", f.to}, {"--sbom", f.sbom}} {
+		if len(names) > 1 && flag[1] != "" && !strings.Contains(flag[1], namePlaceholder) {
+			return fmt.Errorf("%s names one place for %s; build one image, or put %s in it", flag[0], strings.Join(names, " and "), namePlaceholder)
+		}
+	}
+	for _, name := range names {
+		if err := store.CheckDestination(f.destination(name), plan.Platforms()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *buildFlags) destination(name string) string {
+	if f.to != "" {
+		return strings.ReplaceAll(f.to, namePlaceholder, name)
+	}
+	return "oci:" + filepath.Join(f.out, name)
+}
+
+// checkBuilt prints the report only of images that don't hold.
+func checkBuilt(ctx context.Context, cmd *cobra.Command, reader *tree.Reader, built []images.Image) error {
+	var subjects []verify.Subject
+	for _, image := range built {
+		subjects = append(subjects, verify.Subject{Name: image.Name, Images: image.Platforms})
+	}
+	report, err := verify.Images(ctx, subjects, verify.Options{Static: true, Reader: reader})
+	if err != nil {
+		return err
+	}
+	failure := verdict(report)
+	if failure == nil {
+		return nil
+	}
+	if err := report.Write(cmd.OutOrStdout(), "text"); err != nil {
+		return err
+	}
+	fmt.Fprintln(cmd.ErrOrStderr(), "imgtool: nothing was saved; change the spec so that the checks above hold")
+	return failure
+}
+
+func (f *buildFlags) save(cmd *cobra.Command, image images.Image) error {
+	destination := f.destination(image.Name)
+	if err := store.Save(cmd.Context(), destination, image.Platforms, store.Options{Progress: cmd.ErrOrStderr()}); err != nil {
+		return err
+	}
+	for _, img := range image.Platforms {
+		digest, err := img.Digest()
+		if err != nil {
+			return err
+		}
+		config, err := img.ConfigFile()
+		if err != nil {
+			return err
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), oneline.Text(strings.TrimPrefix(destination, "oci:")), config.Platform(), digest)
+	}
+	if !f.SBOM {
+		return nil
+	}
+	path := strings.ReplaceAll(f.sbom, namePlaceholder, image.Name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return fmt.Errorf("writing the SBOM: %w", err)
+	}
+	if err := atomicwriter.WriteFile(path, image.SBOM, 0o644); err != nil {
+		return fmt.Errorf("writing the SBOM: %w", err)
+	}
+	return nil
+}

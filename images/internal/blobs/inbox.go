@@ -1,0 +1,108 @@
+package blobs
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/pkg/archive/compression"
+	"github.com/containerd/containerd/v2/plugins/content/local"
+	"github.com/containerd/errdefs"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+// Inbox is the content store into which BuildKit exports uncompressed layers. It turns away those
+// that the cache has packed already, so that only new layers travel.
+type Inbox struct {
+	content.Store
+	cache    *Cache
+	dir      string
+	modified time.Time
+	given    map[string]bool
+}
+
+// Inbox returns a store for one run's exports, whose files get the time modified. It also turns
+// away the given layers, which are used as they are.
+func (c *Cache) Inbox(modified time.Time, given []v1.Layer) (*Inbox, error) {
+	in := &Inbox{cache: c, modified: modified, given: map[string]bool{}}
+	for _, layer := range given {
+		sum, err := layer.Digest()
+		if err != nil {
+			return nil, err
+		}
+		in.given[sum.String()] = true
+	}
+	var err error
+	if in.dir, err = c.Scratch(); err != nil {
+		return nil, err
+	}
+	in.Store, err = local.NewStore(in.dir)
+	return in, err
+}
+
+// Close removes what was exported. The packed layers stay in the cache.
+func (in *Inbox) Close() error { return os.RemoveAll(in.dir) }
+
+// key names a packed layer. Its number changes whenever Pack comes to write other bytes.
+func (in *Inbox) key(exported string) string {
+	return fmt.Sprintf("layer 1 %s %d", exported, in.modified.Unix())
+}
+
+// Writer implements content.Ingester.
+func (in *Inbox) Writer(ctx context.Context, opts ...content.WriterOpt) (content.Writer, error) {
+	var asked content.WriterOpts
+	for _, opt := range opts {
+		if err := opt(&asked); err != nil {
+			return nil, err
+		}
+	}
+	sum := asked.Desc.Digest.String()
+	if _, packed := in.cache.Layer(in.key(sum)); packed || in.given[sum] {
+		return nil, errdefs.ErrAlreadyExists
+	}
+	return in.Store.Writer(ctx, opts...)
+}
+
+// Exported lists the layers of an exported manifest.
+func (in *Inbox) Exported(ctx context.Context, manifest string) ([]v1.Descriptor, error) {
+	data, err := content.ReadBlob(ctx, in.Store, ocispec.Descriptor{Digest: digest.Digest(manifest)})
+	if err != nil {
+		return nil, fmt.Errorf("reading BuildKit's manifest: %w", err)
+	}
+	parsed, err := v1.ParseManifest(bytes.NewReader(data))
+	if err != nil {
+		return nil, fmt.Errorf("reading BuildKit's manifest: %w", err)
+	}
+	return parsed.Layers, nil
+}
+
+// Pack returns an exported layer, normalised and compressed.
+func (in *Inbox) Pack(ctx context.Context, exported v1.Hash) (v1.Layer, error) {
+	key := in.key(exported.String())
+	lock, err := in.cache.Lock(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	if layer, ok := in.cache.Layer(key); ok {
+		return layer, nil
+	}
+	blob, err := in.ReaderAt(ctx, ocispec.Descriptor{Digest: digest.Digest(exported.String())})
+	if err != nil {
+		return nil, fmt.Errorf("reading BuildKit's layer: %w", err)
+	}
+	defer blob.Close()
+	// A layer that BuildKit took from a shared cache comes compressed, whatever was asked for.
+	stream, err := compression.DecompressStream(io.NewSectionReader(blob, 0, blob.Size()))
+	if err != nil {
+		return nil, fmt.Errorf("reading BuildKit's layer: %w", err)
+	}
+	defer stream.Close()
+	return in.cache.Pack(key, stream, in.modified, nil)
+}

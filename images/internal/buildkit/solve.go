@@ -1,0 +1,140 @@
+package buildkit
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/docker/cli/cli/config"
+	"github.com/moby/buildkit/client"
+	"github.com/moby/buildkit/client/llb"
+	"github.com/moby/buildkit/exporter/containerimage/exptypes"
+	gateway "github.com/moby/buildkit/frontend/gateway/client"
+	"github.com/moby/buildkit/session"
+	"github.com/moby/buildkit/session/auth/authprovider"
+	"github.com/moby/buildkit/session/secrets/secretsprovider"
+	"github.com/moby/buildkit/solver/errdefs"
+	"github.com/opencontainers/go-digest"
+	"github.com/tonistiigi/fsutil"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// Job is one solve, with all that its graph asks the client for.
+type Job struct {
+	State llb.State
+	// Fresh runs every step again.
+	Fresh   bool
+	Locals  map[string]fsutil.FS
+	Secrets map[string][]byte
+	Stores  map[string]content.Store
+	// Export receives the result as an image whose new layers are not compressed.
+	Export content.Store
+	// Read lists files to read from states that lead to the result.
+	Read               []File
+	CacheFrom, CacheTo []client.CacheOptionsEntry
+}
+
+// File is a file of a state.
+type File struct {
+	State llb.State
+	Path  string
+}
+
+// Result is what a job gave.
+type Result struct {
+	// Manifest is the digest of the exported manifest.
+	Manifest string
+	// Files holds the content of each of Job.Read.
+	Files [][]byte
+}
+
+// Failure is a solve's error.
+type Failure struct {
+	// Vertex is the step that failed, if one did.
+	Vertex digest.Digest
+	// Message is BuildKit's own reason.
+	Message string
+	// Lost is set when the connection broke.
+	Lost bool
+}
+
+func (f *Failure) Error() string { return f.Message }
+
+// Solve runs a job. Its errors are a *Failure.
+func (c *Client) Solve(ctx context.Context, job Job, display *Display) (*Result, error) {
+	updates := make(chan *client.SolveStatus)
+	var following sync.WaitGroup
+	following.Go(func() { display.follow(updates) })
+	result := &Result{}
+	response, err := c.client.Build(ctx, job.options(), "imgtool", func(ctx context.Context, gw gateway.Client) (*gateway.Result, error) {
+		solved, err := job.solve(ctx, gw, job.State)
+		if err != nil {
+			return nil, err
+		}
+		result.Files, err = job.read(ctx, gw)
+		return solved, err
+	}, updates)
+	following.Wait()
+	if err != nil {
+		failure := &Failure{Message: status.Convert(cause(err)).Message(), Lost: status.Code(cause(err)) == codes.Unavailable}
+		if step, ok := errors.AsType[*errdefs.VertexError](err); ok {
+			failure.Vertex = digest.Digest(step.Digest)
+		}
+		return nil, failure
+	}
+	result.Manifest = response.ExporterResponse[exptypes.ExporterImageDigestKey]
+	return result, nil
+}
+
+func (j Job) options() client.SolveOpt {
+	logins := authprovider.LoadAuthConfig(config.LoadDefaultConfigFile(io.Discard))
+	options := client.SolveOpt{
+		LocalMounts: j.Locals, OCIStores: j.Stores, CacheExports: j.CacheTo,
+		Session: []session.Attachable{
+			secretsprovider.FromMap(j.Secrets),
+			authprovider.NewDockerAuthProvider(authprovider.DockerAuthProviderConfig{AuthConfigProvider: logins}),
+		},
+	}
+	if !j.Fresh {
+		options.CacheImports = j.CacheFrom
+	}
+	if j.Export != nil {
+		options.Exports = []client.ExportEntry{{
+			Type: client.ExporterOCI, OutputStore: j.Export,
+			// A fixed date keeps the manifest the same from one export to the next.
+			Attrs: map[string]string{"tar": "false", "compression": "uncompressed", "source-date-epoch": "0"},
+		}}
+	}
+	return options
+}
+
+func (j Job) solve(ctx context.Context, gw gateway.Client, state llb.State) (*gateway.Result, error) {
+	definition, err := state.Marshal(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for vertex, metadata := range definition.Metadata {
+		metadata.IgnoreCache = j.Fresh
+		definition.Metadata[vertex] = metadata
+	}
+	return gw.Solve(ctx, gateway.SolveRequest{Definition: definition.ToPB()})
+}
+
+func (j Job) read(ctx context.Context, gw gateway.Client) ([][]byte, error) {
+	var contents [][]byte
+	for _, file := range j.Read {
+		solved, err := j.solve(ctx, gw, file.State)
+		if err != nil {
+			return nil, err
+		}
+		data, err := solved.Ref.ReadFile(ctx, gateway.ReadRequest{Filename: file.Path})
+		if err != nil {
+			return nil, err
+		}
+		contents = append(contents, data)
+	}
+	return contents, nil
+}

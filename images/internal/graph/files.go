@@ -1,0 +1,80 @@
+package graph
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/buildkit/client/llb"
+
+	"github.com/imgtool/imgtool/images/internal/spec"
+)
+
+// copyFiles adds all of a stage's files as one layer.
+func (g *Graph) copyFiles(stage spec.Stage) {
+	var action *llb.FileAction
+	var targets []string
+	for _, file := range stage.Files {
+		source, name := g.source(file)
+		info := &llb.CopyInfo{CreateDestPath: true, CopyDirContentsOnly: true}
+		if file.Mode != nil {
+			info.Mode = &llb.ChmodOpt{Mode: *file.Mode}
+		}
+		options := []llb.CopyOption{info}
+		if file.Owner != "" {
+			options = append(options, llb.WithUser(file.Owner))
+		}
+		if action == nil {
+			action = llb.Copy(source, name, file.To, options...)
+		} else {
+			action = action.Copy(source, name, file.To, options...)
+		}
+		targets = append(targets, file.To)
+	}
+	g.State = g.State.File(action, g.layer(stage, "copy "+strings.Join(targets, " "), func(log string) error {
+		return stage.Errorf("files", "copying these files failed: %s; check each to and owner against the image", lastLine(log))
+	}))
+}
+
+// source returns a state that holds the file, and its path there.
+func (g *Graph) source(file spec.File) (llb.State, string) {
+	if file.From == "" {
+		name := path.Base(file.To)
+		return llb.Scratch().File(llb.Mkfile(name, 0o644, file.Content), llb.WithCustomName("[internal] text of "+file.To)), name
+	}
+	// A copy's cache key is the content, so the path in this name costs no cache hit elsewhere.
+	local := fmt.Sprintf("files-%.8x", sha256.Sum256([]byte(file.From)))
+	g.Locals[local] = file
+	state := llb.Local(local, llb.SharedKeyHint(local), llb.WithCustomName("[internal] load "+file.From))
+	if file.Folder {
+		return state, "/"
+	}
+	return state, filepath.Base(file.From)
+}
+
+// Where update-ca-certificates reads extra certificates, and the bundle that it writes.
+const (
+	extraCADir = "/usr/local/share/ca-certificates"
+	caBundle   = "/etc/ssl/certs/ca-certificates.crt"
+)
+
+// trust adds the spec's certificates to the system's.
+func (g *Graph) trust(stage spec.Stage) {
+	action := llb.Mkdir("/certificates", 0o755)
+	for _, certificate := range g.in.Spec.Certificates {
+		action = action.Mkfile(fmt.Sprintf("/certificates/imgtool-%.8x.crt", sha256.Sum256(certificate)), 0o644, certificate)
+	}
+	g.State = g.State.Run(append(g.baseEnv.options(),
+		llb.Args([]string{"/bin/sh", "-ec", "mkdir -p " + extraCADir + "; cp /run/imgtool/certificates/* " + extraCADir + "; update-ca-certificates"}),
+		llb.AddMount("/run/imgtool", llb.Scratch().File(action, llb.WithCustomName("[internal] certificates")), llb.Readonly),
+		g.layer(stage, "trust the extra CA certificates", func(log string) error {
+			return fmt.Errorf("installing ca_certificates: %s; the image needs Debian's update-ca-certificates", lastLine(log))
+		}),
+	)...).Root()
+	// These programs carry a list of their own, and read the system's only when told to.
+	for _, name := range []string{"NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"} {
+		g.env[name] = caBundle
+	}
+}

@@ -1,0 +1,42 @@
+#!/bin/sh
+# Installs the packages that its arguments name, and leaves nothing that differs between two runs.
+# $here holds apt.conf and, where they apply, the locked versions and the spec's certificates.
+set -eu
+here=/run/imgtool/install
+cache=/run/imgtool/apt
+
+if ! command -v apt-get >/dev/null; then
+	echo "imgtool: no apt-get" >&2
+	exit 1
+fi
+mkdir -p "$cache/lists/partial" "$cache/archives/partial" "$cache/log"
+if [ -e "$here/ca.pem" ]; then
+	cat "$here/ca.pem" /etc/ssl/certs/ca-certificates.crt >"$cache/ca.pem" 2>/dev/null || true
+fi
+
+# One update serves all the steps of one run of imgtool that have the same sources.
+stamp=$(cat /run/imgtool/run /etc/apt/sources.list /etc/apt/sources.list.d/* 2>/dev/null | sha256sum)
+if [ "$stamp" != "$(cat "$cache/stamp" 2>/dev/null)" ]; then
+	rm -f "$cache/stamp"
+	apt-get -c "$here/apt.conf" update
+	echo "$stamp" >"$cache/stamp"
+fi
+
+if [ -s "$here/locked" ]; then
+	cut -d= -f1 "$here/locked" | xargs apt-cache -c "$here/apt.conf" madison |
+		awk '{ sub(/:.*/, "", $1); print $1 "=" $3 }' >"$cache/offered"
+	if gone=$(grep -vxFf "$cache/offered" "$here/locked"); then
+		echo "imgtool: gone: $(echo "$gone" | paste -sd ' ')" >&2
+		exit 1
+	fi
+fi
+
+apt-get -c "$here/apt.conf" install -- "$@"
+
+rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb \
+	/var/cache/ldconfig/aux-cache /var/cache/debconf/*-old /var/lib/dpkg/*-old \
+	/var/log/dpkg.log /var/log/alternatives.log /var/log/fontconfig.log /var/lib/dbus/machine-id
+if [ -s /etc/machine-id ]; then
+	: >/etc/machine-id
+fi
+find / -xdev -perm /6000 -exec chmod ug-s {} +

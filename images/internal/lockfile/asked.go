@@ -1,0 +1,50 @@
+package lockfile
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/imgtool/imgtool/images/internal/spec"
+)
+
+// Asked is the part of a spec that the lock resolves. When it changes, the lock is stale.
+type Asked struct {
+	// Base is the image's name as the spec has it, and empty for the default base.
+	Base string `json:"base"`
+	// Packages are the entries of packages, by stage.
+	Packages map[string][]string `json:"packages"`
+}
+
+func askedBy(s *spec.Spec) Asked {
+	asked := Asked{Base: s.BaseAsWritten, Packages: map[string][]string{}}
+	for _, stage := range s.Stages {
+		if len(stage.Packages) > 0 {
+			asked.Packages[stage.Name] = slices.Compact(slices.Sorted(slices.Values(stage.Packages)))
+		}
+	}
+	return asked
+}
+
+func (a Asked) changesIn(now Asked) []string {
+	var changes []string
+	if a.Base != now.Base {
+		changes = append(changes, fmt.Sprintf("the base was %s and is now %s", cmp.Or(a.Base, "the default"), cmp.Or(now.Base, "the default")))
+	}
+	changes = append(changes, now.beyond(a, "%s now asks for %s")...)
+	return append(changes, a.beyond(now, "%s no longer asks for %s")...)
+}
+
+// beyond describes each package that a has and b lacks.
+func (a Asked) beyond(b Asked, format string) []string {
+	var lines []string
+	for _, stage := range slices.Sorted(maps.Keys(a.Packages)) {
+		for _, name := range a.Packages[stage] {
+			if !slices.Contains(b.Packages[stage], name) {
+				lines = append(lines, fmt.Sprintf(format, stage, name))
+			}
+		}
+	}
+	return lines
+}

@@ -1,0 +1,51 @@
+package images
+
+import (
+	"context"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/images/internal/lockfile"
+	"github.com/imgtool/imgtool/images/internal/spec"
+)
+
+// Lock resolves each spec afresh, writes its lock and returns the locks' paths.
+func (p *Plan) Lock(ctx context.Context) ([]string, error) {
+	var targets []*target
+	for _, s := range p.specs {
+		for _, platform := range p.platformsToLock(s) {
+			targets = append(targets, &target{spec: s, platform: platform, survey: true})
+		}
+	}
+	b, err := p.newBuilder()
+	if err != nil {
+		return nil, err
+	}
+	// A cached step may hold versions that the archive has dropped, and their lock would be of no use.
+	b.refresh = true
+	if err := b.solve(ctx, targets); err != nil {
+		return nil, err
+	}
+	var paths []string
+	for _, s := range p.specs {
+		var locked []lockfile.Platform
+		for _, t := range targetsOf(s, targets) {
+			locked = append(locked, t.lock())
+		}
+		if err := lockfile.New(s, locked).Write(); err != nil {
+			return nil, err
+		}
+		paths = append(paths, lockfile.Path(s))
+	}
+	return paths, nil
+}
+
+// platformsToLock keeps an earlier lock's platforms unless others were asked for.
+func (p *Plan) platformsToLock(s *spec.Spec) []v1.Platform {
+	if earlier, err := lockfile.Read(lockfile.Path(s)); err == nil && len(p.options.Platforms) == 0 {
+		if list, err := parsePlatforms(earlier.PlatformNames()); err == nil {
+			return list
+		}
+	}
+	return p.platforms
+}

@@ -1,0 +1,208 @@
+package images
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/moby/buildkit/client/llb"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/imgtool/imgtool/images/internal/blobs"
+	"github.com/imgtool/imgtool/images/internal/buildkit"
+)
+
+// The build's folders in imgtool's cache.
+const (
+	blobsDir  = "build"
+	daemonDir = "buildkit"
+)
+
+// builder is one run of a plan.
+type builder struct {
+	*Plan
+	dir     string
+	cache   *blobs.Cache
+	refresh bool
+	runID   []byte
+	hostCA  []byte
+	bases   map[string]v1.Image
+
+	client  *buildkit.Client
+	display *buildkit.Display
+	inbox   *blobs.Inbox
+}
+
+func (p *Plan) newBuilder() (*builder, error) {
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return nil, fmt.Errorf("finding the cache folder: %w; set XDG_CACHE_HOME to an absolute path", err)
+	}
+	b := &builder{
+		Plan: p, dir: filepath.Join(dir, "imgtool"), refresh: p.options.Refresh,
+		runID: []byte(rand.Text()), hostCA: hostCA(), bases: map[string]v1.Image{},
+	}
+	b.cache, err = blobs.Open(filepath.Join(b.dir, blobsDir))
+	return b, err
+}
+
+// solve has BuildKit build all targets at once.
+func (b *builder) solve(ctx context.Context, targets []*target) (err error) {
+	if b.client, err = buildkit.Connect(ctx, buildkit.Target(b.options.BuildKit), filepath.Join(b.dir, daemonDir), b.options.Progress); err != nil {
+		return err
+	}
+	defer b.client.Close()
+	for _, t := range targets {
+		if err := b.prepare(ctx, t); err != nil {
+			return err
+		}
+		if err := b.client.CanRun(t.graph.Platform()); err != nil {
+			return err
+		}
+	}
+	if b.inbox, err = b.cache.Inbox(b.epoch, givenLayers(targets)); err != nil {
+		return err
+	}
+	defer b.inbox.Close()
+	if b.display, err = buildkit.NewDisplay(b.options.Progress, b.options.ProgressMode); err != nil {
+		return err
+	}
+	defer b.display.Close()
+
+	group, groupCtx := errgroup.WithContext(ctx)
+	for _, t := range targets {
+		group.Go(func() error { return b.solveOne(groupCtx, t) })
+	}
+	if err := group.Wait(); err != nil {
+		return b.explain(err, targets)
+	}
+	return b.exportCache(ctx, targets)
+}
+
+func givenLayers(targets []*target) []v1.Layer {
+	var given []v1.Layer
+	for _, t := range targets {
+		for _, layer := range t.graph.Layers {
+			if layer.Given != nil {
+				given = append(given, layer.Given)
+			}
+		}
+	}
+	return given
+}
+
+func (b *builder) solveOne(ctx context.Context, t *target) error {
+	job := t.job
+	if t.finish != nil {
+		job.Export = b.inbox
+	}
+	result, err := b.client.Solve(ctx, job, b.display)
+	if err != nil {
+		return err
+	}
+	t.readSurvey(result.Files)
+	if t.locked != nil {
+		if err := t.locked.Holds(t.packages); err != nil {
+			return fmt.Errorf("%s: %w", t.spec.Name, err)
+		}
+	}
+	if t.finish == nil {
+		return nil
+	}
+	layers, err := b.pack(ctx, t, result.Manifest)
+	if err != nil {
+		return err
+	}
+	body, err := t.body(layers, b.epoch)
+	if err != nil {
+		return err
+	}
+	return t.finish(ctx, body)
+}
+
+// pack returns a target's layers: the given ones as they are, the others as the cache packs them.
+func (b *builder) pack(ctx context.Context, t *target, manifest string) ([]v1.Layer, error) {
+	exported, err := b.inbox.Exported(ctx, manifest)
+	if err != nil {
+		return nil, err
+	}
+	if len(exported) != len(t.graph.Layers) {
+		return nil, fmt.Errorf("BuildKit made %d layers of %s where its steps make %d; use the private BuildKit, or a newer one", len(exported), t.spec.Name, len(t.graph.Layers))
+	}
+	layers := make([]v1.Layer, len(exported))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, planned := range t.graph.Layers {
+		if layers[i] = planned.Given; planned.Given == nil {
+			group.Go(func() (err error) {
+				layers[i], err = b.inbox.Pack(ctx, exported[i].Digest)
+				return err
+			})
+		}
+	}
+	return layers, group.Wait()
+}
+
+// exportCache solves all targets once more as one graph, every step of which is cached by now. A
+// cache is one manifest, so an export for each target would keep only the last.
+func (b *builder) exportCache(ctx context.Context, targets []*target) error {
+	if len(b.cacheTo) == 0 {
+		return nil
+	}
+	all := targets[0].job
+	all.Fresh, all.Read, all.CacheTo = false, nil, b.cacheTo
+	if b.refresh {
+		all.CacheFrom = nil
+	}
+	var states []llb.State
+	for _, t := range targets {
+		states = append(states, t.job.State)
+		maps.Copy(all.Locals, t.job.Locals)
+		maps.Copy(all.Secrets, t.job.Secrets)
+	}
+	all.State = llb.Merge(states, llb.WithCustomName("[internal] all images, for the cache"))
+	if _, err := b.client.Solve(ctx, all, b.display); err != nil {
+		return fmt.Errorf("writing the cache of --cache-to: %w; check that BuildKit reaches that registry, and log in to it with docker login", err)
+	}
+	return nil
+}
+
+// explain gives a failed solve its cause and remedy.
+func (b *builder) explain(err error, targets []*target) error {
+	failure, ok := errors.AsType[*buildkit.Failure](err)
+	if !ok {
+		return err
+	}
+	step, log := b.display.Output(failure.Vertex)
+	// A step's own last words say more than that its process failed.
+	if _, code, exited := strings.Cut(failure.Message, "did not complete successfully: "); !exited {
+		log += "\n" + failure.Message
+	} else if strings.TrimSpace(log) == "" {
+		log = code
+	}
+	if lower := strings.ToLower(log); strings.Contains(lower, syscall.ENOSPC.Error()) || strings.Contains(lower, "don't have enough free space") {
+		return fmt.Errorf("building in %s: %w", b.workplace(), syscall.ENOSPC)
+	}
+	if failure.Lost {
+		return fmt.Errorf("BuildKit went away during the build: %s; check that it runs and has memory to spare, and run the command again", failure.Message)
+	}
+	for _, t := range targets {
+		if explained := t.graph.Explain(step, log); explained != nil {
+			return explained
+		}
+	}
+	return fmt.Errorf("BuildKit: %s; its output is above", failure.Message)
+}
+
+func (b *builder) workplace() string {
+	if address := b.options.BuildKit.Address; address != "" {
+		return b.dir + " or on the BuildKit at " + address
+	}
+	return b.dir
+}

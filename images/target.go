@@ -1,0 +1,103 @@
+package images
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/imgtool/imgtool/images/internal/base"
+	"github.com/imgtool/imgtool/images/internal/buildkit"
+	"github.com/imgtool/imgtool/images/internal/dpkg"
+	"github.com/imgtool/imgtool/images/internal/graph"
+	"github.com/imgtool/imgtool/images/internal/lockfile"
+	"github.com/imgtool/imgtool/images/internal/spec"
+)
+
+// target is one spec on one platform, and what has become of it so far.
+type target struct {
+	spec     *spec.Spec
+	platform v1.Platform
+	// locked is what the image must be made of, under --locked.
+	locked *lockfile.Platform
+	// survey asks which packages the image has.
+	survey bool
+	// finish receives the body. Where it is nil, no layer is exported.
+	finish func(ctx context.Context, body v1.Image) error
+
+	base     v1.Hash
+	graph    *graph.Graph
+	job      buildkit.Job
+	packages []dpkg.Package
+	steps    []lockfile.Step
+	release  []byte
+}
+
+func targetsOf(s *spec.Spec, targets []*target) []*target {
+	return slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.spec != s })
+}
+
+// surveyFiles lists the files that say what is installed, in the order that readSurvey expects.
+func (t *target) surveyFiles() []buildkit.File {
+	if !t.survey || len(t.graph.Installs) == 0 {
+		return nil
+	}
+	files := []buildkit.File{{State: t.graph.State, Path: dpkg.StatusFile}, {State: t.graph.State, Path: "/etc/os-release"}}
+	for _, install := range t.graph.Installs {
+		files = append(files, buildkit.File{State: install.Before, Path: dpkg.StatusFile}, buildkit.File{State: install.After, Path: dpkg.StatusFile})
+	}
+	return files
+}
+
+func (t *target) readSurvey(files [][]byte) {
+	if len(files) == 0 {
+		return
+	}
+	t.packages, t.release = dpkg.Installed(files[0]), files[1]
+	for i, install := range t.graph.Installs {
+		before, after := files[2+2*i], files[3+2*i]
+		t.steps = append(t.steps, lockfile.Step{Stage: install.Stage, Before: dpkg.Installed(before), After: dpkg.Installed(after)})
+	}
+}
+
+func (t *target) lock() lockfile.Platform {
+	return lockfile.Platform{Platform: t.platform.String(), Base: t.base.String(), Packages: lockfile.Attribute(t.packages, t.steps)}
+}
+
+// body puts the graph's config on its layers.
+func (t *target) body(layers []v1.Layer, created time.Time) (v1.Image, error) {
+	img, err := mutate.ConfigFile(base.Empty(), &v1.ConfigFile{
+		OS: t.platform.OS, Architecture: t.platform.Architecture, Created: v1.Time{Time: created},
+		RootFS: v1.RootFS{Type: "layers"}, Config: t.graph.Config,
+	})
+	if err != nil {
+		return nil, err
+	}
+	additions := make([]mutate.Addendum, len(layers))
+	for i, layer := range layers {
+		mediaType, err := layer.MediaType()
+		if err != nil {
+			return nil, err
+		}
+		additions[i] = mutate.Addendum{
+			Layer: layer, MediaType: ociType(mediaType),
+			History: v1.History{Created: v1.Time{Time: created}, CreatedBy: t.graph.Layers[i].CreatedBy},
+		}
+	}
+	return mutate.Append(img, additions...)
+}
+
+// ociType gives a base's Docker layer the OCI name for the same bytes, as Podman refuses a mix.
+func ociType(mediaType types.MediaType) types.MediaType {
+	switch mediaType {
+	case types.DockerLayer:
+		return types.OCILayer
+	case types.DockerUncompressedLayer:
+		return types.OCIUncompressedLayer
+	default:
+		return mediaType
+	}
+}
