@@ -106,6 +106,9 @@ func (p *loaded) start(ctx context.Context, l Launch, name string) (int, error) 
 		return 0, fmt.Errorf("%s could not start the container: %q", p.name, cmp.Or(state.Error, streams.firstWords()))
 	case state.Status != "exited" && state.Status != "stopped":
 		return 0, fmt.Errorf("%s ended (%s) while the container was %s", p.name, cmd.ProcessState, state.Status)
+	case cmd.ProcessState.ExitCode() != state.ExitCode:
+		// Some of the container's output may be lost.
+		return 0, fmt.Errorf("%s failed (%s) beside a container that exited with %d", p.name, cmd.ProcessState, state.ExitCode)
 	case clientErr != nil && cmd.ProcessState.Success():
 		return 0, fmt.Errorf("passing the container's input and output on: %w", clientErr)
 	}

@@ -54,6 +54,7 @@ func TestEngines(t *testing.T) {
 			t.Run("another owner", func(t *testing.T) { testAnotherOwner(t, eng) })
 			t.Run("foreign", func(t *testing.T) { testForeignArchitecture(t, eng) })
 			t.Run("corrupt", func(t *testing.T) { testCorruptLayers(t, eng) })
+			t.Run("read once", func(t *testing.T) { testReadOnce(t, eng) })
 			t.Run("killed", func(t *testing.T) { testKilledCaller(t, name) })
 			if name != "podman" {
 				t.Run("seccomp", func(t *testing.T) { testDockersSeccomp(t, eng) })
@@ -186,7 +187,7 @@ func testAnotherOwner(t *testing.T, eng Engine) {
 	for _, owner := range []int{4321, 0} {
 		dir := t.TempDir()
 		require.NoError(t, os.Chown(dir, owner, owner))
-		l := Launch{Mounts: []Mount{{Source: dir, Target: "/w", Own: true}}}
+		l := Launch{Mounts: []Mount{{Source: dir, Target: "/w", Own: true}, {Source: t.TempDir(), Target: "/w/nested"}}}
 		if owner == 0 && eng.Name() != "runc" {
 			_, err := prepared.Run(t.Context(), l)
 			require.ErrorContains(t, err, "chown it to 1000:1000")

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"hash"
 	"io"
@@ -12,7 +13,7 @@ import (
 )
 
 // maxUnpacked limits the bytes that all layers of one image unpack to.
-var maxUnpacked int64 = 64 << 30
+var maxUnpacked int64 = 128 << 30
 
 // describeImage returns the config and the layers that its diff IDs name.
 func describeImage(img v1.Image) (*v1.ConfigFile, []v1.Layer, error) {
@@ -22,6 +23,9 @@ func describeImage(img v1.Image) (*v1.ConfigFile, []v1.Layer, error) {
 	}
 	if config.OS != "" && config.OS != "linux" {
 		return nil, nil, fmt.Errorf("the image is for %q; only Linux images can be run", config.OS)
+	}
+	if len(config.RootFS.DiffIDs) == 0 {
+		return nil, nil, errors.New("the image has no layers, so there is nothing to run")
 	}
 	layers, err := img.Layers()
 	if err != nil {
@@ -53,7 +57,7 @@ func copyLayer(ctx context.Context, w io.Writer, layer v1.Layer, diffID v1.Hash,
 	defer stream.Close()
 	guard := writerFunc(func(p []byte) (int, error) {
 		if *budget -= int64(len(p)); *budget < 0 {
-			return 0, fmt.Errorf("the image unpacks to more than the limit of %d GiB", maxUnpacked>>30)
+			return 0, fmt.Errorf("it takes the image past the limit of %d GiB unpacked; make the image smaller", maxUnpacked>>30)
 		}
 		return len(p), ctx.Err()
 	})

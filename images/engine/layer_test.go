@@ -2,18 +2,21 @@ package engine
 
 import (
 	"archive/tar"
-	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imgtool/imgtool/ci/testenv"
 	"github.com/imgtool/imgtool/layers"
 )
 
@@ -51,7 +54,7 @@ func testCorruptLayers(t *testing.T, eng Engine) {
 	defer func(limit int64) { maxUnpacked = limit }(maxUnpacked)
 	maxUnpacked = 8 << 20
 	_, err = eng.Prepare(t.Context(), withLayer(t, img, file("large", 0o644, strings.Repeat("x", 8<<20))))
-	require.ErrorContains(t, err, "more than the limit")
+	require.ErrorContains(t, err, "takes the image past the limit")
 }
 
 func TestUnpackingStaysInItsFolder(t *testing.T) {
@@ -80,18 +83,30 @@ func TestUnpackingStaysInItsFolder(t *testing.T) {
 	}
 }
 
-func TestImageIsUnpackedOnce(t *testing.T) {
-	eng := openEngine(t, "runc")
-	var opened sync.Mutex
-	img := relayered{busybox(t), func(l v1.Layer) v1.Layer {
+// counted returns an image that no engine has seen, and how often its top layer has been read.
+func counted(t *testing.T) (v1.Image, *atomic.Int32) {
+	img, reads := withLayer(t, busybox(t), file("counted", 0o644, "")), &atomic.Int32{}
+	_, err := img.Digest() // an image works its digests out on first use, which is not safe in parallel
+	require.NoError(t, err)
+	return relayered{img, func(l v1.Layer) v1.Layer {
 		return storedAs{l, func() (io.ReadCloser, error) {
-			if !opened.TryLock() {
-				return nil, errors.New("read a second time")
-			}
+			reads.Add(1)
 			return l.Compressed()
 		}}
-	}}
-	prepare(t, eng, withLayer(t, img.Image)) // computes the image's digests, which is not safe in parallel
+	}}, reads
+}
+
+func testReadOnce(t *testing.T, eng Engine) {
+	img, reads := counted(t)
+	layer, err := layers.FromEntries([]layers.Entry{file("added", 0o644, "")})
+	require.NoError(t, err)
+	script(t, prepare(t, eng, img), "test -e /counted -a -e /added", Launch{ScratchLayer: layer})
+	assert.EqualValues(t, 1, reads.Load())
+}
+
+func TestImageIsUnpackedOnce(t *testing.T) {
+	eng := openEngine(t, "runc")
+	img, reads := counted(t)
 	var group sync.WaitGroup
 	for range 4 {
 		group.Go(func() {
@@ -102,4 +117,36 @@ func TestImageIsUnpackedOnce(t *testing.T) {
 	}
 	group.Wait()
 	assert.Equal(t, "hello", script(t, prepare(t, eng, img), "cat /etc/motd", Launch{}))
+	assert.EqualValues(t, 1, reads.Load())
+}
+
+// A sparse file takes a few bytes of a layer and any number on disk.
+func TestSparseFilesCountInFull(t *testing.T) {
+	eng, dir := openEngine(t, "runc"), t.TempDir()
+	defer func(limit int64) { maxUnpacked = limit }(maxUnpacked)
+	maxUnpacked = 16 << 20
+	img := busybox(t)
+	for _, name := range []string{"first", "second"} {
+		pack := exec.Command("sh", "-c", `truncate -s 10M $0 && tar --sparse --format=posix -cf $0.tar $0`, name)
+		pack.Dir = dir
+		require.NoError(t, pack.Run())
+		layer, err := tarball.LayerFromFile(filepath.Join(dir, name+".tar"))
+		require.NoError(t, err)
+		img, err = layers.Append(img, layer, name)
+		require.NoError(t, err)
+	}
+	_, err := eng.Prepare(t.Context(), img)
+	require.ErrorContains(t, err, `layer 3: "second" takes the image past the limit`)
+}
+
+// Inside a container the cache is often on an overlay, which can't hold another's changes.
+func TestCacheOnAnOverlay(t *testing.T) {
+	testenv.Engine(t, "runc")
+	const script = `mkdir lower upper work cache && mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay cache &&
+		XDG_CACHE_HOME=$PWD/cache exec "$0" -test.v -test.run '^TestBehavioursAsChild$/^scratch$'`
+	child := exec.Command("unshare", "--mount", "sh", "-c", script, os.Args[0])
+	child.Dir, child.Env = t.TempDir(), append(os.Environ(), engineVariable+"=runc")
+	out, err := child.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	assert.Contains(t, string(out), "--- PASS: TestBehavioursAsChild/scratch")
 }

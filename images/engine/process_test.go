@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,25 +19,37 @@ const engineVariable = "IMGTOOL_TEST_ENGINE"
 
 // testKilledCaller leaves it to its caller to see that everything goes away.
 func testKilledCaller(t *testing.T, name string) {
-	caller := exec.Command(os.Args[0], "-test.run=^TestAsChild$")
+	caller := exec.Command(os.Args[0], "-test.run=^TestUntilKilledAsChild$")
 	caller.Env = append(os.Environ(), engineVariable+"="+name)
 	caller.Stdout = onFirstLine(t, func() { _ = caller.Process.Kill() })
 	require.ErrorContains(t, caller.Run(), "killed")
 }
 
-// TestAsChild does nothing unless another test has started it.
-func TestAsChild(t *testing.T) {
+// TestMain leaves out the tests that only another test starts.
+func TestMain(m *testing.M) {
+	if os.Getenv(engineVariable) == "" {
+		_ = flag.Set("test.skip", "AsChild$") // the flag exists, and the command line may still set it
+	}
+	os.Exit(m.Run())
+}
+
+func preparedForParent(t *testing.T) Prepared {
 	name := os.Getenv(engineVariable)
 	if name == "" {
-		return
+		t.Skip("runs only as another test's child")
 	}
 	eng, err := Open(t.Context(), name)
 	require.NoError(t, err)
-	prepared := prepare(t, eng, busybox(t))
-	if os.Geteuid() == 0 {
-		_, err = prepared.Run(t.Context(), Launch{Command: []string{"echo ready; sleep 1d"}, Stdout: os.Stdout, Network: DeadEnd})
-		require.Failf(t, "the container ended", "%v", err)
-	}
+	return prepare(t, eng, busybox(t))
+}
+
+func TestUntilKilledAsChild(t *testing.T) {
+	_, err := preparedForParent(t).Run(t.Context(), Launch{Command: []string{"echo ready; sleep 1d"}, Stdout: os.Stdout, Network: DeadEnd})
+	require.Failf(t, "the container ended", "%v", err)
+}
+
+func TestBehavioursAsChild(t *testing.T) {
+	prepared := preparedForParent(t)
 	for behaviour, test := range behaviours {
 		t.Run(behaviour, func(t *testing.T) { test(t, prepared) })
 	}
@@ -58,13 +71,13 @@ func TestAsOrdinaryUser(t *testing.T) {
 			const script = `echo nobody:200000:65536 >ids && mount --bind ids /etc/subuid && mount --bind ids /etc/subgid &&
 				mount -t tmpfs tmpfs /dev/shm && mkdir -m 700 run && chown nobody:nogroup . run && ip link set lo up &&
 				{ ! test -e /dev/net/tun || { mount -t tmpfs tmpfs /dev/net && mknod -m 666 /dev/net/tun c 10 200; }; } &&
-				setpriv --reuid nobody --regid nogroup --clear-groups ./test -test.v -test.run '^TestAsChild$'`
+				setpriv --reuid nobody --regid nogroup --clear-groups ./test -test.v -test.run '^TestBehavioursAsChild$'`
 			child := exec.Command("unshare", "--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", script)
 			child.Dir = home
 			child.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + home, "XDG_RUNTIME_DIR=" + home + "/run", engineVariable + "=" + name}
 			out, err := child.CombinedOutput()
 			require.NoError(t, err, "%s", out)
-			assert.Equal(t, len(behaviours), bytes.Count(out, []byte("--- PASS: TestAsChild/")), "%s", out)
+			assert.Equal(t, len(behaviours), bytes.Count(out, []byte("--- PASS: TestBehavioursAsChild/")), "%s", out)
 		})
 	}
 }

@@ -18,6 +18,8 @@ import (
 	"github.com/imgtool/imgtool/images/engine/internal/unpacked"
 )
 
+const maxEntries = 2_000_000
+
 type runcEngine struct{ program string }
 
 func openRunc(context.Context) (Engine, error) {
@@ -77,11 +79,11 @@ type runcImage struct {
 }
 
 func (p *runcImage) unpack(ctx context.Context, dir string, layers []v1.Layer) (int64, error) {
-	budget := maxUnpacked
-	err := p.helper.Unpack(ctx, dir, len(layers), maxUnpacked, func(i int, w io.Writer) error {
+	budget, room := maxUnpacked, runc.Room{Bytes: maxUnpacked, Entries: maxEntries}
+	err := p.helper.Unpack(ctx, dir, len(layers), &room, func(i int, w io.Writer) error {
 		return copyLayer(ctx, w, layers[i], p.config.RootFS.DiffIDs[i], &budget)
 	})
-	return maxUnpacked - budget, err
+	return maxUnpacked - room.Bytes, err
 }
 
 func (p *runcImage) Run(ctx context.Context, l Launch) (int, error) {

@@ -55,7 +55,7 @@ func (c *Container) run(rootless bool, orders *gob.Decoder) (code int, err error
 		}
 		return exec.Command(c.Runc, args...)
 	}
-	cmd := runc("--log", "log.json", "--log-format", "json", "run", "--no-new-keyring", "--pid-file", "pid", id)
+	cmd := runc("--log", "log.json", "--log-format", "json", "run", "--pid-file", "pid", id)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	// Given a socket to notify, runc would mount it in the container.
 	_ = os.Unsetenv("NOTIFY_SOCKET")

@@ -25,6 +25,7 @@ type job struct {
 // outcome is the helper's answer.
 type outcome struct {
 	Code  int
+	Left  Room
 	Error string
 	Errno syscall.Errno
 }
@@ -101,23 +102,28 @@ func (r *Running) Signal(number syscall.Signal) { _ = r.encoder.Encode(number) }
 
 // Wait returns the container's exit code, once everything is cleaned up.
 func (r *Running) Wait() (int, error) {
+	answer, err := r.finish()
+	return answer.Code, err
+}
+
+func (r *Running) finish() (outcome, error) {
 	defer r.orders.Close()
 	defer r.answers.Close()
 	var answer outcome
 	unanswered := gob.NewDecoder(r.answers).Decode(&answer)
 	waitErr := r.cmd.Wait()
 	if err := r.interrupted(); err != nil {
-		return 0, err
+		return outcome{}, err
 	}
 	switch {
 	case unanswered != nil:
-		return 0, fmt.Errorf("the process that drives runc ended early: %s", r.cmd.ProcessState)
+		return outcome{}, fmt.Errorf("the process that drives runc ended early: %s", r.cmd.ProcessState)
 	case answer.Error != "":
-		return 0, helperError{answer}
+		return outcome{}, helperError{answer}
 	case waitErr != nil:
-		return 0, fmt.Errorf("passing the container's input and output on: %w", waitErr)
+		return outcome{}, fmt.Errorf("passing the container's input and output on: %w", waitErr)
 	}
-	return answer.Code, nil
+	return answer, nil
 }
 
 func init() {
@@ -127,9 +133,8 @@ func init() {
 	const orders, answers = 3, 4
 	syscall.CloseOnExec(orders)
 	syscall.CloseOnExec(answers)
-	code, err := serve(gob.NewDecoder(os.NewFile(orders, "orders")))
-	answer := outcome{Code: code}
-	if err != nil {
+	var answer outcome
+	if err := serve(gob.NewDecoder(os.NewFile(orders, "orders")), &answer); err != nil {
 		answer.Error = err.Error()
 		answer.Errno, _ = errors.AsType[syscall.Errno](err)
 	}
@@ -137,22 +142,24 @@ func init() {
 	os.Exit(0)
 }
 
-func serve(orders *gob.Decoder) (int, error) {
+func serve(orders *gob.Decoder, answer *outcome) error {
 	var j job
-	if err := orders.Decode(&j); err != nil {
-		return 0, err
+	err := orders.Decode(&j)
+	if err == nil && j.Rootless {
+		err = becomeRoot()
 	}
-	if j.Rootless {
-		if err := becomeRoot(); err != nil {
-			return 0, err
-		}
+	if err != nil {
+		return err
 	}
 	syscall.Umask(0o022)
 	switch {
 	case j.Unpack != nil:
-		return 0, j.Unpack.apply(os.Stdin)
+		err = j.Unpack.apply(os.Stdin)
+		answer.Left = j.Unpack.Room
 	case j.Container != nil:
-		return j.Container.run(j.Rootless, orders)
+		answer.Code, err = j.Container.run(j.Rootless, orders)
+	default:
+		err = os.RemoveAll(j.Remove)
 	}
-	return 0, os.RemoveAll(j.Remove)
+	return err
 }

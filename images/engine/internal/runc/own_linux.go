@@ -45,8 +45,8 @@ func remap(source string, owner *unix.Stat_t, who specs.User) error {
 	holder.ExtraFiles = []*os.File{orders}
 	holder.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  syscall.CLONE_NEWUSER,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: int(owner.Uid), HostID: int(who.UID), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: int(owner.Gid), HostID: int(who.GID), Size: 1}},
+		UidMappings: swap(int(owner.Uid), int(who.UID)),
+		GidMappings: swap(int(owner.Gid), int(who.GID)),
 	}
 	if err := holder.Start(); err != nil {
 		return err
@@ -68,4 +68,15 @@ func remap(source string, owner *unix.Stat_t, who specs.User) error {
 		return err
 	}
 	return unix.MoveMount(tree, "", unix.AT_FDCWD, source, unix.MOVE_MOUNT_F_EMPTY_PATH)
+}
+
+// swap exchanges two IDs. Root stays mapped, or runc could not make a mount point in the folder.
+func swap(a, b int) []syscall.SysProcIDMap {
+	var maps []syscall.SysProcIDMap
+	pairs := map[int]int{0: 0}
+	pairs[a], pairs[b] = b, a
+	for stored, shown := range pairs {
+		maps = append(maps, syscall.SysProcIDMap{ContainerID: stored, HostID: shown, Size: 1})
+	}
+	return maps
 }

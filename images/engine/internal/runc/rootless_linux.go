@@ -61,8 +61,28 @@ func Usable() error {
 	if _, err := exec.LookPath("newuidmap"); err != nil {
 		return errors.New("an ordinary user needs newuidmap; install the package uidmap")
 	}
+	if setting := forbiddingSetting(); setting != "" {
+		return fmt.Errorf("the sysctl %s denies an ordinary user the namespaces that it needs", setting)
+	}
 	_, err := Helper{rootless: true}.idMaps()
 	return err
+}
+
+// forbiddingSetting lets Open pass over runc where it is installed but would fail, as on Ubuntu.
+func forbiddingSetting() string {
+	reads := func(name, want string) bool {
+		text, _ := os.ReadFile(name)
+		return strings.TrimSpace(string(text)) == want
+	}
+	switch {
+	case reads("/proc/sys/user/max_user_namespaces", "0"):
+		return "user.max_user_namespaces"
+	case reads("/proc/sys/kernel/unprivileged_userns_clone", "0"):
+		return "kernel.unprivileged_userns_clone"
+	case reads("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1") && reads("/proc/self/attr/current", "unconfined"):
+		return "kernel.apparmor_restrict_unprivileged_userns"
+	}
+	return ""
 }
 
 // idMaps returns the arguments of newuidmap and newgidmap.

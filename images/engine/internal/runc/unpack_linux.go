@@ -14,48 +14,51 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// rootfs is the image's tree within an unpacked folder, and the container's within a bundle.
-	rootfs     = "rootfs"
-	maxEntries = 4 << 20
-)
+// rootfs is the image's tree within an unpacked folder, and the container's within a bundle.
+const rootfs = "rootfs"
+
+// Room is what an image may still add. A sparse file counts in full.
+type Room struct{ Bytes, Entries int64 }
 
 // unpacking applies one layer to the tree in Dir.
 type unpacking struct {
 	Dir string
-	// Bytes and Entries are what the layer may add. A sparse file counts in full.
-	Bytes, Entries int64
+	Room
 	// Last flushes the disk, so that a power cut can't leave half an image in the cache.
 	Last bool
 }
 
-// Unpack applies layers to the empty folder dir. write gives each one's tar stream.
-func (h Helper) Unpack(ctx context.Context, dir string, layers int, maxBytes int64, write func(int, io.Writer) error) error {
+// Unpack applies layers to the empty folder dir, and takes them off room. write gives each one's
+// tar stream.
+func (h Helper) Unpack(ctx context.Context, dir string, layers int, room *Room, write func(int, io.Writer) error) error {
 	for i := range layers {
-		u := unpacking{Dir: dir, Bytes: maxBytes, Entries: maxEntries, Last: i == layers-1}
-		if err := h.unpackLayer(ctx, u, func(w io.Writer) error { return write(i, w) }); err != nil {
+		var err error
+		u := unpacking{Dir: dir, Room: *room, Last: i == layers-1}
+		if *room, err = h.unpackLayer(ctx, u, func(w io.Writer) error { return write(i, w) }); err != nil {
 			return fmt.Errorf("unpacking layer %d: %w", i+1, err)
 		}
 	}
 	return nil
 }
 
-func (h Helper) unpackLayer(ctx context.Context, u unpacking, write func(io.Writer) error) error {
+func (h Helper) unpackLayer(ctx context.Context, u unpacking, write func(io.Writer) error) (Room, error) {
 	cmd := Command()
 	stream, err := cmd.StdinPipe()
 	if err != nil {
-		return err
+		return Room{}, err
 	}
 	running, err := h.start(ctx, cmd, job{Unpack: &u})
 	if err != nil {
-		return err
+		return Room{}, err
 	}
 	writeErr := write(stream)
 	_ = stream.Close()
-	if _, err = running.Wait(); writeErr == nil || err != nil && errors.Is(writeErr, syscall.EPIPE) {
-		return err
+	answer, err := running.finish()
+	// Each side fails when the other has, so the cause is the one that isn't about the pipe.
+	if writeErr != nil && (err == nil || !errors.Is(writeErr, syscall.EPIPE)) {
+		err = writeErr
 	}
-	return writeErr
+	return answer.Left, err
 }
 
 func (u *unpacking) apply(stream io.Reader) error {
@@ -85,7 +88,7 @@ func (u *unpacking) apply(stream io.Reader) error {
 func (u *unpacking) count(entry *tar.Header) (bool, error) {
 	u.Bytes -= entry.Size
 	if u.Entries--; u.Bytes < 0 || u.Entries < 0 {
-		return false, fmt.Errorf("%q takes the image past the limits on unpacked bytes and entries", entry.Name)
+		return false, fmt.Errorf("%q takes the image past the limit on unpacked bytes or entries; make the image smaller", entry.Name)
 	}
 	return true, nil
 }
