@@ -13,6 +13,7 @@ import (
 
 	"github.com/moby/sys/atomicwriter"
 
+	"github.com/imgtool/imgtool/images"
 	"github.com/imgtool/imgtool/layers"
 )
 
@@ -32,7 +33,15 @@ func main() {
 	}
 }
 
-var parts = map[string]func(dir, arch string) error{"gate": writeGate}
+var parts = map[string]func(dir, arch string) error{"gate": writeGate, "buildkitd": writeBuildkitd}
+
+func writeBuildkitd(dir, arch string) error {
+	path, err := filepath.Abs(filepath.Join(dir, "buildkitd"))
+	if err != nil {
+		return err
+	}
+	return images.BuildDaemon(context.Background(), path, arch)
+}
 
 func writeGate(dir, arch string) error {
 	layer, err := layers.BuildGate(context.Background(), ".", arch)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
@@ -28,6 +29,9 @@ type Source struct {
 	// Images holds at least one image: one for each platform. Their manifests and configs have been
 	// checked against their digests. Their layers give the stored bytes, for the reader to check.
 	Images []v1.Image
+	// Origin is the same for sources in which one digest names the very same stored bytes: the tags
+	// of a layout, or of a registry's repository.
+	Origin string
 
 	release func() error
 }
@@ -72,7 +76,14 @@ func open(ctx context.Context, image string, options Options) (*Source, error) {
 	if err != nil {
 		return nil, errors.Join(err, found.release())
 	}
-	return &Source{Images: images, release: found.release}, nil
+	source := &Source{Images: images, Origin: image, release: found.release}
+	switch place.transport {
+	case registry:
+		source.Origin = "docker://" + found.origin.Context().Name()
+	case layout:
+		source.Origin = "oci:" + filepath.Clean(place.path)
+	}
+	return source, nil
 }
 
 // Save writes one image, or an index of several platforms' images. The destination changes only

@@ -230,3 +230,14 @@ func TestLongTransfersShowProgress(t *testing.T) {
 	assert.Contains(t, progress.String(), "writing "+host+"/app: 0 MB\n")
 	assert.Contains(t, progress.String(), "reading "+host+"/app: 0 MB\n")
 }
+
+func TestTagsOfOneLayoutShareAnOrigin(t *testing.T) {
+	t.Chdir(t.TempDir())
+	origin := func(image string) string {
+		source := must(Open(t.Context(), saveTo(t, image, randomImage("amd64")), Options{}))
+		defer source.Close()
+		return source.Origin
+	}
+	assert.Equal(t, origin("oci:a:1"), origin("./a:2"))
+	assert.NotEqual(t, origin("oci:a:1"), origin("oci:b:1"))
+}
