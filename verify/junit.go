@@ -11,7 +11,7 @@ import (
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
-// These follow the schemas of Ant's JUnit task and of Jenkins; a report meets both.
+// These follow Jenkins's schema, and hold the attributes that readers of Ant's stricter one ask for.
 type (
 	junitSuite struct {
 		ID         int             `xml:"id,attr"`

@@ -29,8 +29,12 @@ type unpacker struct {
 	root   *node
 	layer  int16
 	// divergent is set by an entry on which the methods may differ.
-	divergent    bool
-	steps, nodes int
+	divergent bool
+	// steps, nodes and names count towards the limits.
+	steps, nodes, names int
+	// lastListed and wasLink remember, by path, what the overlaid method's lower layers held.
+	lastListed map[string]*inode
+	wasLink    map[string]bool
 }
 
 // apply unpacks by the first method, and by the others only if they might give another tree.
@@ -49,7 +53,7 @@ func (t *Tree) apply() error {
 }
 
 func unpack(layers []Layer, m method) (*unpacker, error) {
-	u := &unpacker{method: m, root: newFolder(0)}
+	u := &unpacker{method: m, root: newFolder(0), lastListed: map[string]*inode{}, wasLink: map[string]bool{}}
 	for i, layer := range layers {
 		u.layer = int16(i + 1)
 		lower := u.root
@@ -61,18 +65,29 @@ func unpack(layers []Layer, m method) (*unpacker, error) {
 			if err := u.add(e); err != nil && m == inOrder {
 				return nil, &LayerError{i + 1, layer.Digest, true, err}
 			}
-			if u.nodes > maxEntries {
-				return nil, &LimitError{maxEntries, "entries"}
-			} else if u.steps > maxSteps {
-				return nil, &LimitError{maxSteps, "steps through folders and links"}
+			if err := u.pastLimit(); err != nil {
+				return nil, err
 			}
 		}
 		if m == overlaid {
-			u.stack(u.root, lower, true)
+			u.stack(u.root, lower, "", false)
 			u.root = lower
 		}
 	}
 	return u, nil
+}
+
+// pastLimit counts again what the listings were held to, since links and implied folders add to it.
+func (u *unpacker) pastLimit() error {
+	switch {
+	case u.nodes > maxEntries:
+		return &LimitError{maxEntries, "entries"}
+	case u.names > maxListing:
+		return &LimitError{maxListing >> 20, "MiB of file names"}
+	case u.steps > maxSteps:
+		return &LimitError{maxSteps, "steps through folders and links"}
+	}
+	return nil
 }
 
 func (u *unpacker) add(e *Entry) error {
@@ -128,6 +143,7 @@ func (u *unpacker) describe(folder *node, e *Entry) {
 
 func (u *unpacker) place(parent *node, name string, file *inode) {
 	u.nodes++
+	u.names += int(parent.pathLength) + len(name)
 	parent.children[name] = &node{inode: file, born: u.layer, touched: u.layer, listed: u.layer}
 }
 
@@ -137,6 +153,7 @@ func (u *unpacker) makeFolder(parent *node, name string) *node {
 		u.divergent = true
 	}
 	u.nodes++
+	u.names += int(parent.pathLength) + len(name)
 	parent.children[name] = newFolder(u.layer)
 	parent.children[name].pathLength = parent.pathLength + 1 + int32(len(name))
 	return parent.children[name]
@@ -173,7 +190,7 @@ func (u *unpacker) folder(dir string, create bool) (*node, error) {
 		case child.isFolder():
 			trail = append(trail, child)
 		default:
-			u.divergent = u.divergent || child.exists() || strings.HasPrefix(name, whiteoutPrefix)
+			u.divergent = u.divergent || u.layer > 1 || child.exists() || strings.HasPrefix(name, whiteoutPrefix)
 			if !create {
 				return nil, nil
 			}

@@ -20,7 +20,7 @@ func list(archive *digester, keep func(string) bool, limits *budget) (*listing, 
 	var (
 		l      listing
 		in     = tar.NewReader(archive)
-		buffer = make([]byte, 64<<10)
+		buffer = make([]byte, 32<<10)
 		kept   int64
 	)
 	for {

@@ -15,8 +15,6 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-const bufferSize = 256 << 10
-
 // LayerError is a layer that could not be read.
 type LayerError struct {
 	// Number counts from 1 at the bottom.
@@ -41,6 +39,11 @@ type blob struct {
 	digest v1.Hash
 	diffID v1.Hash
 	size   int64
+}
+
+// bufferSize is large enough that handing a buffer between goroutines costs nothing beside filling it.
+func (b blob) bufferSize() int {
+	return int(min(256<<10, 4096+4*max(b.size, 0)))
 }
 
 func (b blob) bad(format string, args ...any) error {
@@ -96,11 +99,11 @@ func (b blob) readArchive(ctx context.Context, use func(*digester) error) error 
 		done := make(chan struct{})
 		go func() {
 			defer close(done)
-			to.CloseWithError(decompress(to, stored))
+			to.CloseWithError(decompress(to, stored, b.bufferSize()))
 		}()
 		defer func() { from.Close(); <-done }()
 
-		archive := &digester{ctx: ctx, from: bufio.NewReaderSize(from, bufferSize), sum: sha256.New()}
+		archive := &digester{ctx: ctx, from: bufio.NewReaderSize(from, b.bufferSize()), sum: sha256.New()}
 		err := use(archive)
 		if err == nil {
 			err = skipPadding(archive)
@@ -131,7 +134,7 @@ func skipPadding(archive io.Reader) error {
 }
 
 // decompress goes by the first bytes, as Docker and Podman do: media types are often wrong.
-func decompress(to io.Writer, stored io.Reader) error {
+func decompress(to io.Writer, stored io.Reader, bufferSize int) error {
 	in := bufio.NewReaderSize(stored, bufferSize)
 	var archive io.Reader = in
 	switch magic, _ := in.Peek(4); {

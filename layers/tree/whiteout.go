@@ -38,11 +38,19 @@ func (u *unpacker) hide(parent *node, name string, spare bool) {
 }
 
 // stack lays a folder of a layer that was unpacked by itself over the same folder of the lower ones.
-func (u *unpacker) stack(upper, lower *node, isRoot bool) {
+// belowLink is set if some lower layer has a link at this folder's path or above it.
+func (u *unpacker) stack(upper, lower *node, at string, belowLink bool) {
 	if upper.listed == u.layer {
-		lower.access, lower.accessLayer = upper.access, u.layer
+		u.lastListed[at] = upper.inode
 	}
-	if !isRoot && (upper.access.opaque || upper.children[opaqueMarker] != nil) {
+	// containerd gives an implied folder what a lower layer said of it, even one that is hidden by now,
+	// and follows that layer's links to find it.
+	if belowLink && upper.listed != u.layer && lower.born == u.layer {
+		lower.access = &Access{Mode: impliedFolder.Mode, unsettled: true}
+	} else if listed := u.lastListed[at]; listed != nil && (upper.listed == u.layer || lower.born == u.layer) {
+		lower.access, lower.accessLayer = listed.access, listed.accessLayer
+	}
+	if at != "" && (upper.access.opaque || upper.children[opaqueMarker] != nil) {
 		for name := range lower.children {
 			lower.remove(name, u.layer)
 		}
@@ -59,11 +67,14 @@ func (u *unpacker) stack(upper, lower *node, isRoot bool) {
 			if !lower.children[name].isFolder() {
 				lower.children[name] = newFolder(u.layer)
 			}
-			u.stack(child, lower.children[name], false)
+			u.stack(child, lower.children[name], at+"/"+name, belowLink || u.wasLink[at+"/"+name])
 		case child.entry.kind == nullDevice:
 			lower.remove(name, u.layer)
 		default:
 			lower.children[name] = child
+			if child.isLink() {
+				u.wasLink[at+"/"+name] = true
+			}
 		}
 	}
 }
