@@ -48,6 +48,7 @@ func (p *Plan) Build(ctx context.Context, reader *tree.Reader, check Check) ([]I
 	if err != nil {
 		return nil, err
 	}
+	b.reader = reader
 	var products []*product
 	var targets []*target
 	for _, s := range p.specs {
@@ -186,7 +187,7 @@ func (p *Plan) describe(group []*product) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		components := slices.Concat(sbom.Debian(made.packages, made.release), modules)
+		components := slices.Concat(sbom.Debian(made.packages, made.release), sbom.Nix(made.storePaths()), modules)
 		described = append(described, sbom.Image{Platform: made.platform.String(), Digest: digest, Components: components})
 	}
 	return sbom.Document(group[0].spec.Name, p.epoch, described)

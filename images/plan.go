@@ -20,6 +20,7 @@ import (
 	"github.com/moby/buildkit/client"
 
 	"github.com/imgtool/imgtool/images/internal/buildkit"
+	"github.com/imgtool/imgtool/images/internal/nix"
 	"github.com/imgtool/imgtool/images/internal/spec"
 )
 
@@ -99,6 +100,9 @@ func (p *Plan) addSpec(name string) error {
 	}
 	if p.options.Base != "" {
 		s.Base, s.BaseAsWritten = p.options.Base, p.options.Base
+	}
+	if err := cmp.Or(s.FitToBase(), nix.Check(s)); err != nil {
+		return err
 	}
 	switch i := slices.Index(p.Names(), s.Name); {
 	case strings.Trim(s.Name, ".") == "":

@@ -27,7 +27,12 @@ func (b *builder) prepare(ctx context.Context, t *target) error {
 			return err
 		}
 	}
-	if in.Base, err = b.fetch(ctx, request); err != nil {
+	if t.spec.StandsAlone() {
+		in.Base = base.Empty()
+	} else if in.Base, err = b.fetch(ctx, request); err != nil {
+		return err
+	}
+	if in.Nix, err = b.realise(ctx, t, in.Base); err != nil {
 		return err
 	}
 	if t.base, err = in.Base.Digest(); err != nil {

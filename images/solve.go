@@ -17,6 +17,7 @@ import (
 
 	"github.com/imgtool/imgtool/images/internal/blobs"
 	"github.com/imgtool/imgtool/images/internal/buildkit"
+	"github.com/imgtool/imgtool/layers/tree"
 )
 
 // The build's folders in imgtool's cache.
@@ -30,6 +31,7 @@ type builder struct {
 	*Plan
 	dir     string
 	cache   *blobs.Cache
+	reader  *tree.Reader
 	refresh bool
 	runID   []byte
 	hostCA  []byte
@@ -47,7 +49,7 @@ func (p *Plan) newBuilder() (*builder, error) {
 	}
 	b := &builder{
 		Plan: p, dir: filepath.Join(dir, "imgtool"), refresh: p.options.Refresh,
-		runID: []byte(rand.Text()), hostCA: hostCA(), bases: map[string]v1.Image{},
+		runID: []byte(rand.Text()), hostCA: hostCA(), bases: map[string]v1.Image{}, reader: &tree.Reader{},
 	}
 	b.cache, err = blobs.Open(filepath.Join(b.dir, blobsDir))
 	return b, err

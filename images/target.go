@@ -14,6 +14,7 @@ import (
 	"github.com/imgtool/imgtool/images/internal/dpkg"
 	"github.com/imgtool/imgtool/images/internal/graph"
 	"github.com/imgtool/imgtool/images/internal/lockfile"
+	"github.com/imgtool/imgtool/images/internal/nix"
 	"github.com/imgtool/imgtool/images/internal/spec"
 )
 
@@ -29,6 +30,7 @@ type target struct {
 	finish func(ctx context.Context, body v1.Image) error
 
 	base     v1.Hash
+	nix      *nix.Result
 	graph    *graph.Graph
 	job      buildkit.Job
 	packages []dpkg.Package
@@ -64,7 +66,7 @@ func (t *target) readSurvey(files [][]byte) {
 }
 
 func (t *target) lock() lockfile.Platform {
-	return lockfile.Platform{Platform: t.platform.String(), Base: t.base.String(), Packages: lockfile.Attribute(t.packages, t.steps)}
+	return lockfile.Platform{Platform: t.platform.String(), Base: t.base.String(), Packages: lockfile.Attribute(t.packages, t.steps), Nix: lockfile.NixOf(t.nix)}
 }
 
 // body puts the graph's config on its layers.

@@ -44,6 +44,8 @@ type Input struct {
 	Epoch time.Time
 	// Pins are the exact versions that each stage's packages step must install, by stage name.
 	Pins map[string][]dpkg.Package
+	// Nix holds what Nix adds, by stage name.
+	Nix map[string]Closure
 	// Proxy reaches every step, but neither the cache keys nor the image.
 	Proxy llb.ProxyEnv
 	// HostCA lets the user's steps trust HostCASecret, which reaches no layer.
@@ -93,7 +95,7 @@ func New(in Input) (*Graph, error) {
 	if err := g.start(); err != nil {
 		return nil, fmt.Errorf("reading the base: %w", err)
 	}
-	trusted := len(in.Spec.Certificates) == 0
+	trusted := len(in.Spec.Certificates) == 0 || in.Spec.StandsAlone() // whose closure brings them
 	for _, stage := range in.Spec.Stages {
 		// As late as can be, so that the built-in stages stay shared with images that need none.
 		if !trusted && !stage.BuiltIn {
@@ -132,30 +134,44 @@ func (g *Graph) start() error {
 	g.Config.Labels = map[string]string{}
 	maps.Copy(g.Config.Labels, config.Config.Labels)
 	g.State = llb.Scratch().Platform(g.Platform())
-	return g.Stack(g.in.Base, "base")
+	return g.stack("base", g.in.Base)
 }
 
-// Stack puts the layers of an image that the store StoreID holds on top, as they are.
-func (g *Graph) Stack(img v1.Image, name string) error {
+// stack puts the layers of images that the store StoreID holds on top, as they are.
+func (g *Graph) stack(name string, images ...v1.Image) error {
+	states := []llb.State{g.State}
+	for _, img := range images {
+		source, err := g.given(name, img)
+		if err != nil {
+			return err
+		}
+		states = append(states, source)
+	}
+	if len(images) > 0 {
+		g.State = llb.Merge(states).Platform(g.Platform())
+	}
+	return nil
+}
+
+// given records an image's layers, and returns its state.
+func (g *Graph) given(name string, img v1.Image) (llb.State, error) {
 	layers, err := img.Layers()
 	if err != nil || len(layers) == 0 {
-		return err
+		return llb.Scratch(), err
 	}
 	digest, err := img.Digest()
 	if err != nil {
-		return err
+		return llb.State{}, err
 	}
 	createdBy, err := history(img, len(layers))
 	if err != nil {
-		return err
+		return llb.State{}, err
 	}
-	source := llb.OCILayout("imgtool/layers@"+digest.String(), llb.OCIStore("", StoreID),
-		llb.Platform(g.Platform()), llb.WithCustomName(fmt.Sprintf("[%s %s] %.19s", name, g.in.Platform.Architecture, digest)))
-	g.State = llb.Merge([]llb.State{g.State, source}).Platform(g.Platform())
 	for i, layer := range layers {
 		g.Layers = append(g.Layers, Layer{createdBy[i], layer})
 	}
-	return nil
+	return llb.OCILayout("imgtool/layers@"+digest.String(), llb.OCIStore("", StoreID),
+		llb.Platform(g.Platform()), llb.WithCustomName(fmt.Sprintf("[%s %s] %.19s", name, g.in.Platform.Architecture, digest))), nil
 }
 
 // history returns what an image's config says of each of its layers.
@@ -182,6 +198,9 @@ func (g *Graph) add(stage spec.Stage) error {
 	}
 	if len(stage.Packages) > 0 {
 		g.install(stage)
+	}
+	if err := g.addNix(stage); err != nil {
+		return err
 	}
 	if len(stage.Files) > 0 {
 		g.copyFiles(stage)

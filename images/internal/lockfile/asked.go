@@ -15,11 +15,16 @@ type Asked struct {
 	Base string `json:"base"`
 	// Packages are the entries of packages, by stage.
 	Packages map[string][]string `json:"packages"`
+	// Nix are the entries of nix, by stage. Their order is that of PATH, so it counts.
+	Nix map[string][]string `json:"nix,omitempty"`
 }
 
 func askedBy(s *spec.Spec) Asked {
-	asked := Asked{Base: s.BaseAsWritten, Packages: map[string][]string{}}
+	asked := Asked{Base: s.BaseAsWritten, Packages: map[string][]string{}, Nix: map[string][]string{}}
 	for _, stage := range s.Stages {
+		if len(stage.Nix) > 0 {
+			asked.Nix[stage.Name] = stage.Nix
+		}
 		if len(stage.Packages) > 0 {
 			asked.Packages[stage.Name] = slices.Compact(slices.Sorted(slices.Values(stage.Packages)))
 		}
@@ -31,6 +36,9 @@ func (a Asked) changesIn(now Asked) []string {
 	var changes []string
 	if a.Base != now.Base {
 		changes = append(changes, fmt.Sprintf("the base was %s and is now %s", cmp.Or(a.Base, "the default"), cmp.Or(now.Base, "the default")))
+	}
+	if !maps.EqualFunc(a.Nix, now.Nix, slices.Equal) {
+		changes = append(changes, fmt.Sprintf("nix was %q and is now %q", entries(a.Nix), entries(now.Nix)))
 	}
 	changes = append(changes, now.beyond(a, "%s now asks for %s")...)
 	return append(changes, a.beyond(now, "%s no longer asks for %s")...)

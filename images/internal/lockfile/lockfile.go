@@ -38,6 +38,7 @@ type Platform struct {
 	// Base is the digest of the base's manifest.
 	Base     string    `json:"base"`
 	Packages []Package `json:"packages"`
+	Nix      *Nix      `json:"nix,omitempty"`
 }
 
 // Package is one of an image's packages.
@@ -97,6 +98,9 @@ func (l *Lock) decode(doc *yamlfile.Doc) error {
 	for i, platform := range l.Platforms {
 		if _, err := v1.NewHash(platform.Base); err != nil {
 			return doc.Errorf(fmt.Sprintf("platforms.%d.base", i), "%q is not a digest", platform.Base)
+		}
+		if err := platform.Nix.check(doc, fmt.Sprintf("platforms.%d.nix", i)); err != nil {
+			return err
 		}
 		for j, p := range platform.Packages {
 			if !word.MatchString(p.Name) || !word.MatchString(p.Version) {

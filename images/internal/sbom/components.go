@@ -22,6 +22,8 @@ type Component struct {
 	Name, Version string
 	// URL is its package URL, by which scanners know it.
 	URL string
+	// File is where it lies in the image, if that is one place.
+	File string
 }
 
 // Debian returns the components of Debian packages, given the text of the image's /etc/os-release.
@@ -40,7 +42,7 @@ func Debian(packages []dpkg.Package, osRelease []byte) []Component {
 			qualifiers["upstream"] = strings.NewReplacer(" (", "@", ")", "").Replace(p.Source)
 		}
 		url := packageurl.NewPackageURL(packageurl.TypeDebian, vendor, p.Name, p.Version, packageurl.QualifiersFromMap(qualifiers), "")
-		components = append(components, Component{p.Name, p.Version, url.String()})
+		components = append(components, Component{Name: p.Name, Version: p.Version, URL: url.String()})
 	}
 	return components
 }
@@ -94,5 +96,5 @@ func modulesOf(program io.Reader) ([]Component, error) {
 func goModule(path, version string) Component {
 	last := strings.LastIndexByte(path, '/')
 	url := packageurl.NewPackageURL(packageurl.TypeGolang, path[:max(last, 0)], path[last+1:], version, nil, "")
-	return Component{path, version, url.String()}
+	return Component{Name: path, Version: version, URL: url.String()}
 }

@@ -68,7 +68,7 @@ func componentPackage(c Component) *spdx.Package {
 	return &spdx.Package{
 		// An identifier has no room for the + and / of names.
 		PackageSPDXIdentifier: common.ElementID(fmt.Sprintf("Package-%.10x", sha256.Sum256([]byte(c.URL)))),
-		PackageName:           c.Name, PackageVersion: c.Version,
+		PackageName:           c.Name, PackageVersion: c.Version, PackageFileName: c.File,
 		PackageDownloadLocation: unknown, IsFilesAnalyzedTagPresent: true,
 		PackageExternalReferences: []*spdx.PackageExternalReference{{
 			Category: common.CategoryPackageManager, RefType: common.TypePackageManagerPURL, Locator: c.URL,

@@ -29,6 +29,7 @@ type document struct {
 	Certificates []string          `yaml:"ca_certificates"`
 	Env          map[string]string `yaml:"env"`
 	Packages     []string          `yaml:"packages"`
+	Nix          []string          `yaml:"nix"`
 	Files        []fileEntry       `yaml:"files"`
 	Run          []stepEntry       `yaml:"run"`
 	User         string            `yaml:"user"`

@@ -40,8 +40,11 @@ type Stage struct {
 	BuiltIn  bool
 	Env      map[string]string
 	Packages []string
-	Files    []File
-	Run      []Step
+	// Nix lists installables, of which the relative ones start from Dir.
+	Nix   []string
+	Dir   string
+	Files []File
+	Run   []Step
 	// Errorf makes an error that names the file and the line of a key, such as "run.0".
 	Errorf func(key, format string, args ...any) error
 }
