@@ -1,0 +1,166 @@
+package audit
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+)
+
+// ErrBroken matches every *Break.
+var ErrBroken = errors.New("the audit log's chain is broken")
+
+// Break is the first place at which a log is not as it was written.
+type Break struct {
+	Line   uint64
+	Reason string
+}
+
+func (b *Break) Error() string { return fmt.Sprintf("line %d: %s", b.Line, b.Reason) }
+
+// Is makes a Break match ErrBroken.
+func (b *Break) Is(target error) bool { return target == ErrBroken }
+
+// chain is the state after some number of intact records.
+type chain struct {
+	records uint64
+	head    string
+}
+
+// errLongLine is returned in the middle of a line that is past maxLine.
+var errLongLine = fmt.Errorf("it is longer than %d bytes, so it is no record", maxLine)
+
+// readLine returns the next line with its newline, if it has one. The line lasts until the next call.
+func readLine(in *bufio.Reader) ([]byte, error) {
+	line, err := in.ReadSlice('\n')
+	var long []byte
+	for ; errors.Is(err, bufio.ErrBufferFull); line, err = in.ReadSlice('\n') {
+		if long = append(long, line...); len(long) > maxLine {
+			return nil, errLongLine
+		}
+	}
+	if long != nil {
+		line = append(long, line...)
+	}
+	if len(line) > 0 && errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return line, err
+}
+
+// follow extends the chain by the records of r and passes each one's line to intact. It returns the
+// size of an unfinished last record.
+func (c *chain) follow(r io.Reader, intact func(line []byte)) (torn int, err error) {
+	in := bufio.NewReaderSize(r, 32<<10)
+	for {
+		line, err := readLine(in)
+		switch {
+		case errors.Is(err, io.EOF):
+			return 0, nil
+		case errors.Is(err, errLongLine):
+			return 0, &Break{c.records + 1, err.Error()}
+		case err != nil:
+			return 0, err
+		case c.accept(line):
+			intact(line)
+		case isTorn(line):
+			return len(line), nil
+		default:
+			return 0, c.diagnose(bytes.Clone(line), in)
+		}
+	}
+}
+
+func (c *chain) accept(line []byte) bool {
+	hash, sealed := sealOf(bytes.TrimSuffix(line, []byte("\n")))
+	if !sealed || !bytes.HasPrefix(line, []byte(opening(c.records+1)+c.head+`"`)) {
+		return false
+	}
+	c.records, c.head = c.records+1, hash
+	return true
+}
+
+// opening returns how a record starts, up to the hash of the one before it.
+func opening(seq uint64) string {
+	return `{"version":` + strconv.Itoa(Version) + `,"seq":` + strconv.FormatUint(seq, 10) + `,"prev":"`
+}
+
+// isTorn holds for the start of a JSON object with no newline, which is what a killed writer leaves.
+// After a power cut the rest may read as zeros.
+func isTorn(line []byte) bool {
+	if bytes.HasSuffix(line, []byte("\n")) {
+		return false
+	}
+	line = bytes.TrimRight(line, "\x00")
+	return len(line) == 0 || line[0] == '{' && errors.Is(json.NewDecoder(bytes.NewReader(line)).Decode(new(struct{})), io.ErrUnexpectedEOF)
+}
+
+// diagnose says why line does not follow the chain. It may read the rest of the log.
+func (c *chain) diagnose(line []byte, rest *bufio.Reader) error {
+	due := c.records + 1
+	broken := func(format string, args ...any) error { return &Break{due, fmt.Sprintf(format, args...)} }
+	var found struct{ Version, Seq uint64 }
+	_, sealed := sealOf(bytes.TrimSuffix(line, []byte("\n")))
+	switch {
+	case bytes.HasSuffix(line, []byte("\r\n")):
+		return broken("record %d was altered: it ends in CRLF, as after an editor or a copy in text mode", due)
+	case bytes.HasPrefix(line, []byte("\xef\xbb\xbf")), bytes.HasPrefix(line, []byte("\xff\xfe")), bytes.HasPrefix(line, []byte("\xfe\xff")):
+		return broken("record %d was altered: it starts with a byte order mark, as after an editor", due)
+	case len(bytes.TrimSpace(line)) == 0:
+		return broken("an empty line was inserted")
+	case json.Unmarshal(line, &found) != nil:
+		return broken("this is no audit record: record %d was altered, or the file is no audit log", due)
+	case !sealed:
+		return broken("record %d was altered: its hash does not match its contents", due)
+	case found.Version != Version:
+		return fmt.Errorf("line %d is of version %d and this release reads version %d; use a later release", due, found.Version, Version)
+	case found.Seq == due:
+		return broken("record %d does not follow the one before it: one of them was altered and hashed again, or comes from another log", due)
+	case found.Seq < due:
+		return broken("record %d is repeated or reordered: record %d belongs here", found.Seq, due)
+	case comesLater(due, rest):
+		return broken("records were reordered: record %d stands where record %d belongs", found.Seq, due)
+	case found.Seq == due+1:
+		return broken("record %d was removed", due)
+	}
+	return broken("records %d to %d were removed", due, found.Seq-1)
+}
+
+func comesLater(seq uint64, rest *bufio.Reader) bool {
+	for {
+		line, err := readLine(rest)
+		if err != nil {
+			return false
+		}
+		if bytes.HasPrefix(line, []byte(opening(seq))) {
+			return true
+		}
+	}
+}
+
+// Summary describes the intact part of a log.
+type Summary struct {
+	Records uint64
+	// Head is the last intact record's hash.
+	Head string
+	// Torn is the size of an unfinished last record, which was never acknowledged.
+	Torn int
+}
+
+// Verify reads a log and returns a *Break for the first altered, removed or reordered record. An
+// earlier head, if not empty, must be in the chain: that is how a cut-off tail is noticed.
+func Verify(r io.Reader, earlier string) (Summary, error) {
+	if earlier != "" && (len(earlier) != len(noHash) || len(bytes.Trim([]byte(earlier), "0123456789abcdef")) > 0) {
+		return Summary{}, fmt.Errorf("%q is not a head hash; give the 64 hex digits that audit verify printed", earlier)
+	}
+	c := chain{head: noHash}
+	seen := earlier == "" || earlier == noHash
+	torn, err := c.follow(r, func([]byte) { seen = seen || c.head == earlier })
+	if err == nil && !seen {
+		err = &Break{c.records + 1, "no record has the hash " + earlier + ": the log's tail was cut off, or the log was rewritten"}
+	}
+	return Summary{c.records, c.head, torn}, err
+}

@@ -1,0 +1,115 @@
+// Package audit writes and reads the keeper's log: one JSON record a line, each holding the hash of
+// the one before it.
+package audit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+// Version is the version of the record format.
+const Version = 1
+
+// Kind says what a record is about.
+type Kind string
+
+// The kinds of record.
+const (
+	Launch  Kind = "launch"
+	Fetch   Kind = "fetch"
+	Push    Kind = "push"
+	LFS     Kind = "lfs"
+	Connect Kind = "connect"
+	// Denial is a denial by the shim.
+	Denial Kind = "denial"
+	// Recovery notes that the unfinished record of a killed writer was dropped.
+	Recovery Kind = "recovery"
+)
+
+// Outcome says how a request ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Allowed Outcome = "allowed"
+	Refused Outcome = "refused"
+	// Accepted is an allowed push that upstream took.
+	Accepted Outcome = "accepted"
+	// Failed is a request that no rule refused and that did not succeed.
+	Failed Outcome = "failed"
+)
+
+// Record is one line of the log. Append fills in the first four fields and Hash.
+type Record struct {
+	Version int       `json:"version"`
+	Seq     uint64    `json:"seq"`
+	Prev    string    `json:"prev"`
+	TS      time.Time `json:"ts"`
+	// Run tells apart the keepers that share a log.
+	Run     string  `json:"run,omitempty"`
+	Kind    Kind    `json:"kind"`
+	Outcome Outcome `json:"outcome,omitempty"`
+	// Inside marks what the container reported, which the keeper can't vouch for.
+	Inside bool `json:"reported_from_inside,omitempty"`
+	// Target is the image, the repository's URL, or HOST:PORT.
+	Target string `json:"target,omitempty"`
+	Digest string `json:"digest,omitempty"`
+	// Address is the address that a connection went to.
+	Address string   `json:"address,omitempty"`
+	Refs    []Ref    `json:"refs,omitempty"`
+	Argv    []string `json:"argv,omitempty"`
+	Cwd     string   `json:"cwd,omitempty"`
+	Rule    string   `json:"rule,omitempty"`
+	Detail  string   `json:"detail,omitempty"`
+	// Allow is the line of the policy that would allow a refused connection.
+	Allow string `json:"allow,omitempty"`
+	Hash  string `json:"hash,omitempty"`
+}
+
+// Ref is one ref of a push.
+type Ref struct {
+	Name string `json:"name"`
+	Old  string `json:"old"`
+	New  string `json:"new"`
+}
+
+const (
+	// maxLine is far above the record of the largest push that a keeper takes.
+	maxLine = 8 << 20
+	// noHash stands before the first record.
+	noHash   = "0000000000000000000000000000000000000000000000000000000000000000"
+	hashKey  = `,"hash":"`
+	sealSize = len(hashKey) + len(noHash) + len(`"}`)
+)
+
+// encode returns the record's line. The hash covers the line's own bytes, so checking one needs no
+// canonical form of JSON, and no decoding at all.
+func (r Record) encode() ([]byte, error) {
+	r.Hash = ""
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(r); err != nil {
+		return nil, err
+	}
+	body := bytes.TrimSuffix(line.Bytes(), []byte("}\n"))
+	if len(body)+sealSize >= maxLine {
+		return nil, fmt.Errorf("a record of %d bytes is past the limit of %d", len(body), maxLine)
+	}
+	return fmt.Appendf(body, "%s%x\"}\n", hashKey, sha256.Sum256(body)), nil
+}
+
+// sealOf returns a line's hash if that is the hash of the bytes before it.
+func sealOf(line []byte) (string, bool) {
+	if len(line) < sealSize {
+		return "", false
+	}
+	body, seal := line[:len(line)-sealSize], line[len(line)-sealSize:]
+	sum := sha256.Sum256(body)
+	hash := hex.EncodeToString(sum[:])
+	return hash, string(seal) == hashKey+hash+`"}`
+}
