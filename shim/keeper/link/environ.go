@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )
 
 // Environ returns base with the variables that send git and HTTP clients through the relay. Proxy
@@ -31,7 +33,7 @@ func (r *Relay) Environ(base []string) []string {
 	}
 
 	welcome := r.session.welcome
-	direct := strings.Join(append([]string{relayHost}, welcome.Local...), ",")
+	direct := strings.Join(append([]string{wire.RelayHost}, welcome.Local...), ",")
 	// curl reads only the lower-case http_proxy, and some clients only the upper-case names.
 	for _, spell := range []func(string) string{strings.ToUpper, strings.ToLower} {
 		set(spell("http_proxy"), r.URL())

@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	// The relay has a loopback address of its own, so that NO_PROXY can name it apart from 127.0.0.1.
-	relayHost = "127.0.0.86"
 	relayPort = "28686"
 	// The keeper's own limit is the one that counts.
 	relayIdle = 24 * time.Hour
@@ -35,9 +33,9 @@ type Relay struct {
 // Relay starts a relay on 127.0.0.86:28686, or on a free port where that one is taken.
 func (s *Session) Relay(ctx context.Context) (*Relay, error) {
 	var config net.ListenConfig
-	listener, err := config.Listen(ctx, "tcp4", relayHost+":"+relayPort)
+	listener, err := config.Listen(ctx, "tcp4", wire.RelayHost+":"+relayPort)
 	if err != nil {
-		listener, err = config.Listen(ctx, "tcp4", relayHost+":0")
+		listener, err = config.Listen(ctx, "tcp4", wire.RelayHost+":0")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("starting the relay to the keeper: %w", err)

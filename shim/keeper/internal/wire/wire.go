@@ -16,6 +16,9 @@ import (
 // Version is the version of the exchange.
 const Version = 1
 
+// RelayHost is the relay's own loopback address, which NO_PROXY can name apart from 127.0.0.1.
+const RelayHost = "127.0.0.86"
+
 // The largest frames.
 const (
 	MaxGreeting = 4 << 10

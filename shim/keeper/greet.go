@@ -1,0 +1,104 @@
+package keeper
+
+import (
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/egress"
+	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
+	"github.com/imgtool/imgtool/shim/toolgap"
+)
+
+// greet holds the exchange that opens a connection, and reports whether HTTP follows.
+func (k *Keeper) greet(c *client) bool {
+	_ = c.SetDeadline(time.Now().Add(k.greeting))
+	var greeting wire.Greeting
+	if err := wire.Read(c, wire.MaxGreeting, &greeting); err != nil {
+		if errors.Is(err, wire.ErrNoFrame) {
+			turnDown(c, http.StatusBadRequest, "the keeper is reached through the entrypoint's relay, which HTTP_PROXY names")
+		}
+		return false
+	}
+	var reply wire.Reply
+	switch {
+	case greeting.Version != wire.Version:
+		reply = wire.Reply{Error: wire.BadVersion, Detail: "the keeper is of another version"}
+	case subtle.ConstantTimeCompare([]byte(greeting.Token), []byte(k.token)) != 1:
+		// This stays out of the audit log, which a stranger must not be able to fill.
+		reply = wire.Reply{Error: wire.BadToken, Detail: "the keeper refuses the token"}
+	case greeting.Purpose == wire.Relay:
+		return k.seat(c)
+	case greeting.Purpose == wire.Hello:
+		k.work(func() { reply = k.hello() })
+	case greeting.Purpose == wire.Denial:
+		k.work(func() { reply = k.denial(c) })
+	default:
+		reply = wire.Reply{Error: wire.BadRequest, Detail: "the keeper knows no such request"}
+	}
+	if greeting.Purpose == wire.Relay {
+		turnDown(c, http.StatusForbidden, reply.Detail)
+	} else if reply.Version = wire.Version; k.lifetime.Err() == nil {
+		_ = wire.Write(c, reply)
+	}
+	return false
+}
+
+func (k *Keeper) seat(c *client) bool {
+	select {
+	case k.open <- struct{}{}:
+		c.leave = func() { <-k.open }
+		return c.SetDeadline(time.Time{}) == nil
+	default:
+		turnDown(c, http.StatusServiceUnavailable, fmt.Sprintf("the keeper serves %d connections at a time", k.connections))
+		return false
+	}
+}
+
+// turnDown answers a client that speaks HTTP.
+func turnDown(c *client, status int, reason string) {
+	fmt.Fprintf(c, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\ndeny-gate: %s\n", status, http.StatusText(status), reason)
+	// Closing with the request unread would reset the connection and lose the answer.
+	_ = c.CloseWrite()
+	_, _ = io.CopyN(io.Discard, c, maxHeader)
+}
+
+func (k *Keeper) hello() wire.Reply {
+	err := k.journal.Check()
+	if err == nil && !k.announced.Swap(false) {
+		err = k.journal.Record(audit.Record{Kind: audit.Launch, Outcome: audit.Allowed, Inside: true})
+	}
+	if err != nil {
+		return wire.Reply{Error: wire.BadAudit, Detail: err.Error()}
+	}
+	// A loopback host means the container's own, unless a rule says that it means the keeper's.
+	local := slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1"}, func(host string) bool {
+		addr, _ := netip.ParseAddr(host)
+		return slices.ContainsFunc(k.rules, func(rule egress.Rule) bool {
+			return rule.Name == host || rule.Prefix.Addr().IsLoopback() && rule.Prefix.Contains(addr)
+		})
+	})
+	return wire.Reply{Routes: k.routes.rewrites, Local: local}
+}
+
+func (k *Keeper) denial(c *client) wire.Reply {
+	k.reporting <- struct{}{}
+	defer func() { <-k.reporting }()
+	var record toolgap.Record
+	if err := wire.Read(c, wire.MaxFrame, &record); err != nil || record.Kind != toolgap.KindGitDeny {
+		return wire.Reply{Error: wire.BadRequest, Detail: "that is no git denial of at most 1 MiB"}
+	}
+	err := k.journal.Record(audit.Record{
+		Kind: audit.Denial, Outcome: audit.Refused, Inside: true, Argv: toolgap.Redact(record.Argv), Cwd: record.Cwd, Rule: record.Rule,
+	})
+	if err != nil {
+		return wire.Reply{Error: wire.BadAudit, Detail: err.Error()}
+	}
+	return wire.Reply{}
+}

@@ -1,0 +1,91 @@
+// Package journal is where every part of the keeper says what happened. It blanks secrets, bounds
+// what an agent can make a record hold, and writes the audit log and the operator's notices.
+package journal
+
+import (
+	"crypto/rand"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+
+	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
+	"github.com/imgtool/imgtool/shim/oneline"
+)
+
+// The most that a record holds of one text, and of one command line's words.
+const (
+	maxText  = 2 << 10
+	maxWords = 64
+)
+
+// Journal records one keeper's events.
+type Journal struct {
+	log     *audit.Log
+	run     string
+	secrets *secrets.Set
+
+	mu      sync.Mutex
+	notices io.Writer
+}
+
+// Open returns a journal. The log's path may be empty, and notices nil.
+func Open(path string, notices io.Writer, known *secrets.Set) (*Journal, error) {
+	j := &Journal{run: strings.ToLower(rand.Text()[:8]), secrets: known, notices: notices}
+	var err error
+	if path != "" {
+		j.log, err = audit.Open(path)
+	}
+	return j, err
+}
+
+// Check fails unless the log is intact and writable.
+func (j *Journal) Check() error {
+	if j.log == nil {
+		return nil
+	}
+	return j.noticeError(j.log.Check())
+}
+
+// Record returns once the record is in the log. What it announces must not happen after an error.
+func (j *Journal) Record(record audit.Record) error {
+	record.Run = j.run
+	if len(record.Argv) > maxWords {
+		record.Argv = append(record.Argv[:maxWords:maxWords], "…")
+	}
+	texts := []*string{&record.Target, &record.Detail, &record.Cwd, &record.Rule}
+	for i := range record.Argv {
+		texts = append(texts, &record.Argv[i])
+	}
+	for _, text := range texts {
+		if *text = j.secrets.Mask(*text); len(*text) > maxText {
+			*text = (*text)[:maxText] + "…"
+		}
+	}
+	if !record.Inside && (record.Outcome == audit.Refused || record.Outcome == audit.Failed) {
+		j.notice(record.Describe())
+	}
+	if j.log == nil {
+		return nil
+	}
+	return j.noticeError(j.log.Append(record))
+}
+
+// Note records something that has already happened. An error has nothing to stop, and is a notice.
+func (j *Journal) Note(record audit.Record) { _ = j.Record(record) }
+
+func (j *Journal) noticeError(err error) error {
+	if err != nil {
+		j.notice(oneline.Text(err.Error()))
+	}
+	return err
+}
+
+func (j *Journal) notice(line string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.notices != nil {
+		fmt.Fprintln(j.notices, "deny-gate-keeper:", line)
+	}
+}

@@ -1,0 +1,91 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+)
+
+// Quarantine holds the objects of one push. It is a folder of objects alone, with no refs, hooks or
+// configuration, and sees the mirror's objects behind its own.
+type Quarantine struct {
+	mirror *Mirror
+	dir    string
+}
+
+// Quarantine returns an empty quarantine. Sync comes first.
+func (m *Mirror) Quarantine() (*Quarantine, error) {
+	dir, err := os.MkdirTemp(m.dir, "incoming-")
+	if err != nil {
+		return nil, err
+	}
+	return &Quarantine{m, dir}, nil
+}
+
+// Discard removes the quarantine.
+func (q *Quarantine) Discard() { _ = os.RemoveAll(q.dir) }
+
+func (q *Quarantine) git(ctx context.Context, args ...string) *process {
+	p := q.mirror.git(ctx, nil, args...)
+	// The path is relative to the command's folder, since a colon in it would start a second one.
+	p.Env = append(p.Env, "GIT_OBJECT_DIRECTORY="+q.dir, "GIT_ALTERNATE_OBJECT_DIRECTORIES=objects")
+	return p
+}
+
+// Receive reads a pack.
+func (q *Quarantine) Receive(ctx context.Context, pack io.Reader) error {
+	if err := os.Mkdir(filepath.Join(q.dir, "pack"), 0o700); err != nil {
+		return err
+	}
+	p := q.git(ctx, "index-pack", "--stdin", "--fix-thin")
+	stdin, err := p.StdinPipe()
+	if err != nil {
+		return err
+	}
+	if err := p.Start(); err != nil {
+		return err
+	}
+	_, copyErr := io.Copy(stdin, pack)
+	_ = stdin.Close()
+	if err := p.Wait(); copyErr == nil || errors.Is(copyErr, syscall.EPIPE) {
+		return p.explain(err)
+	}
+	return copyErr
+}
+
+// FastForwards reports whether the commit from is in the history of the commit to.
+func (q *Quarantine) FastForwards(ctx context.Context, from, to string) (bool, error) {
+	p := q.git(ctx, "merge-base", "--is-ancestor", from, to)
+	err := p.Run()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		// What is no commit has no history, so nothing fast-forwards from it or to it.
+		if exit.ExitCode() == 1 || q.git(ctx, "cat-file", "-e", from).Run() == nil && q.git(ctx, "cat-file", "-e", to).Run() == nil {
+			return false, nil
+		}
+	}
+	return err == nil, p.explain(err)
+}
+
+// Keep moves the objects of a push that upstream has accepted into the mirror, so that the next push
+// needs no fetch. If that fails, the next push fetches.
+func (q *Quarantine) Keep(ctx context.Context, refs map[string]string) {
+	m := q.mirror
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	files, _ := os.ReadDir(filepath.Join(q.dir, "pack"))
+	// Git finds a pack by its index, which sorts first and must move last.
+	for _, file := range slices.Backward(files) {
+		if os.Rename(filepath.Join(q.dir, "pack", file.Name()), filepath.Join(m.dir, "objects", "pack", file.Name())) != nil {
+			return
+		}
+	}
+	for name, id := range refs {
+		m.tips[id], m.unwritten[name] = true, id
+	}
+	m.countPack(ctx)
+}

@@ -1,0 +1,115 @@
+// Package outbound decides where the keeper may connect for an agent, and connects there.
+package outbound
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/imgtool/imgtool/shim/egress"
+)
+
+// The IDs that refusals carry.
+const (
+	ruleUnlisted = "egress-unlisted"
+	rulePrivate  = "egress-private"
+)
+
+// Target is where a client wants to go.
+type Target struct {
+	Host string
+	Port uint16
+}
+
+func (t Target) String() string { return net.JoinHostPort(t.Host, strconv.Itoa(int(t.Port))) }
+
+// Refusal is the policy's no.
+type Refusal struct {
+	Rule   string
+	Reason string
+	// Allow is the line of a policy that would allow the target, if one can.
+	Allow string
+}
+
+func (r *Refusal) Error() string {
+	if r.Allow == "" {
+		return fmt.Sprintf("%s [rule %s]", r.Reason, r.Rule)
+	}
+	return fmt.Sprintf("%s [rule %s]; to allow it, add to the policy: %s", r.Reason, r.Rule, r.Allow)
+}
+
+// Rules are a policy's egress.allow.
+type Rules []egress.Rule
+
+// Lists reports whether a rule names the target as it is written. A name is never looked up to
+// find out, because the query itself would carry data out.
+func (rules Rules) Lists(t Target) bool {
+	if addr, err := netip.ParseAddr(t.Host); err == nil {
+		return rules.hold(addr, t.Port)
+	}
+	return slices.ContainsFunc(rules, func(rule egress.Rule) bool { return rule.AllowsName(t.Host, t.Port) })
+}
+
+func (rules Rules) hold(addr netip.Addr, port uint16) bool {
+	return slices.ContainsFunc(rules, func(rule egress.Rule) bool { return rule.AllowsAddr(addr, port) })
+}
+
+// permitted returns those of an allowed name's addresses that may be dialled.
+func (rules Rules) permitted(t Target, resolved []netip.Addr) ([]netip.Addr, error) {
+	var addrs []netip.Addr
+	for _, addr := range resolved {
+		if isPublic(addr) || rules.hold(addr, t.Port) {
+			addrs = append(addrs, addr.Unmap())
+		}
+	}
+	if len(addrs) > 0 {
+		return addrs, nil
+	}
+	first := Target{resolved[0].Unmap().String(), t.Port}
+	return nil, &Refusal{rulePrivate, fmt.Sprintf("%s resolves to %s, which is not a public address", t, first.Host), allowLine(first)}
+}
+
+func unlisted(t Target) error {
+	return &Refusal{ruleUnlisted, t.String() + " is not in egress.allow", allowLine(t)}
+}
+
+// allowLine never suggests more than the one target, whatever an agent wrote as its host.
+func allowLine(t Target) string {
+	if rule, err := egress.Parse(t.String()); err != nil || !(Rules{rule}).Lists(t) {
+		return ""
+	}
+	return fmt.Sprintf("egress: {allow: [%q]}", t)
+}
+
+var (
+	// Ranges that package netip counts as global, and that lead inside a site or a cloud.
+	inside = []netip.Prefix{
+		netip.MustParsePrefix("0.0.0.0/8"),
+		netip.MustParsePrefix("100.64.0.0/10"),    // carriers, VPN meshes, pod networks
+		netip.MustParsePrefix("168.63.129.16/32"), // Azure's host agent
+		netip.MustParsePrefix("192.0.0.0/24"),
+		netip.MustParsePrefix("198.18.0.0/15"),
+		netip.MustParsePrefix("240.0.0.0/4"),
+		netip.MustParsePrefix("2001::/32"), // Teredo
+	}
+	global6   = netip.MustParsePrefix("2000::/3")
+	nat64     = netip.MustParsePrefix("64:ff9b::/96")
+	sixToFour = netip.MustParsePrefix("2002::/16")
+)
+
+// isPublic judges an IPv6 address that stands for an IPv4 address by that one.
+func isPublic(addr netip.Addr) bool {
+	addr = addr.Unmap()
+	switch raw := addr.As16(); {
+	case nat64.Contains(addr):
+		addr = netip.AddrFrom4([4]byte(raw[12:]))
+	case sixToFour.Contains(addr):
+		addr = netip.AddrFrom4([4]byte(raw[2:6]))
+	case addr.Is6() && !global6.Contains(addr):
+		return false
+	}
+	return addr.IsGlobalUnicast() && !addr.IsPrivate() &&
+		!slices.ContainsFunc(inside, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
+}

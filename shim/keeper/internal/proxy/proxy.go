@@ -1,0 +1,127 @@
+// Package proxy is the HTTP proxy that the container's proxy variables name. It never looks into TLS.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"sync"
+	"time"
+
+	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/keeper/internal/duplex"
+	"github.com/imgtool/imgtool/shim/keeper/internal/journal"
+	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
+	"github.com/imgtool/imgtool/shim/oneline"
+)
+
+// Proxy serves CONNECT, and requests with a whole URL.
+type Proxy struct {
+	Network *outbound.Network
+	Journal *journal.Journal
+	// Lifetime ends when the keeper stops.
+	Lifetime context.Context
+	// Idle is how long a tunnel may stay silent.
+	Idle time.Duration
+}
+
+func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	scheme := r.URL.Scheme
+	if r.Method == http.MethodConnect {
+		scheme = "https"
+	}
+	target, err := outbound.TargetOf(r.URL)
+	switch {
+	case err != nil:
+		answer(w, http.StatusBadRequest, err)
+		return
+	case scheme != "http" && scheme != "https":
+		answer(w, http.StatusBadRequest, errors.New("the keeper forwards only http and https URLs"))
+		return
+	case r.Method == http.MethodTrace:
+		// A company proxy would echo the keeper's own Proxy-Authorization.
+		answer(w, http.StatusMethodNotAllowed, errors.New("the keeper does not forward TRACE"))
+		return
+	}
+	ctx := r.Context()
+	if r.Method == http.MethodConnect {
+		// A client may send all that it has and half-close, which would end the request's context.
+		ctx = p.Lifetime
+	}
+	route, err := p.Network.Admit(ctx, scheme, target)
+	if err != nil {
+		p.fail(w, target, err)
+		return
+	}
+	if err := p.Journal.Record(audit.Record{Kind: audit.Connect, Outcome: audit.Allowed, Target: target.String(), Address: route.Address()}); err != nil {
+		answer(w, http.StatusServiceUnavailable, err)
+		return
+	}
+	if r.Method != http.MethodConnect {
+		p.forward(w, r, target, route)
+	} else if err := p.tunnel(ctx, w, route); err != nil {
+		p.fail(w, target, err)
+	}
+}
+
+func (p *Proxy) tunnel(ctx context.Context, w http.ResponseWriter, route *outbound.Route) error {
+	server, err := route.Dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	client, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	// A write that fails here ends the tunnel below just the same.
+	_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n")
+	_, _ = io.CopyN(server, buffered, int64(buffered.Reader.Buffered()))
+	// The kernel can splice only between the sockets themselves.
+	socket := client
+	if wrapper, ok := client.(interface{ NetConn() net.Conn }); ok {
+		socket = wrapper.NetConn()
+	}
+	duplex.Join(socket, server, p.Idle)
+	return nil
+}
+
+func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, target outbound.Target, route *outbound.Route) {
+	(&httputil.ReverseProxy{
+		Rewrite:    func(request *httputil.ProxyRequest) { request.Out.URL.RawQuery = request.In.URL.RawQuery },
+		Transport:  route.Transport(nil),
+		BufferPool: buffers{},
+		// A slow stream of known length, such as a log that is being written, must not wait in a buffer.
+		FlushInterval: -1,
+		ErrorLog:      log.New(io.Discard, "", 0),
+		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { p.fail(w, target, err) },
+	}).ServeHTTP(w, r)
+}
+
+// buffers are larger than ReverseProxy's own, so that a download takes fewer system calls.
+type buffers struct{}
+
+var pool = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+
+func (buffers) Get() []byte       { return pool.Get().(*[256 << 10]byte)[:] }
+func (buffers) Put(buffer []byte) { pool.Put((*[256 << 10]byte)(buffer)) }
+
+func (p *Proxy) fail(w http.ResponseWriter, target outbound.Target, err error) {
+	record, status := audit.Record{Kind: audit.Connect, Outcome: audit.Failed, Target: target.String(), Detail: err.Error()}, http.StatusBadGateway
+	if refusal, ok := errors.AsType[*outbound.Refusal](err); ok {
+		record.Outcome, record.Rule, record.Detail, record.Allow = audit.Refused, refusal.Rule, refusal.Reason, refusal.Allow
+		status = http.StatusForbidden
+	}
+	p.Journal.Note(record)
+	answer(w, status, err)
+}
+
+func answer(w http.ResponseWriter, status int, err error) {
+	http.Error(w, "deny-gate: "+oneline.Text(err.Error()), status)
+}

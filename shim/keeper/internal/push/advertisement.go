@@ -1,0 +1,113 @@
+package push
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
+)
+
+// maxAdvertisement is about a million refs.
+const maxAdvertisement = 128 << 20
+
+// advertisement is upstream's refs at one moment.
+type advertisement struct {
+	refs         map[string]string
+	capabilities []string
+	// format is sha1 or sha256, and zero the object ID that stands for no object.
+	format, zero string
+	// taken and sent are the time and the gate's count of pushes when upstream was asked.
+	taken time.Time
+	sent  uint64
+}
+
+func readAdvertisement(from io.Reader) (*advertisement, error) {
+	a := &advertisement{refs: map[string]string{}}
+	err := pkt.NewReader(io.LimitReader(from, maxAdvertisement)).Lines(func(line string) error {
+		line, capabilities, first := strings.Cut(line, "\x00")
+		id, name, _ := strings.Cut(line, " ")
+		switch {
+		case id == "ERR":
+			return errors.New(name)
+		case id == "shallow" || id == "version":
+			return nil
+		case !isObjectID(id):
+			return errors.New("a line is not OBJECT REF")
+		case first:
+			a.capabilities, a.zero = strings.Fields(capabilities), strings.Repeat("0", len(id))
+		}
+		// This drops .have lines: a client would leave out objects that the mirror can't fetch.
+		if strings.HasPrefix(name, "refs/") && isRefName(name) {
+			a.refs[name] = id
+		}
+		return nil
+	})
+	if err == nil && !a.offers("report-status") {
+		err = errors.New("it would not report whether it took a push")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading upstream's refs: %w", err)
+	}
+	a.format = map[int]string{40: "sha1", 64: "sha256"}[len(a.zero)]
+	return a, nil
+}
+
+func (a *advertisement) offers(capability string) bool {
+	return slices.Contains(a.capabilities, capability)
+}
+
+// stale returns a ref that is not where the client believes it to be.
+func (a *advertisement) stale(refs []audit.Ref) (string, bool) {
+	for _, ref := range refs {
+		if cmp.Or(a.refs[ref.Name], a.zero) != ref.Old {
+			return ref.Name, true
+		}
+	}
+	return "", false
+}
+
+// forClient offers delete-refs so that a delete arrives and is refused in the rule's words. It offers
+// neither push options nor certificates.
+func (a *advertisement) forClient() string {
+	var lines []string
+	for _, name := range slices.Sorted(maps.Keys(a.refs)) {
+		lines = append(lines, a.refs[name]+" "+name)
+	}
+	return a.encode(lines, append(a.shared("atomic"), "report-status", "delete-refs", "side-band-64k", "quiet", "ofs-delta", "agent=deny-gate-keeper"))
+}
+
+// forSend names only the refs of the push. send-pack takes a destination for an abbreviation too, and
+// would send refs/cdx/x to refs/heads/refs/cdx/x if it saw that one.
+func (a *advertisement) forSend(pushed map[string]string) string {
+	var lines []string
+	for name, id := range a.refs {
+		if pushed[name] == "" {
+			name = ".have"
+		}
+		lines = append(lines, id+" "+name)
+	}
+	return a.encode(lines, a.shared("report-status", "side-band-64k", "quiet", "ofs-delta", "atomic", "no-thin"))
+}
+
+func (a *advertisement) shared(capabilities ...string) []string {
+	return slices.DeleteFunc(append(capabilities, "object-format="+a.format), func(c string) bool { return !a.offers(c) })
+}
+
+func (a *advertisement) encode(lines, capabilities []string) string {
+	if len(lines) == 0 {
+		lines = []string{a.zero + " capabilities^{}"}
+	}
+	lines[0] += "\x00" + strings.Join(capabilities, " ")
+	var out strings.Builder
+	for _, line := range lines {
+		out.WriteString(pkt.Line(line))
+	}
+	return out.String() + pkt.Flush
+}

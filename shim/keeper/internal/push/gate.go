@@ -1,0 +1,196 @@
+// Package push stands where receive-pack would. It applies the rule table to every ref of a push,
+// and only then has real git push the approved refs upstream.
+package push
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/keeper/internal/journal"
+	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"
+	"github.com/imgtool/imgtool/shim/keeper/internal/remote"
+	"github.com/imgtool/imgtool/shim/keeper/internal/verdict"
+	"github.com/imgtool/imgtool/shim/policy"
+)
+
+const (
+	// freshFor is how long upstream's refs are relied on without asking again. Upstream itself then
+	// moves a ref only from the value that was checked.
+	freshFor = 5 * time.Second
+	// patience bounds one push.
+	patience = 2 * time.Hour
+)
+
+// Gate takes the pushes to one repository.
+type Gate struct {
+	// Lifetime ends when the keeper stops. A push does not end with its client, so that the log
+	// can say what became of it.
+	Lifetime context.Context
+	Policy   policy.Policy
+	Upstream *remote.Remote
+	Mirror   *mirror.Mirror
+	Journal  *journal.Journal
+	// Slots holds a value for each push that has git running.
+	Slots chan struct{}
+
+	latest         atomic.Pointer[advertisement]
+	speaksVersion2 atomic.Bool
+	// sent counts the pushes that have gone upstream.
+	sent atomic.Uint64
+	// pushed holds the value that this keeper last gave each ref.
+	pushed sync.Map
+}
+
+func (g *Gate) advertisement(ctx context.Context) (*advertisement, error) {
+	taken, sent := time.Now(), g.sent.Load()
+	response, err := g.Upstream.Advertise(ctx, remote.ReceivePack, "")
+	if err != nil {
+		return nil, err
+	}
+	defer response.Close()
+	a, err := readAdvertisement(bufio.NewReader(response))
+	if err == nil {
+		a.taken, a.sent = taken, sent
+		g.latest.Store(a)
+	}
+	return a, err
+}
+
+// current returns upstream's refs, provided that the push starts from them.
+func (g *Gate) current(ctx context.Context, refs []audit.Ref) (*advertisement, error) {
+	if a := g.latest.Load(); a != nil && time.Since(a.taken) < freshFor && a.sent == g.sent.Load() {
+		if _, stale := a.stale(refs); !stale {
+			return a, nil
+		}
+	}
+	a, err := g.advertisement(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if name, stale := a.stale(refs); stale {
+		return nil, fmt.Errorf("%s has moved upstream; fetch first", name)
+	}
+	return a, nil
+}
+
+// push returns upstream's answer, or the error for which there is none.
+func (g *Gate) push(r request, pack *bufio.Reader) (mirror.Result, error) {
+	if err := g.checkNames(r); err != nil {
+		return mirror.Result{}, err
+	}
+	ctx, cancel := context.WithTimeout(g.Lifetime, patience)
+	defer cancel()
+	select {
+	case g.Slots <- struct{}{}:
+		defer func() { <-g.Slots }()
+	case <-ctx.Done():
+		return mirror.Result{}, ctx.Err()
+	}
+	quarantine, err := g.receive(ctx, r.refs, pack)
+	if err != nil {
+		return mirror.Result{}, err
+	}
+	defer quarantine.Discard()
+	if err := g.checkHistory(ctx, quarantine, r.refs); err != nil {
+		return mirror.Result{}, err
+	}
+	// The client decides how long its pack takes, so upstream's refs are looked at again.
+	a, err := g.current(ctx, r.refs)
+	if err != nil {
+		return mirror.Result{}, err
+	}
+	if err := g.checkSymbolic(ctx, a, r.refs); err != nil {
+		return mirror.Result{}, err
+	}
+	return g.send(ctx, quarantine, a, r.refs)
+}
+
+// checkNames decides what can be decided before a byte of the pack is read.
+func (g *Gate) checkNames(r request) error {
+	var updates []policy.Update
+	for _, ref := range r.refs {
+		// Git counts every change of a tag as forced.
+		moved := strings.HasPrefix(ref.Name, "refs/tags/") && !isZero(ref.Old) && !isZero(ref.New) && ref.Old != ref.New
+		updates = append(updates, policy.Update{Ref: ref.Name, Delete: isZero(ref.New), Forced: moved})
+	}
+	if err := verdict.On(g.Policy, updates); err != nil {
+		return err
+	}
+	if r.unsupported != "" {
+		return verdict.Doubt(g.Policy, r.unsupported, "push without them")
+	}
+	return nil
+}
+
+func (g *Gate) receive(ctx context.Context, refs []audit.Ref, pack *bufio.Reader) (*mirror.Quarantine, error) {
+	a, err := g.current(ctx, refs)
+	if err != nil {
+		return nil, err
+	}
+	if err := g.Mirror.Sync(ctx, a.format, a.refs); err != nil {
+		return nil, err
+	}
+	quarantine, err := g.Mirror.Quarantine()
+	if err != nil {
+		return nil, err
+	}
+	// A client with no new object may send no pack.
+	if _, err = pack.Peek(1); errors.Is(err, io.EOF) {
+		return quarantine, nil
+	}
+	if err == nil {
+		err = quarantine.Receive(ctx, pack)
+	}
+	if err != nil {
+		quarantine.Discard()
+		return nil, fmt.Errorf("receiving the pack: %w", err)
+	}
+	return quarantine, nil
+}
+
+// checkHistory finds forced updates. The protocol has no flag for one, so the history must tell.
+func (g *Gate) checkHistory(ctx context.Context, quarantine *mirror.Quarantine, refs []audit.Ref) error {
+	for _, ref := range refs {
+		if isZero(ref.Old) || ref.Old == ref.New {
+			continue
+		}
+		forward, err := quarantine.FastForwards(ctx, ref.Old, ref.New)
+		if err != nil {
+			return fmt.Errorf("reading the history of %s: %w", ref.Name, err)
+		}
+		if err := verdict.On(g.Policy, []policy.Update{{Ref: ref.Name, Forced: !forward}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g *Gate) send(ctx context.Context, quarantine *mirror.Quarantine, a *advertisement, refs []audit.Ref) (mirror.Result, error) {
+	if err := g.Journal.Check(); err != nil {
+		return mirror.Result{}, err
+	}
+	if err := g.Journal.Record(audit.Record{Kind: audit.Push, Outcome: audit.Allowed, Target: g.Upstream.URL, Refs: refs}); err != nil {
+		return mirror.Result{}, err
+	}
+	values := map[string]string{}
+	for _, ref := range refs {
+		values[ref.Name] = ref.New
+	}
+	result, err := quarantine.Send(ctx, a.forSend(values), values, len(refs) > 1 && a.offers("atomic"))
+	g.sent.Add(1)
+	if err == nil && len(result.Rejected) == 0 {
+		for name, id := range values {
+			g.pushed.Store(name, id)
+		}
+		quarantine.Keep(ctx, values)
+	}
+	return result, err
+}

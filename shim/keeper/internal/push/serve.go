@@ -1,0 +1,111 @@
+package push
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"
+	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
+	"github.com/imgtool/imgtool/shim/keeper/internal/remote"
+	"github.com/imgtool/imgtool/shim/keeper/internal/verdict"
+	"github.com/imgtool/imgtool/shim/oneline"
+)
+
+// ServeHTTP answers a GET with upstream's refs, and takes a push in a POST.
+func (g *Gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method == http.MethodGet {
+		g.advertise(w, r)
+		return
+	}
+	body := bufio.NewReaderSize(http.MaxBytesReader(w, r.Body, MaxRequest), 64<<10)
+	commands, err := readRequest(body)
+	if err != nil {
+		err = fmt.Errorf("reading the push: %w", err)
+		g.Journal.Note(audit.Record{Kind: audit.Push, Outcome: audit.Refused, Target: g.Upstream.URL, Detail: err.Error()})
+		if len(commands.refs) < maxRefs || !commands.asks("report-status") {
+			http.Error(w, g.Upstream.Explain(err), http.StatusBadRequest)
+			return
+		}
+	}
+	w.Header().Set("Content-Type", "application/x-"+remote.ReceivePack+"-result")
+	if len(commands.refs) == 0 {
+		// Git sends a push of nothing before a large one, to learn whether it needs a password.
+		return
+	}
+	var result mirror.Result
+	if err == nil {
+		result, err = g.push(commands, body)
+		if _, large := errors.AsType[*http.MaxBytesError](err); large {
+			err = fmt.Errorf("a push is limited to %d GiB", MaxRequest>>30)
+		}
+		g.record(commands.refs, result, err)
+	}
+	// Git reads no answer until it has sent everything.
+	_, _ = io.Copy(io.Discard, body)
+	g.report(w, commands, result, err)
+}
+
+func (g *Gate) advertise(w http.ResponseWriter, r *http.Request) {
+	a, err := g.advertisement(r.Context())
+	if err != nil {
+		g.record(nil, mirror.Result{}, err)
+		http.Error(w, g.Upstream.Explain(err), http.StatusBadGateway)
+		return
+	}
+	w.Header().Set("Content-Type", "application/x-"+remote.ReceivePack+"-advertisement")
+	_, _ = io.WriteString(w, pkt.Line("# service="+remote.ReceivePack)+pkt.Flush+a.forClient())
+}
+
+// record leaves out the messages of upstream's hooks, which may quote a file.
+func (g *Gate) record(refs []audit.Ref, result mirror.Result, err error) {
+	record := audit.Record{Kind: audit.Push, Outcome: audit.Accepted, Target: g.Upstream.URL, Refs: refs}
+	if refusal, ok := errors.AsType[*verdict.Refusal](err); ok {
+		record.Outcome, record.Rule, record.Detail = audit.Refused, string(refusal.Rule.ID), refusal.Rule.Denies+": "+refusal.Target
+	} else if err != nil {
+		record.Outcome, record.Detail = audit.Failed, err.Error()
+	}
+	for _, ref := range refs {
+		if reason, rejected := result.Rejected[ref.Name]; rejected {
+			record.Outcome = audit.Failed
+			record.Detail = strings.TrimPrefix(record.Detail+"; "+ref.Name+": "+reason, "; ")
+		}
+	}
+	g.Journal.Note(record)
+}
+
+// report gives every ref the whole reason, since some clients show only the first.
+func (g *Gate) report(w http.ResponseWriter, r request, result mirror.Result, err error) {
+	status, failure := pkt.Line("unpack ok"), ""
+	for _, ref := range r.refs {
+		reason := err
+		if text, rejected := result.Rejected[ref.Name]; rejected {
+			reason = errors.New(text)
+		}
+		if reason == nil {
+			status += pkt.Line("ok " + ref.Name)
+		} else {
+			failure = fmt.Sprintf("%.2000s", g.Upstream.Explain(reason))
+			status += pkt.Line("ng " + ref.Name + " " + failure)
+		}
+	}
+	status += pkt.Flush
+	if !r.asks("report-status") {
+		if status = ""; failure != "" {
+			http.Error(w, failure, http.StatusForbidden)
+			return
+		}
+	}
+	if r.asks("side-band-64k") {
+		var messages strings.Builder
+		for _, line := range result.Messages {
+			messages.WriteString(oneline.Text(g.Upstream.Secrets.Mask(line)) + "\n")
+		}
+		status = pkt.Band(2, messages.String()) + pkt.Band(1, status) + pkt.Flush
+	}
+	_, _ = io.WriteString(w, status)
+}

@@ -1,0 +1,164 @@
+package remote
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"sync/atomic"
+
+	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
+	"github.com/imgtool/imgtool/shim/policyfile"
+)
+
+// A body up to this size is sent with its length, as git sends it: not every server takes chunks.
+const postBuffer = 1 << 20
+
+type httpTransport struct {
+	remote     *Remote
+	credential policyfile.Credential
+	// dotGit is set once upstream has asked for .git at the end of the URL.
+	dotGit atomic.Bool
+}
+
+func newHTTP(r *Remote, credential policyfile.Credential) (*httpTransport, error) {
+	t := &httpTransport{remote: r, credential: credential}
+	_, err := t.authorization()
+	return t, err
+}
+
+// authorization reads the credential at each use, so that a rotated token needs no restart.
+func (t *httpTransport) authorization() (http.Header, error) {
+	var secret, source string
+	switch c := t.credential; {
+	case c.File != "":
+		text, err := readText(c.File)
+		if err != nil {
+			return nil, fmt.Errorf("reading the credential: %w", err)
+		}
+		secret, source = string(text), "file "+c.File
+	case c.Env != "":
+		secret, source = os.Getenv(c.Env), "variable "+c.Env
+	default:
+		return http.Header{}, nil
+	}
+	if secret = strings.TrimSpace(secret); secret == "" || strings.ContainsAny(secret, "\r\n\x00") {
+		return nil, fmt.Errorf("the credential's %s must hold the token or password alone, on one line", source)
+	}
+	basic := base64.StdEncoding.EncodeToString([]byte(cmp.Or(t.credential.Username, "x-access-token") + ":" + secret))
+	t.remote.Secrets.Add(strings.TrimRight(basic, "="), secret)
+	return http.Header{"Authorization": {"Basic " + basic}}, nil
+}
+
+func (t *httpTransport) base() string {
+	if t.dotGit.Load() {
+		return Stem(t.remote.URL) + ".git"
+	}
+	return strings.TrimRight(t.remote.URL, "/")
+}
+
+func (t *httpTransport) Advertise(ctx context.Context, service, protocol string) (io.ReadCloser, error) {
+	body, err := t.send(ctx, "/info/refs?service="+service, protocol, "application/x-"+service+"-advertisement", nil)
+	if err != nil {
+		return nil, err
+	}
+	in, preface := bufio.NewReader(body), pkt.Line("# service="+service)
+	if start, _ := in.Peek(len(preface)); bytes.Contains(start, []byte("# service=")) {
+		if err := pkt.NewReader(in).Lines(func(string) error { return nil }); err != nil {
+			_ = body.Close()
+			return nil, fmt.Errorf("reading upstream's refs: %w", err)
+		}
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{in, body}, nil
+}
+
+func (t *httpTransport) Call(ctx context.Context, service, protocol string, request io.Reader) (io.ReadCloser, error) {
+	var start bytes.Buffer
+	_, err := start.ReadFrom(io.LimitReader(request, postBuffer))
+	if err != nil {
+		return nil, err
+	}
+	body := io.Reader(&start)
+	if start.Len() == postBuffer {
+		body = io.MultiReader(&start, request)
+	}
+	return t.send(ctx, "/"+service, protocol, "application/x-"+service+"-result", body)
+}
+
+func (t *httpTransport) send(ctx context.Context, path, protocol, wanted string, body io.Reader) (io.ReadCloser, error) {
+	method := http.MethodGet
+	if body != nil {
+		method = http.MethodPost
+	}
+	request, err := http.NewRequestWithContext(ctx, method, t.base()+path, body)
+	if err != nil {
+		return nil, err
+	}
+	if request.Header, err = t.authorization(); err != nil {
+		return nil, err
+	}
+	// Some forges speak git's protocol only to an agent whose name starts like this.
+	request.Header.Set("User-Agent", "git/deny-gate-keeper")
+	if protocol != "" {
+		request.Header.Set("Git-Protocol", protocol)
+	}
+	if body != nil {
+		request.Header.Set("Content-Type", "application/x-"+path[1:]+"-request")
+		request.Header.Set("Accept", wanted)
+	}
+	response, err := t.remote.RoundTrip(request)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return nil, fmt.Errorf("reaching %s: %w; if its authority is a private one, name it as ca_file in the policy", t.remote.URL, err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reaching %s: %w", t.remote.URL, err)
+	}
+	if response.StatusCode == http.StatusOK && strings.HasPrefix(response.Header.Get("Content-Type"), wanted) {
+		return response.Body, nil
+	}
+	_ = response.Body.Close()
+	// This is the one redirect that is certain to stay with the same repository.
+	if to, err := response.Location(); err == nil && body == nil && to.String() == t.base()+".git"+path && !t.dotGit.Swap(true) {
+		return t.send(ctx, path, protocol, wanted, nil)
+	}
+	return nil, fmt.Errorf("%s answers %d %s: %s", t.remote.URL, response.StatusCode, http.StatusText(response.StatusCode), advice(response))
+}
+
+// advice stands in for the response's body, which may echo the credential in any encoding.
+func advice(response *http.Response) string {
+	switch response.StatusCode {
+	case http.StatusOK:
+		return "it does not speak git's smart HTTP; check the URL in the policy"
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return "it refuses the keeper's credential; check the policy's credential, its username and its rights"
+	case http.StatusNotFound:
+		return "check the URL in the policy, and that the credential may see that repository"
+	}
+	if response.StatusCode/100 == 3 {
+		return "the keeper follows no redirect; put the repository's present URL in the policy"
+	}
+	return "try again later"
+}
+
+func (t *httpTransport) LFS(context.Context, string) (*url.URL, http.Header, error) {
+	header, err := t.authorization()
+	if err != nil {
+		return nil, nil, err
+	}
+	endpoint, err := url.Parse(strings.TrimSuffix(t.base(), ".git") + ".git/info/lfs")
+	return endpoint, header, err
+}
+
+func (t *httpTransport) Close() {}

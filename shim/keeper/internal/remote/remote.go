@@ -1,0 +1,143 @@
+// Package remote talks to one upstream repository, over HTTP or ssh. It alone holds the credential:
+// no child process gets it, and no request is built from anything that a client sent but a body.
+package remote
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
+	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
+	"github.com/imgtool/imgtool/shim/oneline"
+	"github.com/imgtool/imgtool/shim/policyfile"
+)
+
+// Git's two services.
+const (
+	UploadPack  = "git-upload-pack"
+	ReceivePack = "git-receive-pack"
+)
+
+// Version2 is the protocol value that asks for version 2. Empty asks for the original protocol.
+const Version2 = "version=2"
+
+// Transport offers a repository's services without state, as smart HTTP does.
+type Transport interface {
+	// Advertise returns what a service says first.
+	Advertise(ctx context.Context, service, protocol string) (io.ReadCloser, error)
+	// Call sends one request and returns the response.
+	Call(ctx context.Context, service, protocol string, request io.Reader) (io.ReadCloser, error)
+	// LFS returns the LFS server's URL and the header that it wants for an upload or a download.
+	LFS(ctx context.Context, operation string) (*url.URL, http.Header, error)
+	// Close ends idle connections.
+	Close()
+}
+
+// Remote is a repository of the policy.
+type Remote struct {
+	Transport
+	// URL is as the policy spells it.
+	URL string
+	// Secrets must mask any text from upstream before it goes on.
+	Secrets *secrets.Set
+
+	address address
+	network *outbound.Network
+	// Loading the system's certificates is too slow for every start.
+	web func() *http.Transport
+}
+
+// New reads a repository's credential and connects to nothing.
+func New(repository policyfile.Repository, network *outbound.Network, known *secrets.Set) (*Remote, error) {
+	a, err := parseAddress(repository.URL)
+	if err != nil {
+		return nil, err
+	}
+	authorities, err := readAuthorities(repository.CAFile)
+	if err != nil {
+		return nil, err
+	}
+	r := &Remote{URL: repository.URL, Secrets: known, address: a, network: network}
+	r.web = sync.OnceValue(func() *http.Transport { return network.TrustedTransport(trusting(authorities)) })
+	if a.scheme == "ssh" {
+		r.Transport, err = newSSH(r, repository)
+	} else {
+		r.Transport, err = newHTTP(r, repository.Credential)
+	}
+	return r, err
+}
+
+func readAuthorities(path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
+	pem, err := readText(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading ca_file: %w", err)
+	}
+	if !x509.NewCertPool().AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("ca_file %s holds no PEM certificate", path)
+	}
+	return pem, nil
+}
+
+// readText reads a small file as an editor may have saved it.
+func readText(path string) ([]byte, error) {
+	const limit = 1 << 20
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), limit+1))
+	if len(text) > limit {
+		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
+	}
+	return text, err
+}
+
+func trusting(authorities []byte) *tls.Config {
+	if authorities == nil {
+		return nil
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	roots.AppendCertsFromPEM(authorities)
+	return &tls.Config{RootCAs: roots}
+}
+
+// RoundTrip sends one request to a URL that the policy or upstream has named. It follows no
+// redirect and adds no credential. Any host but the repository's own must pass the check for
+// private addresses.
+func (r *Remote) RoundTrip(request *http.Request) (*http.Response, error) {
+	if strings.EqualFold(request.URL.Hostname(), r.address.host) {
+		return r.web().RoundTrip(request)
+	}
+	target, err := outbound.TargetOf(request.URL)
+	if err != nil {
+		return nil, err
+	}
+	route, err := r.network.AdmitNamed(request.Context(), request.URL.Scheme, target)
+	if err != nil {
+		return nil, err
+	}
+	return route.Transport(r.web().TLSClientConfig).RoundTrip(request)
+}
+
+// Explain returns an error's text for an agent.
+func (r *Remote) Explain(err error) string {
+	return "deny-gate: " + oneline.Text(r.Secrets.Mask(err.Error()))
+}

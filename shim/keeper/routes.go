@@ -1,0 +1,122 @@
+package keeper
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/imgtool/imgtool/shim/keeper/internal/lfs"
+	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"
+	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
+	"github.com/imgtool/imgtool/shim/keeper/internal/push"
+	"github.com/imgtool/imgtool/shim/keeper/internal/remote"
+	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
+	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
+)
+
+// gitFolder holds the paths to which git's URLs are rewritten: /git/NUMBER/NAME.
+const gitFolder = "/git/"
+
+// repository is what serves one repository of the policy.
+type repository struct {
+	upstream *remote.Remote
+	pushes   *push.Gate
+	lfs      *lfs.Server
+}
+
+// routes finds a request's repository by an exact match. The URL upstream comes from the policy
+// alone, so no trick in a path can lead to another one.
+type routes struct {
+	all []*repository
+	// bySpelling is keyed by remote.Stem of a URL.
+	bySpelling map[string]*repository
+	// rewrites are numbered by their place.
+	rewrites []wire.Route
+}
+
+func (k *Keeper) newRoutes(config Config, network *outbound.Network, known *secrets.Set) (*routes, error) {
+	rs := &routes{bySpelling: map[string]*repository{}}
+	if len(config.Policy.Repositories) == 0 {
+		return rs, nil
+	}
+	git, err := mirror.FindGit()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(config.StateDir + "/."); err != nil {
+		return nil, fmt.Errorf("the keeper needs a folder for its copies of repositories: %w", err)
+	}
+	slots, rules := make(chan struct{}, k.pushes), config.Policy.Policy
+	for _, entry := range config.Policy.Repositories {
+		upstream, err := remote.New(entry, network, known)
+		if err != nil {
+			return nil, fmt.Errorf("repository %s: %w", entry.URL, err)
+		}
+		r := &repository{
+			upstream: upstream,
+			pushes: &push.Gate{
+				Lifetime: k.lifetime, Policy: rules, Upstream: upstream, Journal: k.journal, Slots: slots,
+				Mirror: mirror.New(git, config.StateDir, upstream),
+			},
+			lfs: &lfs.Server{Policy: rules, Upstream: upstream, Journal: k.journal},
+		}
+		if !rs.add(upstream.Spellings()[0], r) {
+			return nil, fmt.Errorf("repository %s is listed twice in the policy; keep one entry", entry.URL)
+		}
+		rs.all = append(rs.all, r)
+	}
+	// One entry's own URL goes before another's likely spelling.
+	for _, r := range rs.all {
+		for _, spelling := range r.upstream.Spellings() {
+			rs.add(spelling, r)
+		}
+	}
+	return rs, nil
+}
+
+func (rs *routes) add(spelling string, r *repository) bool {
+	if rs.bySpelling[spelling] != nil {
+		return false
+	}
+	rs.bySpelling[spelling] = r
+	rs.rewrites = append(rs.rewrites, wire.Route{Prefix: spelling, Path: pathOf(len(rs.rewrites), spelling)})
+	return true
+}
+
+// pathOf keeps the repository's name in the path, for those who read git's output.
+func pathOf(number int, spelling string) string {
+	name := strings.Map(func(r rune) rune {
+		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || r == '-' || r == '.' {
+			return r
+		}
+		return '_'
+	}, spelling[strings.LastIndexAny(spelling, "/:")+1:])
+	return gitFolder + strconv.Itoa(number) + "/" + name
+}
+
+// original returns the URL that git has rewritten to this path. Git rewrites by prefix, so it may be
+// a neighbour's: acme/app-docs starts like acme/app.
+func (rs *routes) original(u *url.URL) (string, bool) {
+	digits, _, _ := strings.Cut(strings.TrimPrefix(u.EscapedPath(), gitFolder), "/")
+	number, err := strconv.ParseUint(digits, 10, 16)
+	if err != nil || int(number) >= len(rs.rewrites) {
+		return "", false
+	}
+	rest, found := strings.CutPrefix(u.EscapedPath(), rs.rewrites[number].Path)
+	return rs.rewrites[number].Prefix + rest, found
+}
+
+// find splits a URL into a repository of the policy and what is asked of it.
+func (rs *routes) find(original string) (r *repository, name, asked string) {
+	for _, mark := range []string{"/info/lfs/", "/info/refs", "/" + remote.UploadPack, "/" + remote.ReceivePack} {
+		if at := strings.LastIndex(original, mark); at >= 0 {
+			if name, asked = original[:at], original[at+1:]; rs.bySpelling[remote.Stem(name)] != nil {
+				break
+			}
+		}
+	}
+	return rs.bySpelling[remote.Stem(name)], cmp.Or(name, original), asked
+}

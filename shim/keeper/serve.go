@@ -1,0 +1,152 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
+)
+
+const maxHeader = 64 << 10
+
+// Listen opens a Unix socket, given a path, or a TCP port, given HOST:PORT. The socket is open to
+// every user, since a container's may be any: the token and the folder above it keep others out.
+func Listen(ctx context.Context, address string) (net.Listener, error) {
+	network, name := wire.Endpoint(address)
+	if limit := len(syscall.RawSockaddrUnix{}.Path) - 1; network == "unix" && len(name) > limit {
+		return nil, fmt.Errorf("the keeper's socket %s has a path of more than %d bytes; choose a shorter folder", name, limit)
+	}
+	if network == "unix" && isDeadSocket(ctx, name) {
+		_ = os.Remove(name)
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, network, name)
+	if err == nil && network == "unix" {
+		if err = os.Chmod(name, 0o666); err != nil { //nolint:gosec // see above
+			_ = listener.Close()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("opening the keeper's address: %w", err)
+	}
+	return listener, nil
+}
+
+// isDeadSocket holds for what a killed keeper leaves.
+func isDeadSocket(ctx context.Context, path string) bool {
+	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return false
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return errors.Is(err, syscall.ECONNREFUSED)
+}
+
+// Serve takes connections until Close, and then returns nil. It closes the listener.
+func (k *Keeper) Serve(listener net.Listener) error {
+	defer listener.Close()
+	defer context.AfterFunc(k.lifetime, func() { _ = listener.Close() })()
+	admitted := &queue{Listener: listener, conns: make(chan net.Conn), done: k.lifetime.Done()}
+	server := &http.Server{
+		Handler:           impatient(k.stall, func(w http.ResponseWriter, r *http.Request) { k.work(func() { k.route(w, r) }) }),
+		BaseContext:       func(net.Listener) context.Context { return k.lifetime },
+		ReadHeaderTimeout: k.header, IdleTimeout: k.stall, MaxHeaderBytes: maxHeader,
+		ErrorLog: log.New(io.Discard, "", 0),
+	}
+	go func() { _ = server.Serve(admitted) }()
+
+	// A connection that has not shown the token gives way to newer ones, so that strangers can't use
+	// up the room of those who have it.
+	strangers := make([]atomic.Pointer[client], k.connections)
+	for turn := 0; ; turn = (turn + 1) % len(strangers) {
+		conn, err := listener.Accept()
+		switch {
+		case k.lifetime.Err() != nil && err != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return err
+		case err != nil:
+			// Out of file descriptors, most likely, and that passes.
+			time.Sleep(50 * time.Millisecond)
+			continue
+		}
+		c, seat := k.newClient(conn), &strangers[turn]
+		if oldest := seat.Swap(c); oldest != nil {
+			_ = oldest.Conn.Close()
+		}
+		go func() {
+			relayed := k.greet(c)
+			if seat.CompareAndSwap(c, nil); !relayed || !admitted.add(c) {
+				_ = c.Close()
+			}
+		}()
+	}
+}
+
+// client is a connection that ends with the keeper, and gives its place back once.
+type client struct {
+	net.Conn
+	unwatch func() bool
+	leave   func()
+	once    sync.Once
+}
+
+func (k *Keeper) newClient(conn net.Conn) *client {
+	return &client{Conn: conn, leave: func() {}, unwatch: context.AfterFunc(k.lifetime, func() { _ = conn.Close() })}
+}
+
+func (c *client) Close() error {
+	c.once.Do(func() {
+		c.unwatch()
+		c.leave()
+	})
+	return c.Conn.Close()
+}
+
+// CloseWrite lets net/http end a response without resetting the connection.
+func (c *client) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return nil
+}
+
+// NetConn returns the socket.
+func (c *client) NetConn() net.Conn { return c.Conn }
+
+// queue hands greeted connections to the HTTP server.
+type queue struct {
+	net.Listener
+	conns chan net.Conn
+	done  <-chan struct{}
+}
+
+func (q *queue) add(conn net.Conn) bool {
+	select {
+	case q.conns <- conn:
+		return true
+	case <-q.done:
+		return false
+	}
+}
+
+func (q *queue) Accept() (net.Conn, error) {
+	select {
+	case conn := <-q.conns:
+		return conn, nil
+	case <-q.done:
+		return nil, net.ErrClosed
+	}
+}
