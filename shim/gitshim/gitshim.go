@@ -99,7 +99,8 @@ func deny(argv []string, verb string, denial *policy.Denial) int {
 	// The record comes first, since a closed standard error ends the process. Its failure changes nothing.
 	_ = toolgap.Append(toolgap.Record{Kind: toolgap.KindGitDeny, Argv: argv, Rule: string(denial.Rule.ID)})
 	fmt.Fprintf(os.Stderr, "deny-gate: denied %s: %s (%s) [rule %s]; instead, %s; see %s\n",
-		shown(strings.TrimSpace("git "+verb)), denial.Rule.Denies, shown(denial.Target), denial.Rule.ID, denial.Instead, gate.RulesPage)
+		shown(strings.TrimSpace("git "+verb)), denial.Rule.Denies, shown(denial.Target), denial.Rule.ID,
+		oneline.Text(denial.Instead), gate.RulesPage)
 	return gate.ExitDenied
 }
 

@@ -44,29 +44,40 @@ func withoutShimPath(env []string, dir string) []string {
 	return env
 }
 
-// isGitsOwnCall recognises the calls that a rebase makes for its own ends while its exec lines are
-// being watched: git commit -n, and upkeep. Git alone starts git by its full path with no shell
-// between, and it always says whether to sign.
+// isGitsOwnCall recognises the calls that rebase and filter-branch make for their own ends while the
+// user's commands are being watched. It goes by the parent process and the form of the call.
 func (s *shim) isGitsOwnCall(ctx context.Context) bool {
 	c := s.git.Command
-	if s.argv[0] != filepath.Join(s.dir, "git") || len(c.Globals) > 0 {
+	if len(c.Globals) > 0 {
 		return false
 	}
+	switch line := strings.Join(s.argv[1:], " "); {
+	case line == "checkout-index -f -u -a", line == "clean -d -q -f -x",
+		strings.HasPrefix(line, "update-ref -m filter-branch: delete -d "),
+		strings.HasPrefix(line, "update-ref -d refs/original/"):
+		return parentFile("comm") == "git-filter-bran\n" // the kernel keeps 15 bytes of a name
+	case s.argv[0] != filepath.Join(s.dir, "git"):
+		return false // git starts git by its full path, and a shell by the word git
+	}
+	// The commit -n of a rebase always says whether to sign.
 	_, saysSigning := cmdline.Parse("commit", c.Args).Last("gpg-sign")
 	commits := c.Verb == "commit" && saysSigning
 	maintains := c.Verb == "maintenance" && slices.Contains(c.Args, "--auto")
 	return (commits || maintains) && s.parentVerb(ctx) == "rebase"
 }
 
+// parentFile is empty where /proc doesn't tell.
+func parentFile(name string) string {
+	data, _ := os.ReadFile("/proc/" + strconv.Itoa(os.Getppid()) + "/" + name)
+	return string(data)
+}
+
 // parentVerb returns the verb that the parent process runs, if that is git.
 func (s *shim) parentVerb(ctx context.Context) string {
-	parent := "/proc/" + strconv.Itoa(os.Getppid())
-	name, nameErr := os.ReadFile(parent + "/comm")
-	line, lineErr := os.ReadFile(parent + "/cmdline")
-	if nameErr != nil || lineErr != nil || strings.TrimSpace(string(name)) != filepath.Base(s.git.Path) && string(name) != "git\n" {
+	if name := strings.TrimSpace(parentFile("comm")); name != "git" && name != filepath.Base(s.git.Path) {
 		return ""
 	}
-	args := strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")[1:]
+	args := strings.Split(strings.TrimSuffix(parentFile("cmdline"), "\x00"), "\x00")[1:]
 	// An emulator puts itself and the program's path first.
 	for len(args) > 0 && filepath.Base(args[0]) == "git" {
 		args = args[1:]

@@ -38,8 +38,12 @@ func (r *reader) readDamage(ctx context.Context, verb string, args []string, p c
 		r.note("repository", "none")
 		return nil
 	}
-	if err != nil || !slices.ContainsFunc(places, func(place string) bool { return !r.policy.InWorkspace(place) }) {
+	if err != nil {
 		return err
+	}
+	if r.Action.Places = r.outside(places); len(r.Action.Places) == 0 {
+		r.note("inside a workspace", "destructive verbs work here")
+		return nil
 	}
 	if unsure {
 		r.readUnknown(ctx, verb, p.Unknown)
@@ -52,27 +56,8 @@ func (r *reader) readDamage(ctx context.Context, verb string, args []string, p c
 			return err
 		}
 	}
-	r.Action.Damage, r.Action.Places = t.rule, places
+	r.Action.Damage = t.rule
 	return nil
-}
-
-func (r *reader) places(ctx context.Context, rule policy.RuleID) ([]string, error) {
-	repo, err := r.git.Repository(ctx)
-	if err != nil {
-		return nil, err
-	}
-	facts := []Fact{{"work tree", repo.WorkTree}, {"git dir", repo.GitDir}, {"common git dir", repo.CommonDir}}
-	if rule == policy.PruneNow {
-		facts = append(facts, Fact{"objects", repo.Objects})
-	}
-	var places []string
-	for _, fact := range facts {
-		if fact.Value != "" && !slices.Contains(places, fact.Value) {
-			r.note(fact.Name, fact.Value)
-			places = append(places, fact.Value)
-		}
-	}
-	return places, nil
 }
 
 // threatOf also reports whether the verb is one that can be destructive at all.

@@ -20,6 +20,9 @@ func (p *push) dryRun(own ...string) []string {
 			args = append(args, o.String())
 		}
 	}
+	if last, _ := p.Last("verbose", "quiet"); last.Name == "verbose" {
+		args = append(args, last.String()) // it shows in git's error, should that be all that the user gets
+	}
 	return slices.Concat(args, own, []string{"--dry-run", "--signed=no", "--"}, p.Operands)
 }
 

@@ -5,7 +5,7 @@ package effect
 import (
 	"context"
 	"io"
-	"slices"
+	"strings"
 
 	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/realgit"
@@ -50,13 +50,11 @@ type reader struct {
 	git    realgit.Git
 	stdin  io.Reader
 	config realgit.Config
+	// repo is known once a destructive verb has needed it.
+	repo realgit.Repository
 }
 
-func (r *reader) note(name, value string) {
-	if fact := (Fact{name, value}); !slices.Contains(r.Facts, fact) {
-		r.Facts = append(r.Facts, fact)
-	}
-}
+func (r *reader) note(name, value string) { r.Facts = append(r.Facts, Fact{name, value}) }
 
 func (r *reader) doubt(instead, what string) {
 	r.Action.Doubt, r.Action.Instead = what, instead
@@ -78,7 +76,7 @@ func (r *reader) readVerb(ctx context.Context) error {
 	if len(args) > 0 && (verb == "stash" || verb == "reflog" || verb == "maintenance") {
 		verb, args = verb+" "+args[0], args[1:]
 	}
-	if len(args) > 0 && args[0] == "--help" {
+	if len(args) > 0 && args[0] == "--help" || len(args) == 1 && strings.HasPrefix(args[0], "--git-completion-helper") {
 		return nil
 	}
 	parsed := cmdline.Parse(verb, args)
@@ -88,7 +86,7 @@ func (r *reader) readVerb(ctx context.Context) error {
 	if err := r.readHooks(ctx, verb, args, parsed); err != nil || r.settled() {
 		return err
 	}
-	r.RunsCommands = r.RunsCommands || runsCommands(verb, args, parsed)
+	r.RunsCommands = r.RunsCommands || r.runsCommands(verb, args, parsed)
 
 	switch verb {
 	case "push", "send-pack":

@@ -105,17 +105,13 @@ func (r *reader) repack(p cmdline.Parsed) threat {
 }
 
 func (r *reader) hasPackedOrphan(ctx context.Context) (bool, error) {
-	repo, err := r.git.Repository(ctx)
-	if err != nil {
-		return false, err
-	}
 	out, err := r.git.Ask(ctx, "fsck", "--unreachable", "--connectivity-only", "--no-progress")
 	for line := range strings.Lines(out) {
 		id := strings.TrimSpace(line[strings.LastIndexByte(line, ' ')+1:])
 		if len(id) < 40 {
 			continue
 		}
-		if _, notLoose := os.Stat(repo.Objects + "/" + id[:2] + "/" + id[2:]); notLoose != nil {
+		if _, notLoose := os.Stat(r.repo.Objects + "/" + id[:2] + "/" + id[2:]); notLoose != nil {
 			r.note("unreachable packed object", id)
 			return true, nil
 		}

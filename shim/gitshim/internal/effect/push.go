@@ -9,9 +9,10 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
-	"github.com/imgtool/imgtool/shim/gitshim/internal/realgit"
 	"github.com/imgtool/imgtool/shim/policy"
 )
+
+const byCommandLine = "the command line"
 
 // push is one git push or git send-pack.
 type push struct {
@@ -37,7 +38,14 @@ func (r *reader) readPush(ctx context.Context, verb string, parsed cmdline.Parse
 		r.readUnknown(ctx, verb, p.Unknown)
 		return nil
 	}
-	if err := p.readOwnRefs(ctx); err != nil || r.settled() {
+	if err := r.loadConfig(ctx); err != nil {
+		return err
+	}
+	complete, err := p.readLocally(ctx)
+	if err == nil && !complete && !r.settled() {
+		err = p.readDryRun(ctx)
+	}
+	if err != nil || r.settled() {
 		return err
 	}
 	return p.readSubmodules(ctx)
@@ -73,9 +81,6 @@ func (r *reader) newPush(verb string, parsed cmdline.Parsed) (*push, error) {
 }
 
 func (p *push) add(source string, update policy.Update) {
-	if slices.Contains(p.Action.Updates, update) {
-		return
-	}
 	p.Action.Updates = append(p.Action.Updates, update)
 	switch {
 	case update.Delete:
@@ -88,22 +93,21 @@ func (p *push) add(source string, update policy.Update) {
 }
 
 func (p *push) readCommandLine() {
-	const source = "the command line"
 	forced := p.On("force", "force-with-lease", "mirror")
 	if p.On("mirror") {
-		p.add(source, policy.Update{Ref: "refs/*", Forced: true})
+		p.add(byCommandLine, policy.Update{Ref: "refs/*", Forced: true})
 	} else if forced && len(p.refspecs) == 0 {
-		p.add(source, policy.Update{Ref: cmp.Or(p.remote, "the default remote"), Forced: true})
+		p.add(byCommandLine, policy.Update{Ref: cmp.Or(p.remote, "the default remote"), Forced: true})
 	}
 	for _, spec := range p.refspecs {
 		update := policy.Update{Ref: cmp.Or(spec.dst, spec.src, ":"), Forced: forced || spec.forced, Delete: p.On("delete") || spec.deletes()}
 		switch {
 		case spec.negative:
 		case update.Forced, update.Delete, spec.isSpelled():
-			p.add(source, update)
+			p.add(byCommandLine, update)
 		case spec.dst != "" && !spec.isPattern():
 			if ref, denied := p.deniedAnyway(spec.dst); denied {
-				p.add(source, policy.Update{Ref: ref})
+				p.add(byCommandLine, policy.Update{Ref: ref})
 			}
 		}
 	}
@@ -126,112 +130,11 @@ func (p *push) deniedAnyway(short string) (string, bool) {
 	return refs[0], denied
 }
 
-func (p *push) allows(ref string) bool {
-	return p.policy.Decide(policy.Action{Updates: []policy.Update{{Ref: ref}}}) == nil
+func (p *push) decideOn(ref string) *policy.Denial {
+	return p.policy.Decide(policy.Action{Updates: []policy.Update{{Ref: ref}}})
 }
 
-// readOwnRefs finds the refs that the push would change on this repository's remote.
-func (p *push) readOwnRefs(ctx context.Context) error {
-	if err := p.loadConfig(ctx); err != nil {
-		return err
-	}
-	complete, err := p.readLocally(ctx)
-	if err != nil || complete || p.settled() {
-		return err
-	}
-	return p.readDryRun(ctx)
-}
-
-// readLocally reports whether the destinations are all known without asking the remote.
-func (p *push) readLocally(ctx context.Context) (bool, error) {
-	specs := p.refspecs
-	if p.On("tags") {
-		specs = append(slices.Clone(specs), parseRefspec("refs/tags/*"))
-	}
-	if slices.ContainsFunc(specs, func(spec refspec) bool { return spec.negative }) {
-		return false, nil
-	}
-	complete := len(specs) > 0 && !p.On("all", "branches")
-	for _, spec := range specs {
-		known, err := p.readRefspec(ctx, spec)
-		if err != nil {
-			return false, err
-		}
-		complete = complete && known
-	}
-	if !complete || !p.followsTags() {
-		return complete, nil
-	}
-	types, err := p.git.Ask(ctx, "for-each-ref", "--format=%(objecttype)", "refs/tags")
-	return !strings.Contains(types, "tag"), err
-}
-
-func (p *push) readRefspec(ctx context.Context, spec refspec) (known bool, err error) {
-	const source = "the local refs"
-	switch {
-	case spec.isPattern():
-		dst := cmp.Or(spec.dst, spec.src)
-		if p.overlapsLane(dst) {
-			return false, nil
-		}
-		before, _, _ := strings.Cut(spec.src, "*")
-		found, err := p.git.Ask(ctx, "for-each-ref", "--count=1", "--", before+"*", before+"*/**")
-		if found != "" && strings.HasSuffix(spec.src, "*") {
-			p.add(source, policy.Update{Ref: dst})
-		}
-		return false, err
-	case spec.dst != "" || spec.src == "" || p.mapsNames():
-		return spec.isSpelled(), nil
-	}
-	// A name that git can't resolve, or resolves in two ways, is left to the dry run.
-	out, stderr, _ := p.git.Run(ctx, nil, "-c", "core.warnAmbiguousRefs=true", "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", spec.src)
-	ref := strings.TrimSuffix(out, "\n")
-	known = ref == spec.src && strings.HasPrefix(ref, "refs/")
-	if known || stderr == "" && strings.HasPrefix(ref, "refs/") && !p.allows(ref) {
-		p.add(source, policy.Update{Ref: ref})
-	}
-	return known, nil
-}
-
-func (p *push) overlapsLane(pattern string) bool {
-	prefix, _, _ := strings.Cut(pattern, "*")
-	return slices.ContainsFunc(p.policy.Git.Lanes, func(lane string) bool {
-		lanePrefix, _, _ := strings.Cut(lane, "*")
-		return strings.HasPrefix(prefix, lanePrefix) || strings.HasPrefix(lanePrefix, prefix)
-	})
-}
-
-// mapsNames reports whether configuration may send a ref that has no destination to another name.
-func (p *push) mapsNames() bool {
-	if p.verb != "push" {
-		return false
-	}
-	mode, _ := p.config.Get("push.default")
-	_, configured := p.config.Get("remote." + p.remote + ".url")
-	// Any other plain name may be a file in .git/remotes, which has refspecs of its own.
-	return mode == "upstream" || mode == "tracking" || len(p.configuredRefspecs()) > 0 ||
-		!configured && p.remote != "." && !strings.ContainsAny(p.remote, "/")
-}
-
-// configuredRefspecs returns those of the named remote, or of every remote where git picks one.
-func (p *push) configuredRefspecs() []refspec {
-	var specs []refspec
-	for _, s := range p.config {
-		name, isRemote := strings.CutPrefix(s.Key, "remote.")
-		if name, isPush := strings.CutSuffix(name, ".push"); isRemote && isPush && (p.remote == "" || name == p.remote) {
-			specs = append(specs, parseRefspec(s.Value))
-		}
-	}
-	return specs
-}
-
-func (p *push) followsTags() bool {
-	if option, given := p.Last("follow-tags"); given {
-		return !option.Negated
-	}
-	value, _ := p.config.Get("push.followtags")
-	return p.verb == "push" && !realgit.IsOff(value)
-}
+func (p *push) allows(ref string) bool { return p.decideOn(ref) == nil }
 
 // readSubtree judges the git push that git subtree push ends with.
 func (r *reader) readSubtree(ctx context.Context, args []string, p cmdline.Parsed) error {

@@ -30,12 +30,8 @@ func (r *reader) updateRef(p cmdline.Parsed) threat {
 	if !p.On("stdin") {
 		return threatIf(p.On("d") || len(p.Operands) > 1 && isZeroID(p.Operands[1]), policy.UpdateRefDelete)
 	}
-	return threat{policy.UpdateRefDelete, func(ctx context.Context) (bool, error) {
-		places, err := r.places(ctx, policy.UpdateRefDelete)
-		if err != nil {
-			return false, err
-		}
-		s := &refScript{reader: r, places: places, in: bufio.NewReaderSize(r.stdin, 1<<16), end: '\n'}
+	return threat{policy.UpdateRefDelete, func(context.Context) (bool, error) {
+		s := &refScript{reader: r, in: bufio.NewReaderSize(r.stdin, 1<<16), end: '\n'}
 		if p.On("z") {
 			s.end = 0
 		}
@@ -46,7 +42,6 @@ func (r *reader) updateRef(p cmdline.Parsed) threat {
 // refScript is the input of update-ref --stdin.
 type refScript struct {
 	*reader
-	places   []string
 	in       *bufio.Reader
 	end      byte
 	previous string
@@ -63,7 +58,7 @@ func (s *refScript) read() error {
 		record := strings.TrimSuffix(text, string(s.end))
 		if text != "" && s.deletes(record) {
 			s.note("standard input", "deletes a ref")
-			s.Action.Damage, s.Action.Places = policy.UpdateRefDelete, s.places
+			s.Action.Damage = policy.UpdateRefDelete
 			return nil
 		}
 		s.Input.Judged = append(s.Input.Judged, text...)

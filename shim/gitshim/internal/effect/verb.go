@@ -94,10 +94,12 @@ func (r *reader) autocorrects() bool {
 }
 
 // runsCommands holds where one of git's own verbs is asked to run commands of the user's.
-func runsCommands(verb string, args []string, p cmdline.Parsed) bool {
+func (r *reader) runsCommands(verb string, args []string, p cmdline.Parsed) bool {
 	switch verb {
-	case "for-each-repo", "hook", "difftool":
+	case "for-each-repo", "hook", "filter-branch":
 		return true
+	case "difftool", "diff": // difftool hands its --extcmd to a git diff
+		return verb == "difftool" || r.git.Getenv("GIT_DIFFTOOL_EXTCMD") != ""
 	case "rebase": // the list of steps may hold exec lines, and outlasts a stop
 		return p.On("exec", "interactive", "continue", "skip") || len(p.Unknown) > 0
 	case "pull":
