@@ -51,20 +51,46 @@ func (c *client) query(ctx context.Context, answer any, args ...string) error {
 	defer cancel()
 	cmd := c.command(ctx, args...)
 	cmd.Cancel = func() error { return cmd.Process.Kill() }
-	out, err := output(cmd)
+	var out bytes.Buffer
+	cmd.Stdout = &out
+	wait, err := begin(cmd)
+	if err == nil {
+		err = wait()
+	}
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(out, answer)
+	return json.Unmarshal(out.Bytes(), answer)
 }
 
-// output gives a failed command's last words as the error.
-func output(cmd *exec.Cmd) ([]byte, error) {
-	out, err := cmd.Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && len(exit.Stderr) > 0 {
-		return nil, fmt.Errorf("%q", bytes.TrimSpace(exit.Stderr))
+// begin starts a command whose complaints become the error of wait. They go to a file: if this
+// process were killed, a pipe would end the command at its next word, in the middle of its work.
+func begin(cmd *exec.Cmd) (wait func() error, err error) {
+	complaints, err := namelessFile()
+	if err != nil {
+		return nil, err
 	}
-	return out, err
+	cmd.Stderr = complaints
+	if err := cmd.Start(); err != nil {
+		return nil, errors.Join(err, complaints.Close())
+	}
+	return func() error {
+		defer complaints.Close()
+		err := cmd.Wait()
+		if text, _ := io.ReadAll(io.NewSectionReader(complaints, 0, 4096)); err != nil && len(text) > 0 {
+			return fmt.Errorf("%q", bytes.TrimSpace(text))
+		}
+		return err
+	}, nil
+}
+
+// namelessFile is gone once it is closed, however this process ends.
+func namelessFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "imgtool-")
+	if err != nil {
+		return nil, err
+	}
+	return file, os.Remove(file.Name())
 }
 
 func uniqueName() string { return "imgtool-" + strings.ToLower(rand.Text()) }
@@ -85,20 +111,20 @@ func (c *client) removeLater(args []string, before ...*removal) (*removal, error
 	defer trigger.Close()
 	ctx, giveUp := context.WithCancel(context.Background())
 	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", `read _; exec "$@"`, "sh"}, c.command(ctx, args...).Args...)...)
-	var complaint bytes.Buffer
-	cmd.Stdin, cmd.Stderr, cmd.SysProcAttr = trigger, &complaint, &syscall.SysProcAttr{Setsid: true}
+	cmd.Stdin, cmd.SysProcAttr = trigger, &syscall.SysProcAttr{Setsid: true}
 	for _, later := range before {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, later.pipe)
 	}
-	if err := cmd.Start(); err != nil {
+	wait, err := begin(cmd)
+	if err != nil {
 		giveUp()
 		return nil, errors.Join(err, pipe.Close())
 	}
 	return &removal{pipe, sync.OnceValue(func() error {
 		_ = pipe.Close()
 		defer time.AfterFunc(2*patience, giveUp).Stop()
-		if err := cmd.Wait(); err != nil {
-			return fmt.Errorf("%s %s: %w: %q", c.name, strings.Join(args, " "), err, bytes.TrimSpace(complaint.Bytes()))
+		if err := wait(); err != nil {
+			return fmt.Errorf("%s %s: %w", c.name, strings.Join(args, " "), err)
 		}
 		return nil
 	})}, nil
@@ -107,7 +133,10 @@ func (c *client) removeLater(args []string, before ...*removal) (*removal, error
 // make runs a command that makes what r removes, and removes it at once if the command fails.
 func (r *removal) make(cmd *exec.Cmd, stdin io.Reader) error {
 	cmd.Stdin, cmd.ExtraFiles = stdin, []*os.File{r.pipe}
-	_, err := output(cmd)
+	wait, err := begin(cmd)
+	if err == nil {
+		err = wait()
+	}
 	if err != nil {
 		_ = r.run() // most likely there is nothing to remove
 	}

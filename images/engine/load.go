@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"slices"
 
@@ -108,14 +107,11 @@ func (p *loaded) writeArchive(ctx context.Context, w io.Writer, known int) error
 
 // writeLayer goes through a file, to learn the layer's size and check it before any of it is sent.
 func (p *loaded) writeLayer(ctx context.Context, out *tar.Writer, name string, i int, budget *int64) error {
-	file, err := os.CreateTemp("", "imgtool-layer")
+	file, err := namelessFile()
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err := os.Remove(file.Name()); err != nil {
-		return err
-	}
 	before := *budget
 	if err := copyLayer(ctx, file, p.layers[i], p.config.RootFS.DiffIDs[i], budget); err != nil {
 		return err

@@ -55,6 +55,13 @@ func TestBehavioursAsChild(t *testing.T) {
 	}
 }
 
+// A removal that complains on its way must still finish after its caller has been killed.
+func TestComplaintsNeedNoReader(t *testing.T) {
+	wait, err := begin(exec.Command("sh", "-c", `test -f /dev/stderr && echo "it is a file" >&2; exit 1`))
+	require.NoError(t, err)
+	require.ErrorContains(t, wait(), "it is a file")
+}
+
 func TestAsOrdinaryUser(t *testing.T) {
 	testenv.NeedRoot(t)
 	testenv.Need(t, "unshare", "setpriv", "newuidmap")
