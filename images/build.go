@@ -27,6 +27,9 @@ type Image struct {
 	SBOM []byte
 }
 
+// Origin is where a tree.Reader is told that the blobs of built images lie.
+const Origin = "the build cache"
+
 // Check verifies images before they count as built.
 type Check func(ctx context.Context, images []Image) error
 
@@ -98,14 +101,14 @@ func (b *builder) addGate(ctx context.Context, reader *tree.Reader, made *produc
 			return nil
 		}
 	}
-	files, err := reader.Read(ctx, body, "")
+	files, err := reader.Read(ctx, body, Origin)
 	if err != nil {
 		return fmt.Errorf("reading %s: %w; remove %s and run the command again", made.spec.Name, err, filepath.Join(b.dir, blobsDir))
 	}
 	if _, err := files.User(ctx, made.spec.User); errors.Is(err, tree.ErrUnknownUser) {
 		return made.spec.UserErrorf("the image has no user %q; add one in a run step with useradd, or write a number", made.spec.User)
 	}
-	gated, err := harden.Image(ctx, reader, body, harden.Options{Policy: &made.spec.Policy, User: made.spec.User})
+	gated, err := harden.Image(ctx, reader, body, harden.Options{Policy: &made.spec.Policy, User: made.spec.User, Origin: Origin})
 	if err != nil {
 		return fmt.Errorf("adding the gate to %s: %w", made.spec.Name, err)
 	}

@@ -145,7 +145,7 @@ func (f *buildFlags) destination(name string) string {
 func checkBuilt(ctx context.Context, cmd *cobra.Command, reader *tree.Reader, built []images.Image) error {
 	var subjects []verify.Subject
 	for _, image := range built {
-		subjects = append(subjects, verify.Subject{Name: image.Name, Images: image.Platforms})
+		subjects = append(subjects, verify.Subject{Name: image.Name, Origin: images.Origin, Images: image.Platforms})
 	}
 	report, err := verify.Images(ctx, subjects, verify.Options{Static: true, Reader: reader})
 	if err != nil {

@@ -1,0 +1,149 @@
+package bench
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/plugins/content/local"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/moby/buildkit/client"
+	"github.com/stretchr/testify/require"
+	"github.com/tonistiigi/fsutil"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/imgtool/imgtool/ci/testbuildkit"
+	"github.com/imgtool/imgtool/ci/testenv"
+	"github.com/imgtool/imgtool/images/store"
+)
+
+var builtIns = []string{"sandbox", "seat"}
+
+// BenchmarkBuild holds imgtool build, its static verification included, against its own first run
+// and against testdata/Dockerfile.
+func BenchmarkBuild(b *testing.B) {
+	testenv.NeedRoot(b)
+	testenv.Need(b, "mmdebstrap", "runc")
+	cache, out := b.TempDir(), b.TempDir()
+	private := buildRunner(b, cache, "--out", out)
+	first := timed(private)
+	holdTimes(b, "rebuild/first-build", 0.1, median([]time.Duration{timed(private), timed(private), timed(private)}), first)
+
+	rig := newDockerfileRig(b, filepath.Join(out, "sandbox"))
+	var ours, theirs func()
+	var ourTimes, theirTimes []time.Duration
+	var ourOut, theirOut string
+	for range 3 {
+		ourOut, theirOut = b.TempDir(), b.TempDir()
+		ours = buildRunner(b, b.TempDir(), "--out", ourOut, "--base", "oci:"+rig.base, "--buildkit", rig.address)
+		theirs = func() { rig.build(b, theirOut, builtIns...) }
+		rig.forgetAllButBase(b)
+		theirTimes = append(theirTimes, timed(theirs))
+		rig.forgetAllButBase(b)
+		ourTimes = append(ourTimes, timed(ours))
+	}
+	holdTimes(b, "cold/dockerfile", 0.8, median(ourTimes), median(theirTimes))
+	compare(b, "rebuild/dockerfile", 1.0, ours, theirs)
+	for _, name := range builtIns {
+		ourSize, theirSize := layoutSize(b, filepath.Join(ourOut, name)), layoutSize(b, filepath.Join(theirOut, name))
+		b.Logf("%s: %.1f MB against %.1f MB", name, ourSize/1e6, theirSize/1e6)
+		hold(b, name+"-size/dockerfile", "x", 1.05, ourSize/theirSize)
+	}
+}
+
+func buildRunner(b *testing.B, cache string, args ...string) func() {
+	b.Helper()
+	imgtool, daemonDir := testenv.Imgtool(b), filepath.Dir(testbuildkit.Program(b))
+	return func() {
+		cmd := exec.Command(imgtool, append([]string{"build"}, args...)...)
+		cmd.Env = append(os.Environ(), "XDG_CACHE_HOME="+cache, "BUILDKIT_HOST=", "PATH="+daemonDir+":"+os.Getenv("PATH"))
+		out, err := cmd.CombinedOutput()
+		require.NoError(b, err, "%s", out)
+	}
+}
+
+func layoutImage(b *testing.B, dir string) v1.Image {
+	b.Helper()
+	source, err := store.Open(b.Context(), "oci:"+dir, store.Options{})
+	require.NoError(b, err)
+	b.Cleanup(func() { _ = source.Close() })
+	return source.Images[0]
+}
+
+func layoutSize(b *testing.B, dir string) (size float64) {
+	b.Helper()
+	manifest, err := layoutImage(b, dir).Manifest()
+	require.NoError(b, err)
+	for _, layer := range manifest.Layers {
+		size += float64(layer.Size)
+	}
+	return size
+}
+
+// dockerfileRig builds the Dockerfile as favourably as BuildKit allows: both images at once, from
+// a client that is running already, into OCI layouts that keep the blobs they have.
+type dockerfileRig struct {
+	address, base, context string
+	baseDigest             v1.Hash
+	client                 *client.Client
+}
+
+// newDockerfileRig takes the base from an image that imgtool built, whose first layer it is.
+func newDockerfileRig(b *testing.B, built string) *dockerfileRig {
+	b.Helper()
+	rig := &dockerfileRig{address: testbuildkit.Start(b), base: b.TempDir(), context: b.TempDir()}
+	layers, err := layoutImage(b, built).Layers()
+	require.NoError(b, err)
+	base, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON),
+		&v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}})
+	require.NoError(b, err)
+	base, err = mutate.AppendLayers(base, layers[0])
+	require.NoError(b, err)
+	require.NoError(b, store.Save(b.Context(), "oci:"+rig.base, []v1.Image{base}, store.Options{}))
+	rig.baseDigest, err = base.Digest()
+	require.NoError(b, err)
+
+	require.NoError(b, exec.Command(testenv.Imgtool(b), "layer", "--extract", filepath.Join(rig.context, "gate")).Run())
+	require.NoError(b, exec.Command("cp", "testdata/Dockerfile", "../../images/toolgap.sh", rig.context).Run())
+	rig.client, err = client.New(b.Context(), rig.address)
+	require.NoError(b, err)
+	b.Cleanup(func() { _ = rig.client.Close() })
+	return rig
+}
+
+func (r *dockerfileRig) forgetAllButBase(b *testing.B) {
+	b.Helper()
+	require.NoError(b, r.client.Prune(b.Context(), nil, client.PruneAll))
+	r.build(b, b.TempDir(), "fetched")
+}
+
+func (r *dockerfileRig) build(b *testing.B, out string, targets ...string) {
+	b.Helper()
+	files, err := fsutil.NewFS(r.context)
+	require.NoError(b, err)
+	base, err := local.NewStore(r.base)
+	require.NoError(b, err)
+	var group errgroup.Group
+	for _, target := range targets {
+		group.Go(func() error {
+			_, err := r.client.Solve(b.Context(), nil, client.SolveOpt{
+				Frontend:      "dockerfile.v0",
+				FrontendAttrs: map[string]string{"target": target, "context:base": "oci-layout:base@" + r.baseDigest.String()},
+				LocalMounts:   map[string]fsutil.FS{"context": files, "dockerfile": files},
+				OCIStores:     map[string]content.Store{"base": base},
+				Exports: []client.ExportEntry{{
+					Type: client.ExporterOCI, Attrs: map[string]string{"tar": "false"}, OutputDir: filepath.Join(out, target),
+				}},
+			}, nil)
+			return err
+		})
+	}
+	require.NoError(b, group.Wait())
+}
