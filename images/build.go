@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/imgtool/imgtool/images/internal/blobs"
 	"github.com/imgtool/imgtool/images/internal/lockfile"
 	"github.com/imgtool/imgtool/images/internal/sbom"
 	"github.com/imgtool/imgtool/images/internal/spec"
@@ -25,6 +25,8 @@ type Image struct {
 	Platforms []v1.Image
 	// SBOM is its SPDX document, if Options.SBOM is set.
 	SBOM []byte
+
+	cache *blobs.Cache
 }
 
 // Origin is where a tree.Reader is told that the blobs of built images lie.
@@ -67,7 +69,7 @@ func (p *Plan) Build(ctx context.Context, reader *tree.Reader, check Check) ([]I
 	if err := b.solve(ctx, targets); err != nil {
 		return nil, err
 	}
-	images, err := p.images(products)
+	images, err := b.images(products)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +105,7 @@ func (b *builder) addGate(ctx context.Context, reader *tree.Reader, made *produc
 	}
 	files, err := reader.Read(ctx, body, Origin)
 	if err != nil {
-		return fmt.Errorf("reading %s: %w; remove %s and run the command again", made.spec.Name, err, filepath.Join(b.dir, blobsDir))
+		return fmt.Errorf("reading %s: %w; remove the build cache, %s, and run the command again", made.spec.Name, err, b.cache.Dir())
 	}
 	if _, err := files.User(ctx, made.spec.User); errors.Is(err, tree.ErrUnknownUser) {
 		return made.spec.UserErrorf("the image has no user %q; add one in a run step with useradd, or write a number", made.spec.User)
@@ -161,16 +163,16 @@ func (b *builder) checkOnce(products []*product, check func() error) error {
 }
 
 // images gathers each spec's platforms.
-func (p *Plan) images(products []*product) ([]Image, error) {
+func (b *builder) images(products []*product) ([]Image, error) {
 	var images []Image
-	for group := range slices.Chunk(products, len(p.platforms)) {
-		image := Image{Name: group[0].spec.Name}
+	for group := range slices.Chunk(products, len(b.platforms)) {
+		image := Image{Name: group[0].spec.Name, cache: b.cache}
 		for _, made := range group {
 			image.Platforms = append(image.Platforms, made.image)
 		}
-		if p.options.SBOM {
+		if b.options.SBOM {
 			var err error
-			if image.SBOM, err = p.describe(group); err != nil {
+			if image.SBOM, err = b.describe(group); err != nil {
 				return nil, fmt.Errorf("writing the SBOM of %s: %w", image.Name, err)
 			}
 		}

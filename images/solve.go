@@ -65,9 +65,6 @@ func (b *builder) solve(ctx context.Context, targets []*target) (err error) {
 		if err := b.prepare(ctx, t); err != nil {
 			return err
 		}
-		if err := b.client.CanRun(t.graph.Platform()); err != nil {
-			return err
-		}
 	}
 	if b.inbox, err = b.cache.Inbox(b.epoch, givenLayers(targets)); err != nil {
 		return err
@@ -143,7 +140,7 @@ func (b *builder) pack(ctx context.Context, t *target, manifest string) ([]v1.La
 	for i, planned := range t.graph.Layers {
 		if layers[i] = planned.Given; planned.Given == nil {
 			group.Go(func() (err error) {
-				layers[i], err = b.inbox.Pack(ctx, exported[i].Digest)
+				layers[i], err = b.inbox.Pack(ctx, exported[i])
 				return err
 			})
 		}
@@ -190,6 +187,9 @@ func (b *builder) explain(err error, targets []*target) error {
 	}
 	if lower := strings.ToLower(log); strings.Contains(lower, syscall.ENOSPC.Error()) || strings.Contains(lower, "don't have enough free space") {
 		return fmt.Errorf("building in %s: %w", b.workplace(), syscall.ENOSPC)
+	}
+	if strings.Contains(log, ": exec format error") { // the runtime's spelling; bash has a capital
+		return fmt.Errorf("BuildKit's machine can't run the programs of the step %s; install qemu-user-static and binfmt-support there, or name another with --buildkit", step)
 	}
 	if failure.Lost {
 		return fmt.Errorf("BuildKit went away during the build: %s; check that it runs and has memory to spare, and run the command again", failure.Message)

@@ -164,7 +164,7 @@ func checkBuilt(ctx context.Context, cmd *cobra.Command, reader *tree.Reader, bu
 
 func (f *buildFlags) save(cmd *cobra.Command, image images.Image) error {
 	destination := f.destination(image.Name)
-	if err := store.Save(cmd.Context(), destination, image.Platforms, store.Options{Progress: cmd.ErrOrStderr()}); err != nil {
+	if err := image.Save(cmd.Context(), destination, cmd.ErrOrStderr()); err != nil {
 		return err
 	}
 	for _, img := range image.Platforms {

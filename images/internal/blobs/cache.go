@@ -57,6 +57,9 @@ func (c *Cache) prune(sub string, age time.Duration) {
 	}
 }
 
+// Dir is the cache's folder.
+func (c *Cache) Dir() string { return c.dir }
+
 // Store gives BuildKit the images that the cache keeps.
 func (c *Cache) Store() (content.Store, error) {
 	return local.NewStore(c.dir)

@@ -2,6 +2,7 @@ package blobs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -63,14 +64,21 @@ func (in *Inbox) Writer(ctx context.Context, opts ...content.WriterOpt) (content
 		}
 	}
 	sum := asked.Desc.Digest.String()
-	if _, packed := in.cache.Layer(in.key(sum)); packed || in.given[sum] {
+	if _, packed := in.cache.Layer(in.key(sum)); packed || in.given[sum] || in.cache.Recall(seenKey(sum), new([]v1.Hash)) {
 		return nil, errdefs.ErrAlreadyExists
 	}
 	return in.Store.Writer(ctx, opts...)
 }
 
+// seenKey names the layers of a manifest that was exported before, and none for its config.
+func seenKey(exported string) string { return "exported " + exported }
+
 // Exported lists the layers of an exported manifest.
-func (in *Inbox) Exported(ctx context.Context, manifest string) ([]v1.Descriptor, error) {
+func (in *Inbox) Exported(ctx context.Context, manifest string) ([]v1.Hash, error) {
+	var layers []v1.Hash
+	if in.cache.Recall(seenKey(manifest), &layers) {
+		return layers, nil
+	}
 	data, err := content.ReadBlob(ctx, in.Store, ocispec.Descriptor{Digest: digest.Digest(manifest)})
 	if err != nil {
 		return nil, fmt.Errorf("reading BuildKit's manifest: %w", err)
@@ -79,7 +87,10 @@ func (in *Inbox) Exported(ctx context.Context, manifest string) ([]v1.Descriptor
 	if err != nil {
 		return nil, fmt.Errorf("reading BuildKit's manifest: %w", err)
 	}
-	return parsed.Layers, nil
+	for _, layer := range parsed.Layers {
+		layers = append(layers, layer.Digest)
+	}
+	return layers, cmp.Or(in.cache.Remember(seenKey(manifest), layers), in.cache.Remember(seenKey(parsed.Config.Digest.String()), nil))
 }
 
 // Pack returns an exported layer, normalised and compressed.

@@ -12,13 +12,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/containerd/platforms"
 	"github.com/moby/buildkit/client"
 	_ "github.com/moby/buildkit/client/connhelper/dockercontainer" // docker-container://
 	_ "github.com/moby/buildkit/client/connhelper/kubepod"         // kube-pod://
 	_ "github.com/moby/buildkit/client/connhelper/podmancontainer" // podman-container://
 	_ "github.com/moby/buildkit/client/connhelper/ssh"             // ssh://
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/sirupsen/logrus"
 	"google.golang.org/grpc/status"
 )
@@ -32,9 +30,8 @@ type Target struct {
 
 // Client is a connection to a BuildKit.
 type Client struct {
-	client    *client.Client
-	daemon    *daemon
-	platforms []ocispec.Platform
+	client *client.Client
+	daemon *daemon
 }
 
 const patience = 30 * time.Second
@@ -79,10 +76,7 @@ func (c *Client) dial(ctx context.Context, target Target) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	workers, err := c.client.ListWorkers(ctx)
-	for _, worker := range workers {
-		c.platforms = append(c.platforms, worker.Platforms...)
-	}
+	_, err = c.client.Info(ctx)
 	return err
 }
 
@@ -125,14 +119,6 @@ func cause(err error) error {
 		return inner
 	}
 	return err
-}
-
-// CanRun says why the BuildKit can't run a platform's programs.
-func (c *Client) CanRun(platform ocispec.Platform) error {
-	if slices.ContainsFunc(c.platforms, platforms.NewMatcher(platform).Match) {
-		return nil
-	}
-	return fmt.Errorf("BuildKit can't run %s programs; install qemu-user-static and binfmt-support on its machine, or name another with --buildkit", platforms.Format(platform))
 }
 
 // Close ends the connection, and the daemon if it is private.

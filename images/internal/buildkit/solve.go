@@ -69,14 +69,7 @@ func (c *Client) Solve(ctx context.Context, job Job, display *Display) (*Result,
 	var following sync.WaitGroup
 	following.Go(func() { display.follow(updates) })
 	result := &Result{}
-	response, err := c.client.Build(ctx, job.options(), "imgtool", func(ctx context.Context, gw gateway.Client) (*gateway.Result, error) {
-		solved, err := job.solve(ctx, gw, job.State)
-		if err != nil {
-			return nil, err
-		}
-		result.Files, err = job.read(ctx, gw)
-		return solved, err
-	}, updates)
+	response, err := c.solve(ctx, job, result, updates)
 	following.Wait()
 	if err != nil {
 		failure := &Failure{Message: status.Convert(cause(err)).Message(), Lost: status.Code(cause(err)) == codes.Unavailable}
@@ -89,10 +82,32 @@ func (c *Client) Solve(ctx context.Context, job Job, display *Display) (*Result,
 	return result, nil
 }
 
+// solve closes updates. It leaves out the gateway, and its round trips, where no file is to be read.
+func (c *Client) solve(ctx context.Context, job Job, result *Result, updates chan *client.SolveStatus) (*client.SolveResponse, error) {
+	if len(job.Read) == 0 {
+		definition, err := job.marshal(ctx, job.State)
+		if err != nil {
+			close(updates)
+			return nil, err
+		}
+		return c.client.Solve(ctx, definition, job.options(), updates)
+	}
+	return c.client.Build(ctx, job.options(), "imgtool", func(ctx context.Context, gw gateway.Client) (*gateway.Result, error) {
+		solved, err := job.solve(ctx, gw, job.State)
+		if err != nil {
+			return nil, err
+		}
+		result.Files, err = job.read(ctx, gw)
+		return solved, err
+	}, updates)
+}
+
 func (j Job) options() client.SolveOpt {
 	logins := authprovider.LoadAuthConfig(config.LoadDefaultConfigFile(io.Discard))
 	options := client.SolveOpt{
 		LocalMounts: j.Locals, OCIStores: j.Stores, CacheExports: j.CacheTo,
+		// A record in BuildKit's history would cost more than all the rest of a cached build.
+		Internal: true,
 		Session: []session.Attachable{
 			secretsprovider.FromMap(j.Secrets),
 			authprovider.NewDockerAuthProvider(authprovider.DockerAuthProviderConfig{AuthConfigProvider: logins}),
@@ -111,7 +126,7 @@ func (j Job) options() client.SolveOpt {
 	return options
 }
 
-func (j Job) solve(ctx context.Context, gw gateway.Client, state llb.State) (*gateway.Result, error) {
+func (j Job) marshal(ctx context.Context, state llb.State) (*llb.Definition, error) {
 	definition, err := state.Marshal(ctx)
 	if err != nil {
 		return nil, err
@@ -119,6 +134,14 @@ func (j Job) solve(ctx context.Context, gw gateway.Client, state llb.State) (*ga
 	for vertex, metadata := range definition.Metadata {
 		metadata.IgnoreCache = j.Fresh
 		definition.Metadata[vertex] = metadata
+	}
+	return definition, nil
+}
+
+func (j Job) solve(ctx context.Context, gw gateway.Client, state llb.State) (*gateway.Result, error) {
+	definition, err := j.marshal(ctx, state)
+	if err != nil {
+		return nil, err
 	}
 	return gw.Solve(ctx, gateway.SolveRequest{Definition: definition.ToPB()})
 }
