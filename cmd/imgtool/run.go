@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/spf13/cobra"
+
+	"github.com/imgtool/imgtool/images/agentrun"
+	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/images/store"
+	"github.com/imgtool/imgtool/shim/oneline"
+	"github.com/imgtool/imgtool/shim/policy"
+	"github.com/imgtool/imgtool/verify"
+)
+
+func init() { commands = append(commands, runCommand) }
+
+func runCommand() *cobra.Command {
+	options := agentrun.Options{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+	var engineName string
+	cmd := &cobra.Command{
+		Use:   "run IMAGE [flags] [-- COMMAND...]",
+		Short: "Run an agent with no network and no credential, behind the keeper",
+		Long: `Run verifies an image, starts the keeper, and starts the container with no network and no
+capabilities. The keeper holds the credentials and is the container's one way out.
+
+The exit code is the command's. Before the command starts, 1 means that the image failed
+verification, 2 that the run was refused or could not start, and 12 that the entrypoint refused.`,
+		Example: `  imgtool run out/seat --policy policy.yaml
+  imgtool run out/sandbox --policy policy.yaml --workspace app --mount app/.git/hooks:ro -e CI=1 -- make test`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash == 1 || dash < 0 && len(args) == 1 {
+				return nil
+			}
+			return errors.New("name one image, and put -- before the command: imgtool run IMAGE [flags] -- COMMAND")
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			// An unset variable in a script must not drop the policy, the log or the agent's work.
+			for _, name := range []string{"policy", "audit", "workspace"} {
+				if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+					return fmt.Errorf("--%s is empty; give it a path, or leave the flag out", name)
+				}
+			}
+			options.Image, options.Command = args[0], args[1:]
+			return runAgent(cmd.Context(), engineName, options)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Policy, "policy", "", "policy `FILE`, laid over the image's own")
+	flags.StringVar(&options.Workspace, "workspace", "", "`DIR` that the agent works in and may change (default: a disposable one)")
+	flags.StringVar(&options.Audit, "audit", "", "append the keeper's audit log to `FILE`")
+	flags.StringArrayVarP(&options.Env, "env", "e", nil, "pass a variable, as `NAME[=VALUE]`")
+	flags.StringArrayVarP(&options.Mounts, "mount", "v", nil, "share a file or folder, as `SOURCE[:TARGET][:ro]`")
+	flags.StringVarP(&options.WorkDir, "workdir", "w", "", "start the command in this `DIR` of the container")
+	flags.StringVar(&engineName, "engine", "", "`ENGINE`: runc, podman or docker (default: the first that works)")
+	return cmd
+}
+
+func runAgent(ctx context.Context, engineName string, options agentrun.Options) error {
+	plan, err := agentrun.NewPlan(options)
+	if err != nil {
+		return err
+	}
+	eng, err := engine.Open(ctx, engineName)
+	if err != nil {
+		return err
+	}
+	source, err := store.Open(ctx, options.Image, store.Options{Platform: "linux/" + runtime.GOARCH, Progress: os.Stderr})
+	if errors.Is(err, store.ErrCorrupt) {
+		fmt.Fprintln(os.Stderr, "imgtool:", oneline.Text(err.Error()))
+		return checkFailed
+	} else if err != nil {
+		return err
+	}
+	defer source.Close()
+	img := source.Images[0]
+	baked, err := agentrun.Verified(img, func() (policy.Policy, error) { return verifyForRun(ctx, options.Image, img, eng) })
+	if err != nil {
+		return err
+	}
+	code, err := plan.Run(ctx, eng, img, baked)
+	if err != nil {
+		return err
+	}
+	return exitCode(code)
+}
+
+// verifyForRun keeps standard output for the command.
+func verifyForRun(ctx context.Context, name string, img v1.Image, eng engine.Engine) (policy.Policy, error) {
+	subject := verify.Subject{Name: name, Images: []v1.Image{img}}
+	report, err := verify.Images(ctx, []verify.Subject{subject}, verify.Options{Engine: eng.Name(), Progress: os.Stderr})
+	if err != nil {
+		return policy.Policy{}, err
+	}
+	if failed := verdict(report); failed != nil {
+		err = report.Write(os.Stderr, "text")
+		fmt.Fprintln(os.Stderr, "imgtool: the image did not pass verification, so nothing was run")
+		return policy.Policy{}, errors.Join(failed, err)
+	}
+	return *report.Images[0].Policy, nil
+}

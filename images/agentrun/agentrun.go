@@ -1,0 +1,182 @@
+// Package agentrun runs a verified image so that its one way out is a keeper: the container gets no
+// network, no capabilities and no credential, and nothing that it could use to change the rules.
+//
+//	plan, err := agentrun.NewPlan(agentrun.Options{Policy: "policy.yaml", Command: command})
+//	baked, err := agentrun.Verified(img, verifyIt)
+//	code, err := plan.Run(ctx, eng, img, baked)
+package agentrun
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/keeper"
+	"github.com/imgtool/imgtool/shim/oneline"
+	"github.com/imgtool/imgtool/shim/policy"
+)
+
+// killed is the exit code of a command that outlasted its grace.
+const killed = 128 + 9
+
+// Options is a run as the user asks for it. Every field may be empty.
+type Options struct {
+	// Image is the image's name in the audit log.
+	Image string
+	// Policy and Audit are files. Workspace is a folder that the command may change.
+	Policy, Audit, Workspace string
+	// Env holds NAME=VALUE, or NAME for this process's value.
+	Env []string
+	// Mounts holds SOURCE[:TARGET][:ro|rw], or Docker's type=bind,source=…,target=….
+	Mounts []string
+	// WorkDir, if relative, starts at the workspace.
+	WorkDir string
+	Command []string
+
+	// The keeper writes to Stderr too, at any time.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// Plan is a run that would expose no secret and no rule to the command.
+type Plan struct {
+	options Options
+	policy  *runPolicy
+	env     []string
+	shares  shares
+}
+
+// NewPlan reads the policy and checks the options. It needs no image, so a mistake shows at once.
+func NewPlan(options Options) (*Plan, error) {
+	if options.Stderr == nil {
+		options.Stderr = io.Discard
+	}
+	p := &Plan{options: options}
+	var err error
+	if p.policy, err = loadPolicy(options.Policy); err != nil {
+		return nil, err
+	}
+	if p.shares, err = parseShares(options.Workspace, options.Mounts); err != nil {
+		return nil, err
+	}
+	if err := p.shares.keepOut(privateFiles(options, p.policy.Repositories)); err != nil {
+		return nil, err
+	}
+	if p.env, err = parseEnv(options.Env); err != nil {
+		return nil, err
+	}
+	return p, keepSecrets(p.policy.Repositories, p.env, options.Command)
+}
+
+// Run runs the command in an image whose own policy is baked, and returns the command's exit code.
+// Once the container starts, this process's signals go to it, and ctx no longer counts.
+func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked policy.Policy) (code int, err error) {
+	digest, err := img.Digest()
+	if err != nil {
+		return 0, err
+	}
+	file := p.policy.over(baked)
+	launch, err := p.launch(img, file.Policy)
+	if err != nil {
+		return 0, err
+	}
+	prepared, err := eng.Prepare(ctx, img)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, prepared.Close()) }()
+
+	unmount, err := mountPolicy(&launch, file.Policy, baked)
+	if err != nil {
+		return 0, err
+	}
+	defer unmount()
+	unmake, err := makeMountPoints(launch.Mounts)
+	defer unmake()
+	if err != nil {
+		return 0, err
+	}
+	if p.shares.workspace != "" {
+		fmt.Fprintf(p.options.Stderr, "imgtool: warning: the agent can change all of %s, its git hooks and config included; check them before you run git there\n",
+			oneline.Text(p.shares.workspace))
+	}
+	running, signals, stop := forwardSignals(ctx)
+	defer stop()
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
+	launch.Signals = signals
+	code, err = WithKeeper(running, prepared, launch, Keeper{
+		Config: keeper.Config{Policy: file, Audit: p.options.Audit, Notices: notices(p.options.Stderr, launch.TTY)},
+		Launch: keeper.Launch{Image: p.options.Image, Digest: digest.String(), Command: p.options.Command},
+	})
+	if running.Err() != nil && errors.Is(err, context.Canceled) {
+		return killed, nil
+	}
+	return code, err
+}
+
+func (p *Plan) launch(img v1.Image, rules policy.Policy) (engine.Launch, error) {
+	config, err := img.ConfigFile()
+	if err != nil {
+		return engine.Launch{}, err
+	}
+	launch := engine.Launch{
+		Command: p.options.Command, Env: p.env,
+		Stdin: p.options.Stdin, Stdout: p.options.Stdout, Stderr: p.options.Stderr,
+		TTY: isTerminal(p.options.Stdin) && isTerminal(p.options.Stdout) && isTerminal(p.options.Stderr),
+	}
+	if p.policy.NamesUser {
+		launch.User = rules.Launch.User
+	}
+	workspaces := policy.Default().Git.Workspaces[0]
+	if len(rules.Git.Workspaces) > 0 {
+		workspaces = rules.Git.Workspaces[0]
+	}
+	start := cmp.Or(config.Config.WorkingDir, workspaces)
+	if p.shares.workspace != "" {
+		start = filepath.Join(workspaces, filepath.Base(p.shares.workspace))
+	}
+	launch.WorkDir = below(start, p.options.WorkDir)
+	launch.Mounts, err = p.shares.layOut(start)
+	return launch, err
+}
+
+// mountPolicy gives the shim and the entrypoint the run's rules where they differ from the image's, so
+// that the shim and the keeper never disagree.
+func mountPolicy(launch *engine.Launch, rules, baked policy.Policy) (remove func(), err error) {
+	rules.Egress = baked.Egress
+	if bytes.Equal(rules.Encode(), baked.Encode()) {
+		return func() {}, nil
+	}
+	folder, err := os.MkdirTemp("", scratchPrefix)
+	if err != nil {
+		return nil, err
+	}
+	remove = func() { _ = os.RemoveAll(folder) }
+	name := filepath.Join(folder, "policy.json")
+	// The container's user must read it whatever the umask.
+	if err := errors.Join(os.WriteFile(name, rules.Encode(), 0o600), os.Chmod(name, 0o444)); err != nil {
+		remove()
+		return nil, err
+	}
+	launch.Mounts = append(launch.Mounts, engine.Mount{Source: name, Target: gate.PolicyFile, ReadOnly: true})
+	return remove, nil
+}
+
+// below reads a path in the container, which starts at a folder unless it is absolute.
+func below(folder, name string) string {
+	if filepath.IsAbs(name) {
+		return filepath.Clean(name)
+	}
+	return filepath.Join(folder, name)
+}

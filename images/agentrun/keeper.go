@@ -1,0 +1,63 @@
+package agentrun
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/shim/keeper"
+	"github.com/imgtool/imgtool/shim/keeper/link"
+)
+
+const (
+	// keeperSocket is where the container sees the keeper.
+	keeperSocket  = "/run/deny-gate/keeper.sock"
+	scratchPrefix = "imgtool-run-"
+)
+
+// Keeper describes the keeper of one launch.
+type Keeper struct {
+	// Config gets its Token and StateDir from WithKeeper.
+	Config keeper.Config
+	// Launch is what the audit log says of the launch.
+	Launch keeper.Launch
+}
+
+// WithKeeper runs a launch with no network and no capabilities, beside a keeper that no other launch
+// can reach: its socket lies in a private folder, and its token is new. The keeper and the folder
+// are gone when it returns.
+func WithKeeper(ctx context.Context, prepared engine.Prepared, launch engine.Launch, with Keeper) (code int, err error) {
+	folder, err := os.MkdirTemp("", scratchPrefix)
+	if err != nil {
+		return 0, fmt.Errorf("making the keeper's folder: %w; set TMPDIR", err)
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(folder)) }()
+
+	with.Config.Token, with.Config.StateDir = rand.Text(), folder
+	k, err := keeper.New(with.Config)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, k.Close()) }()
+	socket := filepath.Join(folder, "keeper.sock")
+	listener, err := keeper.Listen(ctx, socket)
+	if err != nil {
+		return 0, fmt.Errorf("%w (TMPDIR names it)", err)
+	}
+	defer listener.Close()
+	if err := k.RecordLaunch(with.Launch); err != nil {
+		return 0, err
+	}
+	// If the keeper stops, the container is left with no way out, which it reports itself.
+	go func() { _ = k.Serve(listener) }()
+
+	launch.Network, launch.DropCaps = engine.NoNetwork, true
+	launch.Mounts = append(slices.Clip(launch.Mounts), engine.Mount{Source: socket, Target: keeperSocket, ReadOnly: true})
+	launch.Env = append(slices.Clip(launch.Env), link.EnvAddress+"="+keeperSocket, link.EnvToken+"="+with.Config.Token)
+	return prepared.Run(ctx, launch)
+}
