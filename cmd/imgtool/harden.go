@@ -48,7 +48,7 @@ a user with a home and a workspace, and one with an older gate gets this imgtool
 				return err
 			}
 			defer source.Close()
-			options.Origin = args[0]
+			options.Origin = source.Origin
 			reader := verify.NewReader()
 			images, err := hardenEach(cmd, reader, args[0], source.Images, options)
 			if err != nil {

@@ -54,7 +54,7 @@ Exit codes: 0 holds, 1 a check failed, 2 could not check.`,
 					return err
 				}
 				defer source.Close()
-				subjects = append(subjects, verify.Subject{Name: name, Origin: name, Images: source.Images})
+				subjects = append(subjects, verify.Subject{Name: name, Origin: source.Origin, Images: source.Images})
 			}
 			report, err := verify.Images(cmd.Context(), subjects, options)
 			if err != nil {

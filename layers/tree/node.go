@@ -20,6 +20,8 @@ type node struct {
 	// born is the layer that put this inode at this name or removed it, touched the last layer with an
 	// entry at or below it, and listed the last layer with an entry for the name itself.
 	born, touched, listed int16
+	// opaqued is the last layer with an opaque marker in the folder.
+	opaqued int16
 }
 
 // impliedFolder is what runtimes give a folder that no entry describes.

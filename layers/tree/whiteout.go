@@ -13,7 +13,11 @@ func (u *unpacker) whiteOut(parent *node, marker string) {
 	}
 	// An overlay ignores the marker in a layer's root.
 	u.divergent = u.divergent || parent == u.root
-	u.hideLower(parent)
+	// containerd acts on a folder's first marker alone.
+	if u.method == sparing || parent.opaqued != u.layer {
+		u.hideLower(parent)
+	}
+	parent.opaqued = u.layer
 }
 
 func (u *unpacker) hideLower(folder *node) {
