@@ -50,6 +50,8 @@ func TestALaterLayerCantDefeatTheGate(t *testing.T) {
 		{"d etc mode=0775 gid=1000", "gate-writable", "/etc is writable"},
 		{"d etc/profile.d mode=0775 gid=50", "gate-writable", "/etc/profile.d is writable"},
 		{"d etc/deny-gate x:system.posix_acl_access=x", "gate-writable", "access control list"},
+		{"d opt x:system.posix_acl_access=x || d opt mode=0775", "gate-writable", "access control list"},
+		{"d usr x:system.posix_acl_default=x || f usr/git mode=0775 x | d usr | s usr/bin/git ../git", "real-git", "access control list"},
 		{"d ./ mode=0777", "gate-writable", "/ is writable"},
 		{"f etc/deny-gate/policy.json mode=0666 " + string(policy.Default().Encode()), "gate-writable", "policy.json is writable"},
 

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"context"
+	"errors"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -16,14 +17,16 @@ const checkLaunches = "launches"
 
 // launch runs the masked launches. It does so after a static failure too, since they show what the
 // fault lets through.
-func (o Options) launch(ctx context.Context, image v1.Image, found ImageReport) []Result {
+func (o Options) launch(ctx context.Context, image v1.Image, found ImageReport) ([]Result, error) {
 	const useStatic = "pass --static to check without launching, or verify on a machine whose runc, Podman or Docker can run the image"
 	if found.Gate == "" {
-		return notLaunched("the image has no gate layer", "")
+		return notLaunched("the image has no gate layer", ""), nil
 	}
 	eng, err := engine.Open(ctx, o.Engine)
-	if err != nil {
-		return notLaunched(err.Error(), useStatic)
+	if errors.Is(err, engine.ErrUnavailable) {
+		return notLaunched(err.Error(), useStatic), nil
+	} else if err != nil {
+		return nil, err
 	}
 	p := policy.Default()
 	if found.Policy != nil {
@@ -32,9 +35,9 @@ func (o Options) launch(ctx context.Context, image v1.Image, found ImageReport) 
 	o.progress("launching %s on %s", found.title(), eng.Name())
 	results, err := launches.Run(ctx, eng, image, p)
 	if err != nil {
-		return notLaunched(eng.Name()+" can't run the image: "+err.Error(), useStatic)
+		return notLaunched(eng.Name()+" can't run the image: "+err.Error(), useStatic), nil
 	}
-	return results
+	return results, nil
 }
 
 func notLaunched(reason, remedy string) []Result {

@@ -119,7 +119,9 @@ func (o Options) verify(ctx context.Context, subject Subject, image v1.Image) (I
 	}
 	var launched []Result
 	if !o.Static {
-		launched = o.launch(ctx, image, report)
+		if launched, err = o.launch(ctx, image, report); err != nil {
+			return report, err
+		}
 	}
 	report.Checks = append([]Result{check.Passed(checkDigests, "%s", digestsHold)}, results...)
 	report.Checks = append(append(report.Checks, o.gateOrigin(ctx, report, launched)), launched...)

@@ -124,7 +124,7 @@ func (u *unpacker) add(e *Entry) error {
 		}
 		u.describe(parent.children[name], e)
 	default:
-		u.place(parent, name, &inode{entry: e, access: &e.Access, layer: u.layer, accessLayer: u.layer})
+		u.place(parent, name, &inode{entry: e, access: &e.Access, layer: u.layer, accessLayer: u.layer, latentACL: parent.latentACL})
 	}
 	return nil
 }
@@ -134,7 +134,7 @@ func (u *unpacker) describe(folder *node, e *Entry) {
 	access := e.Access
 	access.unsettled = access.unsettled || folder.access.unsettled
 	access.opaque = access.opaque || folder.access.opaque && folder.accessLayer == u.layer
-	folder.access = &e.Access
+	folder.access, folder.latentACL = &e.Access, folder.latentACL || e.ACL
 	if access != e.Access {
 		folder.access = new(access)
 	}
@@ -155,6 +155,7 @@ func (u *unpacker) makeFolder(parent *node, name string) *node {
 	u.nodes++
 	u.names += int(parent.pathLength) + len(name)
 	parent.children[name] = newFolder(u.layer)
+	parent.children[name].latentACL = parent.latentACL
 	parent.children[name].pathLength = parent.pathLength + 1 + int32(len(name))
 	return parent.children[name]
 }

@@ -146,7 +146,7 @@ func accessOf(h *tar.Header) Access {
 		switch name := strings.TrimPrefix(key, xattrPrefix); name {
 		case "security.capability":
 			a.Capabilities = true
-		case "system.posix_acl_access", "system.nfs4_acl", "SCHILY.acl.access":
+		case "system.posix_acl_access", "system.posix_acl_default", "system.nfs4_acl", "SCHILY.acl.access", "SCHILY.acl.default":
 			a.ACL = true
 		default:
 			a.readDriverAttribute(name, value)

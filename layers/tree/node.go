@@ -10,6 +10,8 @@ type inode struct {
 	children map[string]*node
 	// layer and accessLayer are the numbers of the layers that those came from.
 	layer, accessLayer int16
+	// latentACL is set if a list may be left from an earlier entry, or inherited from a folder above.
+	latentACL bool
 	// pathLength is a folder's. Links could otherwise nest folders without end.
 	pathLength int32
 }

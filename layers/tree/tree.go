@@ -166,6 +166,8 @@ func (a Access) visible() Access {
 
 func (n *node) file(name string) *File {
 	f := &File{Path: name, Access: *n.access, Layer: int(n.layer), PlacedBy: int(n.born), AccessLayer: int(n.accessLayer), entry: n.entry}
+	// The group's bits cap what such a list permits.
+	f.ACL = f.ACL || n.latentACL && f.Mode&0o020 != 0
 	if n.isLink() {
 		f.Target = n.entry.data
 	} else if n.entry != nil {
