@@ -85,9 +85,7 @@ func compileGate(ctx context.Context, source, arch string) ([]byte, error) {
 		if program.path == gate.Entrypoint {
 			linkFlags += sums
 		}
-		if _, err := os.Stat(filepath.Join(source, program.source)); err != nil { // INTERIM
-			_ = writeBelow(root, gate.File{Path: program.path, Mode: 0o755}, nil)
-		} else if err := goBuild(ctx, source, arch, "-ldflags", linkFlags, "-o", output, "./"+program.source); err != nil {
+		if err := goBuild(ctx, source, arch, "-ldflags", linkFlags, "-o", output, "./"+program.source); err != nil {
 			return nil, err
 		}
 		binary, err := os.ReadFile(output)

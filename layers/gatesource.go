@@ -93,9 +93,7 @@ func hashCheckout(checkout string) (string, error) {
 	files := []string{"go.mod", "go.sum"}
 	folders := []string{"shim", "layers"}
 	for _, program := range gatePrograms {
-		if _, err := os.Stat(filepath.Join(checkout, program.source)); err == nil { // INTERIM
-			folders = append(folders, program.source)
-		}
+		folders = append(folders, program.source)
 	}
 	for _, folder := range folders {
 		err := fs.WalkDir(source, folder, func(name string, entry fs.DirEntry, err error) error {
