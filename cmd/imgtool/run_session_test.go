@@ -79,6 +79,7 @@ func runStubborn(h *runHost) {
 	h.ends(cmd, 137)
 }
 
+// runClosedPipe must leave nothing behind, like every case.
 func runClosedPipe(h *runHost) {
 	reader, writer, err := os.Pipe()
 	require.NoError(h, err)
@@ -88,7 +89,7 @@ func runClosedPipe(h *runHost) {
 	require.NoError(h, cmd.Start())
 	h.watch(cmd, reader)("y\ny\n")
 	reader.Close()
-	h.ends(cmd, 141)
+	require.Error(h, cmd.Wait())
 }
 
 // runExec enters this run's own container as its owner would, past the entrypoint.

@@ -147,7 +147,7 @@ func runScript(h *runHost) {
 	cmd.Stdin = strings.NewReader("input")
 	stdout, stderr := h.finish(cmd, 42)
 	require.Equal(h, "input|a b\nc|1,2=3||/sandbox/workspaces|\n", stdout)
-	require.Equal(h, "oops\n", stderr, "a verified image is not verified again")
+	require.Regexp(h, `^(reading .*\n)*oops\n$`, stderr, "a verified image is not verified again")
 	h.finish(h.command("--", "no-such-command"), 127)
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -99,6 +100,8 @@ func newBox(t *testing.T) *box {
 	for _, folder := range []string{"bin", "sbin", "lib", "lib64"} {
 		require.NoError(t, os.Symlink("usr/"+folder, b.root+"/"+folder))
 	}
+	// runc gives a tmpfs the mode of the folder beneath it.
+	require.NoError(t, errors.Join(os.Mkdir(b.root+"/tmp", 0), os.Chmod(b.root+"/tmp", 0o777|os.ModeSticky)))
 	b.write("/etc/passwd", "root:x:0:0::/root:/bin/sh\nagent:x:1000:1000::/home/agent:/bin/sh\n", 0o644)
 	b.spec = specs.Spec{
 		Version: "1.0.2", Root: &specs.Root{Path: b.root},

@@ -34,6 +34,14 @@ func TestRootIsGivenUp(t *testing.T) {
 	require.Equal(t, "/chosen\n", b.succeeds("printenv", "HOME"))
 }
 
+func TestStrangerGetsAHome(t *testing.T) {
+	b := newBox(t)
+	b.env("HOME=/home/agent", "XDG_CACHE_HOME=/cache")
+	require.Equal(t, "/home/agent /cache\n", b.succeeds("bash", "-c", "echo $HOME $XDG_CACHE_HOME"))
+	b.spec.Process.User.UID = 4321
+	require.Regexp(t, `^/tmp/home-\d+\n$`, b.succeeds("bash", "-c", "touch ~/file; echo $HOME $XDG_CACHE_HOME"))
+}
+
 func TestAmbientCapabilitiesAreDropped(t *testing.T) {
 	b := newBox(t)
 	all := rootCapabilities

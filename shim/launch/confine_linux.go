@@ -6,7 +6,6 @@ import (
 	"syscall"
 	"unsafe"
 
-	"github.com/moby/sys/user"
 	"golang.org/x/sys/unix"
 
 	"github.com/imgtool/imgtool/shim/policy"
@@ -68,23 +67,6 @@ func emptyBoundingSet() {
 		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0)
 		if err != nil || held == 1 && prctlAllThreads(unix.PR_CAPBSET_DROP, capability) != nil {
 			return
-		}
-	}
-}
-
-// adoptHome replaces the variables that the runtime set for root, and keeps any other value.
-func adoptHome(uid int) {
-	account, err := user.LookupUid(uid)
-	if err != nil {
-		account = user.User{Home: "/"}
-	}
-	root, _ := user.LookupUid(0)
-	if home := os.Getenv("HOME"); home == "" || home == "/" || home == "/root" || home == root.Home {
-		_ = os.Setenv("HOME", account.Home)
-	}
-	for _, name := range []string{"USER", "LOGNAME"} {
-		if os.Getenv(name) == "root" {
-			_ = os.Setenv(name, account.Name)
 		}
 	}
 }

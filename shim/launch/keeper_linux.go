@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/keeper/link"
 	"github.com/imgtool/imgtool/shim/launch/internal/follow"
@@ -102,11 +100,7 @@ func reportDenials(keeper *link.Keeper) (flush func()) {
 // image wasn't made for.
 func toolgapFile() string {
 	name := os.Getenv(gate.EnvToolgap)
-	err := unix.Access(name, unix.W_OK)
-	if errors.Is(err, unix.ENOENT) && name != "" {
-		err = unix.Access(filepath.Dir(name), unix.W_OK)
-	}
-	if err != nil {
+	if !writable(name) {
 		name = filepath.Join(os.TempDir(), "toolgap.jsonl")
 		_ = os.Setenv(gate.EnvToolgap, name)
 	}

@@ -70,8 +70,12 @@ func prepare(sums Sums, keeper *link.Keeper) *Refusal {
 		func() *Refusal { return checkSockets(table, p.Launch.AllowSockets) },
 		func() *Refusal { return checkDaemons(allowed) },
 	)
-	if refusal != nil || keeper == nil {
+	if refusal != nil {
 		return refusal
+	}
+	lendHome(p.Launch)
+	if keeper == nil {
+		return nil
 	}
 	// The keeper records a hello as a launch, so it comes last.
 	return joinKeeper(keeper)

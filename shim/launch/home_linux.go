@@ -1,0 +1,54 @@
+package launch
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/moby/sys/user"
+	"golang.org/x/sys/unix"
+
+	"github.com/imgtool/imgtool/shim/policy"
+)
+
+// adoptHome replaces the variables that the runtime set for root, and keeps any other value.
+func adoptHome(uid int) {
+	account, err := user.LookupUid(uid)
+	if err != nil {
+		account = user.User{Home: "/"}
+	}
+	root, _ := user.LookupUid(0)
+	if home := os.Getenv("HOME"); home == "" || home == "/" || home == "/root" || home == root.Home {
+		_ = os.Setenv("HOME", account.Home)
+	}
+	for _, name := range []string{"USER", "LOGNAME"} {
+		if os.Getenv(name) == "root" {
+			_ = os.Setenv(name, account.Name)
+		}
+	}
+}
+
+// lendHome gives a temporary home to a user whom the image wasn't made for, such as the owner of a
+// mounted workspace. Few tools work without one.
+func lendHome(launch policy.Launch) {
+	if uid, _, _ := launch.IDs(); uid == os.Getuid() {
+		return
+	}
+	if !writable(os.Getenv("HOME")) {
+		if home, err := os.MkdirTemp("", "home-"); err == nil {
+			_ = os.Setenv("HOME", home)
+		}
+	}
+	if !writable(os.Getenv("XDG_CACHE_HOME")) {
+		_ = os.Unsetenv("XDG_CACHE_HOME")
+	}
+}
+
+// writable reports whether this user can write a path, or make it in the folder above.
+func writable(name string) bool {
+	err := unix.Access(name, unix.W_OK)
+	if errors.Is(err, unix.ENOENT) && name != "" {
+		err = unix.Access(filepath.Dir(name), unix.W_OK)
+	}
+	return err == nil
+}
