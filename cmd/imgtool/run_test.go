@@ -132,8 +132,8 @@ func runGit(h *runHost) {
 }
 
 func runLanes(h *runHost) {
-	host, url := h.repository("git: {lanes: [refs/heads/agent/*]}")
-	h.bash(`git clone -q `+url+`; cd app; git push origin HEAD:refs/heads/agent/x
+	host, url := h.repository("git: {lanes: [refs/heads/agent/*]}\nlaunch: {user: '1234:1234'}")
+	h.bash(`[ $UID = 1234 ]; cd; git clone -q `+url+`; cd app; git push origin HEAD:refs/heads/agent/x
 		fails git push origin HEAD:refs/heads/wip/x 2>/tmp/shim; grep deny-gate.md /tmp/shim; fails grep remote: /tmp/shim
 		fails /usr/bin/git push origin HEAD:refs/heads/wip/x
 		fails cp /dev/null /etc/deny-gate/policy.json`, "--policy", "policy.yaml")

@@ -154,7 +154,8 @@ func (p *Plan) launch(img v1.Image, rules policy.Policy) (engine.Launch, error) 
 // mountPolicy gives the shim and the entrypoint the run's rules where they differ from the image's, so
 // that the shim and the keeper never disagree.
 func mountPolicy(launch *engine.Launch, rules, baked policy.Policy) (remove func(), err error) {
-	rules.Egress = baked.Egress
+	// The keeper applies the one and the engine the other.
+	rules.Egress, rules.Launch.User = baked.Egress, baked.Launch.User
 	if bytes.Equal(rules.Encode(), baked.Encode()) {
 		return func() {}, nil
 	}

@@ -2,8 +2,10 @@ package agentrun
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/v1/random"
@@ -191,4 +193,13 @@ func TestOnlyAPassIsRemembered(t *testing.T) {
 	require.Equal(t, want, got)
 	_, err = Verified(other, fail)
 	require.ErrorIs(t, err, failure)
+}
+
+func TestNoticesOnATerminal(t *testing.T) {
+	var screen strings.Builder
+	out := notices(&screen, true)
+	for _, line := range []string{"a", "b", "a"} {
+		fmt.Fprintln(out, line)
+	}
+	require.Equal(t, "a\r\nb\r\n", screen.String())
 }

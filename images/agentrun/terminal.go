@@ -45,18 +45,30 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// notices returns where the keeper explains its refusals.
+// notices returns where the keeper explains its refusals, a line a write.
 func notices(stderr io.Writer, tty bool) io.Writer {
 	if tty {
-		return rawLines{stderr}
+		return &screenNotices{screen: stderr, shown: map[string]bool{}}
 	}
 	return stderr
 }
 
-// rawLines writes to a terminal in raw mode, where a newline alone keeps its column.
-type rawLines struct{ io.Writer }
+// screenNotices shares a terminal with the agent, so a client that keeps trying is shown once.
+type screenNotices struct {
+	screen io.Writer
+	shown  map[string]bool
+}
 
-func (w rawLines) Write(text []byte) (int, error) {
-	_, err := w.Writer.Write(bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n")))
-	return len(text), err
+func (n *screenNotices) Write(line []byte) (int, error) {
+	const remembered = 1000
+	if n.shown[string(line)] {
+		return len(line), nil
+	}
+	if len(n.shown) == remembered {
+		clear(n.shown)
+	}
+	n.shown[string(line)] = true
+	// The terminal is in raw mode, where a newline alone keeps its column.
+	_, err := n.screen.Write(bytes.ReplaceAll(line, []byte("\n"), []byte("\r\n")))
+	return len(line), err
 }
