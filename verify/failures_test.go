@@ -142,6 +142,7 @@ func TestTheConfigCantDefeatTheGate(t *testing.T) {
 		{"a future egress variable", "", withEnv("SANDBOX_EGRESSES"), "environment", "SANDBOX_EGRESSES"},
 		{"keeper", "", withEnv("SANDBOX_KEEPER=example.com:1"), "environment", "SANDBOX_KEEPER"},
 		{"exported function", "", withEnv("BASH_FUNC_git%%=() { :; }"), "environment", "in place of the shim"},
+		{"endless scripts", "f etc/profile.d/z.sh " + strings.Repeat("PATH=$PATH:$PATH\n", 100), nil, "login-shell", "too long to follow"},
 		{"BASH_ENV", "f rc PATH=/usr/bin", withEnv("BASH_ENV=/rc"), "login-shell", "/rc puts"},
 
 		{"no gate label", "", func(c *config) { delete(c.Config.Labels, layers.LabelGate) }, "gate-layer", `says ""`},

@@ -207,6 +207,11 @@ func TestAnOlderGateIsUpgradedAndItsPolicyKept(t *testing.T) {
 	require.Equal(t, "7:8", got.config.User)
 }
 
+func TestAShimThatWasReplacedByGitIsRepaired(t *testing.T) {
+	image := hardened(t, plain(t, withGit, v1.Config{}), harden.Options{}).Image
+	hardened(t, testimage.WithLayer(t, image, "f opt/deny-gate/bin/git "+program), harden.Options{})
+}
+
 func TestRefusals(t *testing.T) {
 	naming := func(change func(*policyfile.File)) *policyfile.File {
 		file := &policyfile.File{Policy: policy.Default()}

@@ -221,15 +221,27 @@ func (t *Tree) Find(match func(name string, access Access) bool) []*File {
 // IsLink tells whether the file is a symbolic link.
 func (f *File) IsLink() bool { return f.Mode.Type() == fs.ModeSymlink }
 
-// IsGateCopy tells whether the file has the contents of one that some layer put in the gate's folder
-// of programs, under whatever name and even if that one is gone.
-func (t *Tree) IsGateCopy(f *File) bool {
-	for _, layer := range t.Layers {
-		for _, e := range layer.Entries {
-			if e.Size == f.Size && e.CRC == f.CRC && e.IsFile() && path.Dir(e.Name) == gate.Bin {
-				return true
-			}
+// File returns the layer's last regular file of that name, or nil.
+func (l Layer) File(name string) *Entry {
+	for _, e := range slices.Backward(l.Entries) {
+		if e.Name == name && e.IsFile() {
+			return e
 		}
 	}
-	return false
+	return nil
+}
+
+// IsGate tells whether the layer has a gate's shape. That says nothing of where it came from.
+func (l Layer) IsGate() bool {
+	return l.File(gate.Shim) != nil && l.File(gate.Entrypoint) != nil
+}
+
+// IsGateCopy tells whether the file has the contents of one of a gate layer's programs, even if a
+// newer gate has replaced that one.
+func (t *Tree) IsGateCopy(f *File) bool {
+	return slices.ContainsFunc(t.Layers, func(layer Layer) bool {
+		return slices.ContainsFunc(layer.Entries, func(e *Entry) bool {
+			return e.Size == f.Size && e.CRC == f.CRC && path.Dir(e.Name) == gate.Bin
+		}) && layer.IsGate()
+	})
 }

@@ -20,7 +20,7 @@ var machines = map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AA
 func findGate(img *Image) int {
 	likeliest := 0
 	for i, layer := range slices.Backward(img.tree.Layers) {
-		if entryOf(layer, gate.Shim) == nil || entryOf(layer, gate.Entrypoint) == nil {
+		if !layer.IsGate() {
 			continue
 		}
 		if layer.DiffID.String() == img.config.Config.Labels[layers.LabelGate] {
@@ -31,23 +31,11 @@ func findGate(img *Image) int {
 	return likeliest
 }
 
-func entryOf(layer tree.Layer, name string) *tree.Entry {
-	for _, e := range slices.Backward(layer.Entries) {
-		if e.Name == name && e.IsFile() {
-			return e
-		}
-	}
-	return nil
-}
-
 // gateEntries returns the gate layer's files. An earlier release's gate may have fewer than today's.
 func (img *Image) gateEntries() []*tree.Entry {
 	var entries []*tree.Entry
 	for _, file := range gate.Files() {
-		if img.Gate == 0 {
-			break
-		}
-		if e := entryOf(img.tree.Layers[img.Gate-1], file.Path); e != nil {
+		if e := img.tree.Layers[img.Gate-1].File(file.Path); e != nil {
 			entries = append(entries, e)
 		}
 	}

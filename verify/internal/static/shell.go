@@ -15,8 +15,11 @@ import (
 const (
 	systemProfile = "/etc/profile"
 	profileFolder = "/etc/profile.d"
-	// maxScripts bounds the scripts read for one shell.
-	maxScripts = 1000
+	// maxWork bounds the time spent on one shell, in bytes of script. The costs of the other steps
+	// are in the same unit.
+	maxWork         = 16 << 20
+	scriptCost      = 4096
+	costPerPathByte = 16
 	// maxPathLength is the longest value that the kernel passes in one variable.
 	maxPathLength = 128 << 10
 )
@@ -46,13 +49,13 @@ type shell struct {
 	path string
 	// setter is the script that last moved another git to the front.
 	setter  *tree.File
-	scripts int
+	work    int
 	reading []string
 	found   []check.Result
 }
 
 func loginShell(img *Image) []check.Result {
-	// With a wrong PATH to start from, the path check has said it all.
+	// The gate goes first here even if the config says otherwise, which is the path check's to report.
 	start := strings.Join(append([]string{gate.Bin}, img.env("PATH")...), ":")
 	home := img.user.Home
 	if values := img.env("HOME"); len(values) > 0 {
@@ -78,27 +81,27 @@ func loginShell(img *Image) []check.Result {
 				"%s puts %s ahead of the shim", sh.setter.Path, git)))
 		}
 		found = append(found, sh.found...)
+		if sh.work > maxWork {
+			found = append(found, img.at(scripts[0], 0, fail("shorten them", "the scripts that start with %s are too long to follow", scripts[0])))
+		}
 	}
 	return found
 }
 
 func (sh *shell) source(name string) {
-	if !path.IsAbs(name) || slices.Contains(sh.reading, name) {
+	if !path.IsAbs(name) || sh.work > maxWork || slices.Contains(sh.reading, name) {
 		return
 	}
 	route := sh.img.tree.Resolve(name)
 	f := route.File
-	switch sh.scripts++; {
+	switch sh.work += scriptCost; {
 	case route.Dispute != nil:
 		sh.found = append(sh.found, sh.img.disputed(name, route.Dispute))
 		return
-	case sh.scripts == maxScripts:
-		sh.found = append(sh.found, sh.img.at(name, route.Layer, fail("remove some", "a shell starts with %d scripts or more, too many to follow", maxScripts)))
-		return
-	case f == nil || !f.Mode.IsRegular() || sh.scripts > maxScripts:
+	case f == nil || !f.Mode.IsRegular():
 		return
 	case f.Path == gate.Profile:
-		sh.path = gate.Bin + ":" + sh.path
+		sh.path = gate.Bin + ":" + strings.TrimPrefix(sh.path, gate.Bin+":")
 		return
 	}
 	// A script that another one names would cost a second reading of its layer.
@@ -112,7 +115,8 @@ func (sh *shell) source(name string) {
 	}
 	sh.reading = append(sh.reading, name)
 	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); !strings.HasPrefix(line, "#") {
+		sh.work += len(line)
+		if line = strings.TrimSpace(line); sh.work <= maxWork && !strings.HasPrefix(line, "#") {
 			sh.follow(line, f)
 		}
 	}
@@ -122,6 +126,9 @@ func (sh *shell) source(name string) {
 func (sh *shell) follow(line string, script *tree.File) {
 	if strings.Contains(line, "PATH=") {
 		for _, match := range setsPath.FindAllStringSubmatch(line, -1) {
+			if sh.work += costPerPathByte * len(sh.path); sh.work > maxWork {
+				return
+			}
 			before := sh.otherGit()
 			sh.path = sh.expand(match[1])
 			if sh.otherGit() != before {
