@@ -24,7 +24,7 @@ import (
 // BenchmarkVerify holds verify --static against unpacking and hashing the same layers with the usual
 // tools, and against itself on ten times as many bytes and files.
 func BenchmarkVerify(b *testing.B) {
-	testenv.Need(b, "mmdebstrap", "runc", "gzip", "sha256sum", "busybox")
+	testenv.Need(b, "mmdebstrap", "runc", "gzip", "sha256sum", "time")
 	imgtool, out := testenv.Imgtool(b), b.TempDir()
 	launchProgram(b, imgtool, "build", "--out", out)()
 	sandbox, seat := filepath.Join(out, "sandbox"), filepath.Join(out, "seat")
@@ -35,7 +35,7 @@ func BenchmarkVerify(b *testing.B) {
 
 	// A child of this process would report this process's peak as its own, so a small one starts it.
 	peak := filepath.Join(b.TempDir(), "peak")
-	tenfold := launchProgram(b, "busybox", "time", "-f", "%M", "-o", peak, imgtool, "verify", "--static", tenTimes(b, sandbox))
+	tenfold := launchProgram(b, "time", "-f", "%M", "-o", peak, imgtool, "verify", "--static", tenTimes(b, sandbox))
 	var small, large []time.Duration
 	megabytes := 0.0
 	for range 3 {

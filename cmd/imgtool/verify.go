@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/spf13/cobra"
@@ -43,6 +44,8 @@ Exit codes: 0 holds, 1 a check failed, 2 could not check.`,
 			if options.Policy, err = policyFlag(cmd, policyPath); err != nil {
 				return err
 			}
+			// Nearly all of the heap is the file tree, which stays, so room for it to double is wasted.
+			debug.SetGCPercent(40)
 			options.Progress = cmd.ErrOrStderr()
 			var subjects []verify.Subject
 			for _, name := range names {

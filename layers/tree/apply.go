@@ -45,6 +45,9 @@ func (t *Tree) apply() error {
 			return err
 		}
 		t.roots = append(t.roots, u.root)
+		if m != inOrder {
+			u.root.share(t.roots[0])
+		}
 		if m == inOrder && !u.divergent {
 			break
 		}

@@ -43,3 +43,24 @@ func (n *node) remove(name string, layer int16) {
 		n.children[name] = &node{born: layer}
 	}
 }
+
+// share frees what a finished tree has in common with another, which is nearly all, by pointing to
+// the other's nodes. It tells whether the two are alike throughout.
+func (n *node) share(other *node) bool {
+	if other == nil || n.born != other.born || n.exists() != other.exists() {
+		return false
+	}
+	if !n.exists() {
+		return true
+	}
+	alike := n.entry == other.entry && *n.access == *other.access && n.latentACL == other.latentACL &&
+		n.layer == other.layer && n.accessLayer == other.accessLayer && len(n.children) == len(other.children)
+	for name, child := range n.children {
+		if child.share(other.children[name]) {
+			n.children[name] = other.children[name]
+		} else {
+			alike = false
+		}
+	}
+	return alike
+}

@@ -44,8 +44,9 @@ func (u *unpacker) hide(parent *node, name string, spare bool) {
 // stack lays a folder of a layer that was unpacked by itself over the same folder of the lower ones.
 // belowLink is set if some lower layer has a link at this folder's path or above it.
 func (u *unpacker) stack(upper, lower *node, at string, belowLink bool) {
+	lower.latentACL = lower.latentACL || upper.latentACL
 	if upper.listed == u.layer {
-		u.lastListed[at] = upper.inode
+		u.lastListed[at] = &inode{access: upper.access, accessLayer: u.layer}
 	}
 	// containerd gives an implied folder what a lower layer said of it, even one that is hidden by now,
 	// and follows that layer's links to find it.
