@@ -74,7 +74,7 @@ func NewPlan(options Options) (*Plan, error) {
 	if p.env, err = parseEnv(options.Env); err != nil {
 		return nil, err
 	}
-	return p, keepSecrets(p.policy.Repositories, p.env, options.Command)
+	return p, p.keepSecrets()
 }
 
 // Run runs the command in an image whose own policy is baked, and returns the command's exit code.

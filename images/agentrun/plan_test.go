@@ -1,6 +1,7 @@
 package agentrun
 
 import (
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"os"
@@ -82,6 +83,13 @@ func TestRefusals(t *testing.T) {
 		"credential in a value": {`--env "H" holds`, func(t *testing.T, o *Options) {
 			o.Policy, o.Env = write(t, "p.yaml", repository("credential: {env: TOKEN}")), []string{"H=Bearer " + secret}
 		}},
+		"credential in a remote's URL": {"config\" holds", func(t *testing.T, _ *Options) {
+			write(t, "app/.git/config", "url = https://x:"+secret+"@example.com/a")
+		}},
+		"credential in a stored header": {"config\" holds", func(t *testing.T, _ *Options) {
+			write(t, "app/.git/config", "extraheader = AUTHORIZATION: basic "+base64.StdEncoding.EncodeToString([]byte("x:"+secret)))
+		}},
+		"copy of the credential":    {"copy\" holds", func(t *testing.T, o *Options) { o.Mounts = []string{write(t, "copy", secret) + ":ro"} }},
 		"credential in the command": {"the command holds", func(_ *testing.T, o *Options) { o.Command = []string{"echo", "x" + secret} }},
 		"egress variable":           {"egress.allow", func(_ *testing.T, o *Options) { o.Env = []string{"SANDBOX_EGRESS=external"} }},
 		"unset variable":            {"not set", func(_ *testing.T, o *Options) { o.Env = []string{"NO_SUCH_VARIABLE"} }},
