@@ -79,8 +79,9 @@ func (h *runHost) read(name string) string {
 func (h *runHost) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(h.imgtool, append([]string{"run", h.image, "--engine", h.engine}, args...)...)
 	// The keeper would honour this machine's proxy.
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.Contains(strings.ToLower(entry), "_proxy=") })
-	cmd.Dir, cmd.Env = h.dir, append(env, "XDG_CACHE_HOME="+h.cache, "TMPDIR="+h.tmp, "GIT_TOKEN="+upstream.Password, "CHOSEN=a b\nc")
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.Contains(strings.ToLower(entry), "_proxy=") })
+	cmd.Dir = h.dir
+	cmd.Env = append(cmd.Env, "XDG_CACHE_HOME="+h.cache, "TMPDIR="+h.tmp, "GIT_TOKEN="+upstream.Password, "CHOSEN=a b\nc")
 	return cmd
 }
 
