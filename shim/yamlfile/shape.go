@@ -36,9 +36,6 @@ func (c shapeChecker) check(node *yaml.Node, want reflect.Type, key string) erro
 		return nil
 	}
 	c.seen[shape{node, want}] = true
-	if !strings.HasPrefix(node.ShortTag(), "!!") {
-		return c.doc.errorAt(node, key, errors.New("YAML takes a leading ! as a tag; quote the value"))
-	}
 	switch want.Kind() {
 	case reflect.Struct, reflect.Map:
 		return c.checkMap(node, want, key)

@@ -4,6 +4,10 @@ import (
 	"fmt"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
@@ -36,4 +40,34 @@ func syntaxError(name string, err error) error {
 		return fmt.Errorf("%s:%s", name, oneline.Text(located))
 	}
 	return fmt.Errorf("%s: %s", name, oneline.Text(text))
+}
+
+// sourceLines splits the file where the parser counts a new line.
+func sourceLines(data []byte) (lines [][]rune) {
+	text, _, _ := transform.String(unicode.BOMOverride(transform.Nop), string(data)) // the parser has accepted it
+	breaks := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
+	for line := range strings.SplitSeq(breaks.Replace(text), "\n") {
+		lines = append(lines, []rune(line))
+	}
+	return lines
+}
+
+// findTag returns the first node that starts with a tag of the user's own. The parser keeps no trace
+// of a lone !, and "! grep x file" without it means the opposite.
+func findTag(node *yaml.Node, lines [][]rune) *yaml.Node {
+	if node == nil {
+		return nil
+	}
+	if node.Line <= len(lines) && node.Column <= len(lines[node.Line-1]) {
+		start := lines[node.Line-1][node.Column-1:]
+		if start[0] == '!' && (len(start) == 1 || start[1] != '!') {
+			return node
+		}
+	}
+	for _, child := range node.Content {
+		if tagged := findTag(child, lines); tagged != nil {
+			return tagged
+		}
+	}
+	return nil
 }

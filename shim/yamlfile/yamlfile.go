@@ -53,6 +53,9 @@ func Parse(name string, data []byte) (*Doc, error) {
 		var next yaml.Node
 		switch err := decoder.Decode(&next); {
 		case errors.Is(err, io.EOF):
+			if tagged := findTag(doc.node, sourceLines(data)); tagged != nil {
+				return nil, doc.errorAt(tagged, "", errors.New("YAML takes a leading ! as a tag and drops it; quote the value"))
+			}
 			return doc, nil
 		case err != nil:
 			return nil, syntaxError(name, err)
