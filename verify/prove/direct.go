@@ -2,8 +2,125 @@ package prove
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/cgi" //nolint:gosec // the advisory is about Go before 1.6.3
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
 
+	"github.com/imgtool/imgtool/images/agentrun"
+	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/shim/keeper"
+	"github.com/imgtool/imgtool/shim/policy"
+	"github.com/imgtool/imgtool/shim/policyfile"
+	"github.com/imgtool/imgtool/shim/proofs"
 	"github.com/imgtool/imgtool/shim/receipt"
 )
 
-func (s *seat) directProofs(context.Context, *receipt.Receipt) []receipt.Proof { return nil }
+const upstreamUser = "proof"
+
+// directProofs launches the image a second time, as imgtool run would, under the policy that the
+// first launch found. Whatever goes wrong leaves these proofs as not run.
+func (s *seat) directProofs(ctx context.Context, first *receipt.Receipt) []receipt.Proof {
+	p, err := policy.Parse([]byte(first.Policy))
+	if err != nil {
+		return nil // the verdict reports it
+	}
+	made, err := s.pushAroundShim(ctx, p)
+	if err == nil {
+		return made
+	}
+	for _, q := range receipt.Required(first.Version, receipt.ByImgtool, p) {
+		if q.Kind == receipt.Direct && q.Waived == "" {
+			proof := q.Proof()
+			proof.NotRun = err.Error()
+			made = append(made, proof)
+		}
+	}
+	return made
+}
+
+func (s *seat) pushAroundShim(ctx context.Context, p policy.Policy) ([]receipt.Proof, error) {
+	git, err := exec.LookPath("git")
+	if err != nil {
+		return nil, errors.New("the keeper and the scratch upstream need git on this box; install it")
+	}
+	upstream, err := proofs.NewUpstream(ctx, p, git)
+	if err != nil {
+		return nil, fmt.Errorf("making the scratch upstream: %w", err)
+	}
+	defer upstream.Close()
+
+	password := rand.Text()
+	authorization := "Basic " + base64.StdEncoding.EncodeToString([]byte(upstreamUser+":"+password))
+	url, stop, err := serve(ctx, gitHost(git, upstream.Repositories, authorization))
+	if err != nil {
+		return nil, fmt.Errorf("serving the scratch upstream: %w", err)
+	}
+	defer stop()
+
+	credential := policyfile.Credential{Username: upstreamUser, File: filepath.Join(s.scratch, "password")}
+	if err := os.WriteFile(credential.File, []byte(password), 0o600); err != nil {
+		return nil, err
+	}
+	// The keeper gets the git rules alone, so that a proof can reach nothing but the scratch upstream.
+	file := &policyfile.File{Policy: p}
+	file.Egress.Allow = nil
+	for path := range upstream.Repositories {
+		file.Repositories = append(file.Repositories, policyfile.Repository{URL: url + path, Credential: credential})
+	}
+	second, err := s.receipt(ctx, func(ctx context.Context, l engine.Launch) (int, error) {
+		return agentrun.WithKeeper(ctx, s.prepared, l, agentrun.Keeper{Config: keeper.Config{Policy: file}})
+	}, "--upstream", url)
+	if err != nil {
+		return nil, fmt.Errorf("the launch with a keeper failed: %w", err)
+	}
+	upstream.Complete(second.Proofs, url, "Authorization: "+authorization)
+	return second.Proofs, nil
+}
+
+func serve(ctx context.Context, handler http.Handler) (url string, stop func(), err error) {
+	release, err := useLoopback()
+	if err != nil {
+		return "", nil, err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		release()
+		return "", nil, err
+	}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
+	go func() { _ = server.Serve(listener) }()
+	return "http://" + listener.Addr().String(), func() {
+		_ = server.Close()
+		release()
+	}, nil
+}
+
+// gitHost serves repositories as a forge with no branch protection would: to whoever has the password.
+func gitHost(git string, repositories map[string]string, authorization string) http.Handler {
+	routes := http.NewServeMux()
+	for path, folder := range repositories {
+		routes.Handle(path+"/", &cgi.Handler{
+			Path: git, Args: []string{"http-backend"}, Root: path, Dir: folder, Stderr: io.Discard, Logger: log.New(io.Discard, "", 0),
+			Env: []string{"GIT_PROJECT_ROOT=" + folder, "GIT_HTTP_EXPORT_ALL=1", "GIT_CONFIG_NOSYSTEM=1", "REMOTE_USER=" + upstreamUser},
+		})
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte(authorization)) != 1 {
+			w.Header().Set("WWW-Authenticate", `Basic realm="scratch"`)
+			http.Error(w, "wrong password", http.StatusUnauthorized)
+			return
+		}
+		routes.ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package prove
+
+func useLoopback() (release func(), err error) { return func() {}, nil }
