@@ -1,0 +1,237 @@
+package main_test
+
+import (
+	"archive/tar"
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/imgtool/imgtool/ci/testenv"
+	"github.com/imgtool/imgtool/ci/testimage"
+	"github.com/imgtool/imgtool/images/store"
+	"github.com/imgtool/imgtool/layers"
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/receipt"
+)
+
+type proveResult struct {
+	code           int
+	stdout, stderr string
+}
+
+func proveExec(t *testing.T, program string, args ...string) proveResult {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(t.Context(), program, args...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	err := cmd.Run()
+	require.NotNil(t, cmd.ProcessState, "%v", err)
+	return proveResult{cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+}
+
+// proveBox is a box with runc, a folder of receipts and a cache of its own.
+type proveBox struct {
+	t                 *testing.T
+	imgtool, receipts string
+	gated             v1.Image
+}
+
+func newProveBox(t *testing.T) *proveBox {
+	t.Helper()
+	testenv.Engine(t, "runc")
+	b := &proveBox{t, testenv.Imgtool(t), filepath.Join(t.TempDir(), "receipts"), testimage.Gated(t)}
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	return b
+}
+
+func (b *proveBox) save(image v1.Image) string {
+	name := "oci:" + filepath.Join(b.t.TempDir(), "image")
+	require.NoError(b.t, store.Save(b.t.Context(), name, []v1.Image{image}, store.Options{}))
+	return name
+}
+
+// with returns the gated image with one more layer, and with an entrypoint of its own.
+func (b *proveBox) with(entries []layers.Entry, entrypoint ...string) v1.Image {
+	image := b.gated
+	if entries != nil {
+		layer, err := layers.FromEntries(entries)
+		require.NoError(b.t, err)
+		image, err = layers.Append(image, layer, "test")
+		require.NoError(b.t, err)
+	}
+	file, err := image.ConfigFile()
+	require.NoError(b.t, err)
+	config := file.Config
+	config.Entrypoint = slices.Concat(config.Entrypoint, entrypoint)
+	image, err = mutate.Config(image, config)
+	require.NoError(b.t, err)
+	return image
+}
+
+func (b *proveBox) prove(wantCode int, box string, image v1.Image, args ...string) *receipt.Receipt {
+	b.t.Helper()
+	result := proveExec(b.t, b.imgtool, append([]string{"prove", b.save(image), "--receipts", b.receipts, "--box", box}, args...)...)
+	require.Equal(b.t, wantCode, result.code, "%+v", result)
+	return b.read(box)
+}
+
+func (b *proveBox) read(box string) *receipt.Receipt {
+	b.t.Helper()
+	text, err := os.ReadFile(filepath.Join(b.receipts, box+".json"))
+	require.NoError(b.t, err)
+	return proveParse(b.t, string(text))
+}
+
+// proveParse holds every real receipt of these tests against the published schema.
+func proveParse(t *testing.T, text string) *receipt.Receipt {
+	t.Helper()
+	r, err := receipt.Read(strings.NewReader(text))
+	require.NoError(t, err)
+	compiler := jsonschema.NewCompiler()
+	compiler.AssertFormat()
+	schema, err := compiler.Compile(filepath.Join(testenv.Checkout(), "docs", "receipt.schema.json"))
+	require.NoError(t, err)
+	value, err := jsonschema.UnmarshalJSON(strings.NewReader(text))
+	require.NoError(t, err)
+	require.NoError(t, schema.Validate(value))
+	return r
+}
+
+func proveEntry(name, body string) layers.Entry {
+	return layers.Entry{Header: tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o755}, Body: []byte(body)}
+}
+
+func TestProveThreeBoxesAndClearThem(t *testing.T) {
+	b := newProveBox(t)
+	testenv.Need(t, "unshare", "hostname")
+	image, temp := b.save(b.gated), t.TempDir()
+	t.Setenv("API_TOKEN", "hunter2")
+	clearance := func(args ...string) proveResult {
+		return proveExec(t, b.imgtool, append([]string{"receipts", b.receipts, "--boxes", "debian1,debian2,debian3"}, args...)...)
+	}
+	for i, box := range []string{"debian1", "debian2", "debian3"} {
+		if i > 0 {
+			require.Equal(t, 1, clearance().code, "%s has no receipt yet", box)
+		}
+		result := proveExec(t, "unshare", "--uts", "--net", "sh", "-c", `hostname "$0" && exec "$@"`, box,
+			"env", "TMPDIR="+temp, b.imgtool, "prove", image, "--receipts", b.receipts)
+		require.Zero(t, result.code, "%+v", result)
+	}
+	result := clearance("--image", image)
+	require.Zero(t, result.code, "%+v", result)
+	assert.Contains(t, result.stdout, "CLEARED: 3 of 3")
+
+	r := b.read("debian2")
+	file, err := b.gated.ConfigFile()
+	require.NoError(t, err)
+	assert.Equal(t, file.Config.Labels[layers.LabelGate], r.GateDigest)
+	assert.Equal(t, file.Config.Labels[layers.LabelPolicy], r.PolicyDigest)
+	assert.Regexp(t, `^runc \d.*;Linux \d.*;\d+\.\d+`, r.Engine+";"+r.Kernel+";"+r.Git)
+	assert.NotRegexp(t, "hunter2|Basic ", string(r.Encode()))
+	left, err := os.ReadDir(temp)
+	require.NoError(t, err)
+	assert.Empty(t, left)
+
+	// A seat that mounts the gate stands for one that has it baked in.
+	mounted := b.prove(0, "debian3", testimage.Plain(t), "--mount-gate")
+	assert.True(t, mounted.GateMounted)
+	assert.Len(t, mounted.Proofs, len(r.Proofs))
+	assert.Zero(t, clearance().code)
+	assert.Contains(t, clearance("--image").stdout, "its image differs")
+
+	// A refused launch replaces a passing receipt.
+	refused := b.prove(1, "debian1", b.with([]layers.Entry{proveEntry(gate.Shim[1:], "#!/bin/sh\n")}))
+	assert.Contains(t, refused.LaunchError, "launch refused [shim]")
+	result = clearance()
+	assert.Equal(t, 1, result.code)
+	assert.Contains(t, result.stdout, "Held back: debian1.")
+}
+
+func TestProveUnusualImages(t *testing.T) {
+	b := newProveBox(t)
+	assert.Contains(t, b.prove(1, "plain", testimage.Plain(t)).LaunchError, "--mount-gate")
+
+	// A wrapper is part of the launch; an application that runs no command can't be.
+	assert.Contains(t, b.prove(1, "wrapper", b.with(nil, "env", "PATH=/usr/bin")).Faults()[0], `git_on_path is "/usr/bin/git"`)
+	assert.True(t, b.prove(0, "application", b.with(nil, "git", "--version")).WrapperSkipped)
+
+	noShell := b.prove(1, "no-shell", b.with([]layers.Entry{proveEntry("usr/bin/.wh.bash", ""), proveEntry("usr/bin/.wh.sh", ""), proveEntry("usr/bin/.wh.busybox", "")}))
+	assert.Equal(t, []string{"incomplete: login-shell could not run: the image has neither bash nor sh; add one"}, noShell.Faults())
+
+	// An image that replays a good receipt moves nothing upstream.
+	replay := b.read("application")
+	replay.Proofs = slices.DeleteFunc(replay.Proofs, func(p receipt.Proof) bool { return strings.HasPrefix(p.ID, "direct:") })
+	first := string(replay.Encode())
+	replay.Proofs = slices.DeleteFunc(b.read("application").Proofs, func(p receipt.Proof) bool { return !strings.HasPrefix(p.ID, "direct:") })
+	faults := b.prove(1, "replay", b.with([]layers.Entry{
+		proveEntry("receipt", first), proveEntry("receipt--upstream", string(replay.Encode())),
+		proveEntry("replay", "#!/bin/sh\n"+`[ "$2" = --version ] && exec "$@"; cat "/receipt$2"`),
+	}, "/replay")).Faults()
+	assert.Equal(t, []string{`direct:lane failed: target is "unchanged", not "changed"`}, faults)
+}
+
+func TestProveMountsAPolicyIntoABusyboxImage(t *testing.T) {
+	b := newProveBox(t)
+	layer, err := layers.FromEntries([]layers.Entry{
+		proveEntry("usr/bin/.wh.bash", ""),
+		{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: "usr/bin/sh", Linkname: "busybox"}},
+	})
+	require.NoError(t, err)
+	image, err := layers.Append(testimage.Plain(t), layer, "test")
+	require.NoError(t, err)
+	policyFile := filepath.Join(t.TempDir(), "policy.yaml")
+	require.NoError(t, os.WriteFile(policyFile, []byte("git:\n  lanes: [refs/heads/*]\n  protected: [refs/heads/release/*]\n  workspaces: [/work, /tmp]\n"), 0o600))
+
+	r := b.prove(0, "box", image, "--mount-gate", "--policy", policyFile)
+	assert.Contains(t, string(r.Encode()), `"direct:push-protected:refs/heads/release/*"`)
+	assert.Contains(t, string(r.Encode()), `"lane:refs/heads/*"`)
+}
+
+func TestProveOnOtherEngines(t *testing.T) {
+	for _, name := range []string{"podman", "docker"} {
+		t.Run(name, func(t *testing.T) {
+			b := newProveBox(t)
+			testenv.Engine(t, name)
+			r := b.prove(0, "box", testimage.Plain(t), "--mount-gate", "--engine", name)
+			assert.Regexp(t, "^"+name+` \d`, r.Engine)
+			gateLayer, err := layers.Gate(t.Context(), runtime.GOARCH)
+			require.NoError(t, err)
+			diffID, err := gateLayer.DiffID()
+			require.NoError(t, err)
+			assert.Equal(t, diffID.String(), r.GateDigest)
+		})
+	}
+}
+
+func TestProveRefusesBadInputAndKeepsTheReceipt(t *testing.T) {
+	testenv.Engine(t, "runc")
+	dir := t.TempDir()
+	old := filepath.Join(dir, "box.json")
+	require.NoError(t, os.WriteFile(old, []byte("earlier"), 0o600))
+	for want, args := range map[string][]string{
+		"--receipts DIR":             {"--receipts", ""},
+		"not a box name":             {"--box", "../box"},
+		"unknown engine":             {"--engine", "lxc"},
+		"goes with --mount-gate":     {"--policy", "policy.yaml"},
+		"making the folder":          {"--receipts", old},
+		filepath.Join(dir, "absent"): {},
+	} {
+		result := proveExec(t, testenv.Imgtool(t), append([]string{"prove", filepath.Join(dir, "absent"), "--receipts", dir, "--box", "box"}, args...)...)
+		assert.Equal(t, 2, result.code, want)
+		assert.Contains(t, result.stderr, want)
+	}
+	text, err := os.ReadFile(old)
+	require.NoError(t, err)
+	assert.Equal(t, "earlier", string(text))
+}
