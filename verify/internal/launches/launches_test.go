@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -113,7 +114,7 @@ func TestFaultyGates(t *testing.T) {
 	gated := testimage.Gated(t)
 	eng := openEngine(t, "runc")
 	const refuse = `echo "sandbox-egress-init: launch refused [shim]: no. Remedy: none" >&2; exit 12`
-	all := append(controls[:3:3], masks...)
+	all := slices.Concat(controls, masks)
 	for name, test := range map[string]struct {
 		file, script string
 		failed       []string
