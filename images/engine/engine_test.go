@@ -59,6 +59,9 @@ func TestEngines(t *testing.T) {
 			if name != "podman" {
 				t.Run("seccomp", func(t *testing.T) { testDockersSeccomp(t, eng) })
 			}
+			if name == "runc" {
+				t.Run("exec", func(t *testing.T) { testExecStaysInside(t, eng) })
+			}
 			if name == "docker" {
 				t.Run("proxies", func(t *testing.T) { testDockerProxies(t, eng) })
 			}

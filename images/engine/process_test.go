@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"context"
 	"flag"
 	"os"
 	"os/exec"
@@ -53,6 +54,24 @@ func TestBehavioursAsChild(t *testing.T) {
 	for behaviour, test := range behaviours {
 		t.Run(behaviour, func(t *testing.T) { test(t, prepared) })
 	}
+}
+
+func testExecStaysInside(t *testing.T, eng Engine) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var differing []byte
+	var execErr error
+	_, err := prepare(t, eng, busybox(t)).Run(ctx, Launch{Command: []string{"echo ready; sleep 1d"}, Stdout: onFirstLine(t, func() {
+		defer cancel()
+		const compare = `for ns in $(ls /proc/1/ns); do [ $(readlink /proc/1/ns/$ns) = $(readlink /proc/self/ns/$ns) ] || echo $ns; done`
+		// runc records the container a moment after its first process has started.
+		const enter = `id=imgtool-$(ls "$XDG_CACHE_HOME/imgtool/unpacked/scratch" | tr A-Z a-z)
+			until runc state $id 2>&1 | grep -q running; do sleep 0.1; done; runc exec $id sh -c "$0"`
+		differing, execErr = exec.Command("sh", "-c", enter, compare).CombinedOutput()
+	})})
+	require.ErrorIs(t, err, context.Canceled)
+	require.NoError(t, execErr, "%s", differing)
+	assert.Empty(t, string(differing))
 }
 
 // A removal that complains on its way must still finish after its caller has been killed.

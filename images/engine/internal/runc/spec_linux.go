@@ -59,9 +59,10 @@ func (c *Container) writeSpec(rootless bool) error {
 			Capabilities: c.capabilities(who), NoNewPrivileges: c.DropCaps,
 		},
 		Linux: &specs.Linux{
-			// The network namespace is the helper's own.
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.MountNamespace}, {Type: specs.PIDNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},
+				// runc would inherit the helper's anyway, but runc exec joins only those that are listed.
+				{Type: specs.NetworkNamespace, Path: fmt.Sprintf("/proc/%d/ns/net", os.Getpid())},
 			},
 			MaskedPaths:   strings.Fields(maskedPaths),
 			ReadonlyPaths: strings.Fields(readOnlyPaths),
