@@ -223,6 +223,19 @@ func TestPushOnTopOfOthersWork(t *testing.T) {
 	tip := r.commit(dir, "text", text+"more\n")
 	r.git(dir, "push", "origin", "HEAD:wip/a")
 	require.Equal(t, tip, host.Ref(t, app, "refs/heads/wip/a"))
+
+	// A forced push over a commit that neither the client nor the mirror has seen.
+	theirs := r.commit(other, "b", "b")
+	upstream.Git(t, other, "push", "origin", "main:refs/cdx/b")
+	require.Contains(t, r.gitFails(dir, "push", "-f", "origin", "HEAD:refs/cdx/b"), "[rule push-force]")
+	require.Equal(t, theirs, host.Ref(t, app, "refs/cdx/b"))
+
+	// A push with an empty pack.
+	theirs = r.commit(other, "c", "c")
+	upstream.Git(t, other, "push", "origin", "main")
+	r.git(dir, "fetch")
+	r.git(dir, "push", "origin", "origin/main:refs/cdx/c")
+	require.Equal(t, theirs, host.Ref(t, app, "refs/cdx/c"))
 }
 
 func TestOtherKindsOfRepository(t *testing.T) {

@@ -33,6 +33,7 @@ func FindGit() (string, error) {
 // settings bound git's memory and keep it from starting anything that outlives a command.
 var settings = [][2]string{
 	{"core.hooksPath", os.DevNull},
+	{"core.fsync", "none"},
 	{"core.bigFileThreshold", "16m"},
 	{"core.deltaBaseCacheLimit", "32m"},
 	{"core.packedGitWindowSize", "8m"},

@@ -46,15 +46,21 @@ func New(program, parent string, upstream *remote.Remote) *Mirror {
 // Close removes the mirror. No push may be under way.
 func (m *Mirror) Close() error { return os.RemoveAll(m.dir) }
 
-// Sync gets the history of upstream's refs, which a client leaves out of its pack.
-func (m *Mirror) Sync(ctx context.Context, format string, refs map[string]string) error {
+// prepare makes the mirror, if this is the first push.
+func (m *Mirror) prepare(ctx context.Context, format string, refs map[string]string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.dir == "" {
-		if err := m.create(ctx, format); err != nil {
-			return err
-		}
+	if m.dir != "" {
+		return nil
 	}
+	if err := m.create(ctx, format); err != nil {
+		return err
+	}
+	return m.sync(ctx, refs)
+}
+
+// sync gets the history of upstream's refs. The caller holds mu.
+func (m *Mirror) sync(ctx context.Context, refs map[string]string) error {
 	// Whole namespaces are fetched, since a pattern doesn't fail over a ref that has just gone. The
 	// rest of refs/ stays out: forges keep every pull request there.
 	specs := map[string]bool{}

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 )
 
@@ -18,8 +19,11 @@ type Quarantine struct {
 	dir    string
 }
 
-// Quarantine returns an empty quarantine. Sync comes first.
-func (m *Mirror) Quarantine() (*Quarantine, error) {
+// Quarantine returns an empty quarantine for an upstream with this object format and these refs.
+func (m *Mirror) Quarantine(ctx context.Context, format string, refs map[string]string) (*Quarantine, error) {
+	if err := m.prepare(ctx, format, refs); err != nil {
+		return nil, err
+	}
 	dir, err := os.MkdirTemp(m.dir, "incoming-")
 	if err != nil {
 		return nil, err
@@ -56,6 +60,31 @@ func (q *Quarantine) Receive(ctx context.Context, pack io.Reader) error {
 		return p.explain(err)
 	}
 	return copyErr
+}
+
+// Complete gets what a client has left out of its pack because upstream's refs reach it. Most pushes
+// build on nothing that others have pushed in the meantime, and need no fetch.
+func (q *Quarantine) Complete(ctx context.Context, upstream map[string]string, needed []string) error {
+	m := q.mirror
+	var known []string
+	m.mu.Lock()
+	for _, id := range upstream {
+		if m.tips[id] {
+			known = append(known, "^"+id)
+		}
+	}
+	m.mu.Unlock()
+	if len(known) == len(upstream) {
+		return nil
+	}
+	p := q.git(ctx, "rev-list", "--objects", "--quiet", "--stdin")
+	p.Stdin = strings.NewReader(strings.Join(slices.Concat(needed, known), "\n") + "\n")
+	if p.Run() == nil {
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.sync(ctx, upstream)
 }
 
 // FastForwards reports whether the commit from is in the history of the commit to.

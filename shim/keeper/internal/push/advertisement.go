@@ -74,13 +74,13 @@ func (a *advertisement) stale(refs []audit.Ref) (string, bool) {
 }
 
 // forClient offers delete-refs so that a delete arrives and is refused in the rule's words. It offers
-// neither push options nor certificates.
+// neither push options nor certificates. With no-thin, a pack can be read before the mirror is up to date.
 func (a *advertisement) forClient() string {
 	var lines []string
 	for _, name := range slices.Sorted(maps.Keys(a.refs)) {
 		lines = append(lines, a.refs[name]+" "+name)
 	}
-	return a.encode(lines, append(a.shared("atomic"), "report-status", "delete-refs", "side-band-64k", "quiet", "ofs-delta", "agent=deny-gate-keeper"))
+	return a.encode(lines, append(a.shared("atomic"), "report-status", "delete-refs", "side-band-64k", "quiet", "ofs-delta", "no-thin", "agent=deny-gate-keeper"))
 }
 
 // forSend names only the refs of the push. send-pack takes a destination for an abbreviation too, and

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -99,12 +100,12 @@ func (g *Gate) push(r request, pack *bufio.Reader) (mirror.Result, error) {
 		return mirror.Result{}, err
 	}
 	defer quarantine.Discard()
-	if err := g.checkHistory(ctx, quarantine, r.refs); err != nil {
-		return mirror.Result{}, err
-	}
 	// The client decides how long its pack takes, so upstream's refs are looked at again.
 	a, err := g.current(ctx, r.refs)
 	if err != nil {
+		return mirror.Result{}, err
+	}
+	if err := g.checkHistory(ctx, quarantine, a, r.refs); err != nil {
 		return mirror.Result{}, err
 	}
 	if err := g.checkSymbolic(ctx, a, r.refs); err != nil {
@@ -135,10 +136,7 @@ func (g *Gate) receive(ctx context.Context, refs []audit.Ref, pack *bufio.Reader
 	if err != nil {
 		return nil, err
 	}
-	if err := g.Mirror.Sync(ctx, a.format, a.refs); err != nil {
-		return nil, err
-	}
-	quarantine, err := g.Mirror.Quarantine()
+	quarantine, err := g.Mirror.Quarantine(ctx, a.format, a.refs)
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +155,14 @@ func (g *Gate) receive(ctx context.Context, refs []audit.Ref, pack *bufio.Reader
 }
 
 // checkHistory finds forced updates. The protocol has no flag for one, so the history must tell.
-func (g *Gate) checkHistory(ctx context.Context, quarantine *mirror.Quarantine, refs []audit.Ref) error {
+func (g *Gate) checkHistory(ctx context.Context, quarantine *mirror.Quarantine, a *advertisement, refs []audit.Ref) error {
+	var needed []string
+	for _, ref := range refs {
+		needed = append(needed, ref.Old, ref.New)
+	}
+	if err := quarantine.Complete(ctx, a.refs, slices.DeleteFunc(needed, isZero)); err != nil {
+		return err
+	}
 	for _, ref := range refs {
 		if isZero(ref.Old) || ref.Old == ref.New {
 			continue
