@@ -105,8 +105,12 @@ func Read(r io.Reader, limit uint64, v any) error {
 
 // Endpoint splits a keeper's address, which is a Unix socket's path or HOST:PORT, for package net.
 func Endpoint(address string) (network, name string) {
-	if path, found := strings.CutPrefix(address, "unix:"); found || strings.Contains(address, "/") && !strings.HasPrefix(address, "tcp:") {
-		return "unix", path
+	if hostPort, found := strings.CutPrefix(address, "tcp://"); found {
+		return "tcp", hostPort
 	}
-	return "tcp", strings.TrimPrefix(address, "tcp://")
+	path, found := strings.CutPrefix(address, "unix:")
+	if found || strings.Contains(address, "/") || !strings.Contains(address, ":") {
+		return "unix", strings.TrimPrefix(path, "//")
+	}
+	return "tcp", address
 }

@@ -1,0 +1,194 @@
+package keeper
+
+import (
+	"bufio"
+	"context"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/imgtool/imgtool/ci/testenv"
+	"github.com/imgtool/imgtool/shim/audit"
+)
+
+// names is a resolver whose answers a test sets, and which notes each query.
+type names struct {
+	mu      sync.Mutex
+	answers []string
+	asked   []string
+}
+
+// lookup gives each answer once, and the last one from then on.
+func (n *names) lookup(_ context.Context, name string) ([]netip.Addr, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.asked = append(n.asked, name); len(n.answers) == 0 {
+		return nil, errors.New("no such host")
+	}
+	var addrs []netip.Addr
+	for text := range strings.FieldsSeq(n.answers[min(len(n.asked), len(n.answers))-1]) {
+		addrs = append(addrs, netip.MustParseAddr(text))
+	}
+	return addrs, nil
+}
+
+func startEgress(t *testing.T, resolver *names, allow ...string) *rig {
+	t.Helper()
+	config, around := testConfig(t), testSurroundings()
+	config.Policy.Egress.Allow, around.lookup = allow, resolver.lookup
+	return start(t, config, around)
+}
+
+func listen(t *testing.T, address string) net.Listener {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	return listener
+}
+
+// site answers with the address that it was reached at and the Host that it was asked for.
+func site(t *testing.T, address string) (port string) {
+	t.Helper()
+	listener := listen(t, address)
+	host, port, _ := net.SplitHostPort(listener.Addr().String())
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { //nolint:gosec // a test's server
+		fmt.Fprint(w, host, " ", r.Host, r.Header.Get("Proxy-Authorization"))
+	})}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = server.Close() })
+	return port
+}
+
+func get(target string) string { return "GET http://" + target + "/ HTTP/1.1\r\nHost: other\r\n\r\n" }
+
+func connect(target string) string {
+	return "CONNECT " + target + " HTTP/1.1\r\nHost: " + target + "\r\n\r\n"
+}
+
+// tunnel sends a request right behind the CONNECT, half-closes, and returns all that comes back.
+func (r *rig) tunnel(target string) string {
+	r.t.Helper()
+	conn := r.dial()
+	_, err := io.WriteString(conn, connect(target)+"GET / HTTP/1.0\r\nHost: inner\r\n\r\n")
+	require.NoError(r.t, err)
+	require.NoError(r.t, conn.(*net.TCPConn).CloseWrite())
+	answer, err := io.ReadAll(conn)
+	require.NoError(r.t, err)
+	return string(answer)
+}
+
+func TestClientsWorkAsTheyAre(t *testing.T) {
+	testenv.Need(t, "curl")
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "over TLS") }))
+	defer server.Close()
+	ca := filepath.Join(t.TempDir(), "ca.pem")
+	require.NoError(t, os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
+	secure, plain := server.URL[strings.LastIndexByte(server.URL, ':')+1:], site(t, "127.0.0.2:0")
+	r := startEgress(t, &names{}, "127.0.0.1:"+secure, "127.0.0.2:"+plain)
+
+	// The certificate is the server's own, so nobody stood in between.
+	out, err := r.try("/", "curl", "-sS", "--cacert", ca, server.URL)
+	require.NoError(t, err, out)
+	require.Equal(t, "over TLS", out)
+	require.Equal(t, "127.0.0.1:"+secure, r.last(audit.Connect).Target)
+
+	out, err = r.try("/", "curl", "-sS", "http://127.0.0.2:"+plain+"/private-path?key=1")
+	require.NoError(t, err, out)
+	require.Equal(t, "127.0.0.2 127.0.0.2:"+plain, out)
+	require.Equal(t, "connect allowed 127.0.0.2:"+plain+" at 127.0.0.2", r.last(audit.Connect).Describe())
+}
+
+func TestTheContainersOwnLoopbackStaysItsOwn(t *testing.T) {
+	require.Contains(t, startEgress(t, &names{}, "api.example.com:443").env, "no_proxy=127.0.0.86,localhost,127.0.0.1,::1")
+	require.Contains(t, startEgress(t, &names{}, "127.0.0.0/8:80", "localhost:80").env, "no_proxy=127.0.0.86,::1")
+}
+
+func TestAnUnlistedNameIsRefusedWithoutAQuery(t *testing.T) {
+	port, resolver := site(t, "127.0.0.1:0"), &names{answers: []string{"127.0.0.1"}}
+	r := startEgress(t, resolver, "api.example.com:1", "*.example.org:"+port, "127.0.0.1:"+port)
+	for _, target := range []string{"api.example.com:" + port, "example.org:" + port, "data.example.net:" + port} {
+		for _, request := range []string{get(target), connect(target)} {
+			status, body := r.raw(request)
+			require.Equal(t, http.StatusForbidden, status)
+			line := `egress: {allow: ["` + target + `"]}`
+			require.Contains(t, body, line)
+			require.Equal(t, line, r.last(audit.Connect).Allow)
+		}
+	}
+	require.Empty(t, resolver.asked)
+}
+
+func TestANameThatLeadsInsideNeedsItsRange(t *testing.T) {
+	port := site(t, "127.0.0.1:0")
+	for _, answer := range []string{"127.0.0.1", "::ffff:127.0.0.1"} {
+		r := startEgress(t, &names{answers: []string{answer}}, "*.example.org:"+port)
+		status, _ := r.raw(connect("a.example.org:" + port))
+		require.Equal(t, http.StatusForbidden, status)
+		require.Equal(t, `egress: {allow: ["127.0.0.1:`+port+`"]}`, r.last(audit.Connect).Allow)
+	}
+}
+
+func TestEachConnectionResolvesOnceAndDialsThatAnswer(t *testing.T) {
+	port := site(t, "127.0.0.2:0")
+	site(t, "127.0.0.3:"+port)
+	site(t, "127.0.0.4:"+port)
+	resolver := &names{answers: []string{"127.0.0.2", "127.0.0.4 127.0.0.3", "127.0.0.4"}}
+	target := "a.example.org:" + port
+	r := startEgress(t, resolver, target, "127.0.0.2/31:"+port)
+
+	require.Contains(t, r.tunnel(target), "127.0.0.2 inner")
+	_, body := r.raw(get(target))
+	require.Equal(t, "127.0.0.3 "+target, body)
+	require.Contains(t, r.tunnel(target), "403 Forbidden")
+	require.Len(t, resolver.asked, 3)
+}
+
+func TestTheCompanyProxyIsHonoured(t *testing.T) {
+	asked := make(chan string, 4)
+	company := listen(t, "127.0.0.1:0")
+	go func() {
+		for conn, err := company.Accept(); err == nil; conn, err = company.Accept() {
+			in := bufio.NewReader(conn)
+			if request, err := http.ReadRequest(in); err == nil {
+				asked <- request.Method + " " + request.RequestURI + " " + request.Header.Get("Proxy-Authorization")
+				_, _ = io.WriteString(conn, "HTTP/1.0 200 OK\r\n\r\nfrom the proxy")
+				_ = conn.(*net.TCPConn).CloseWrite()
+				_, _ = io.Copy(io.Discard, in)
+			}
+			_ = conn.Close()
+		}
+	}()
+	config, around, resolver := testConfig(t), testSurroundings(), &names{}
+	config.Policy.Egress.Allow, around.lookup = []string{"api.example.com:443", "api.example.com:80"}, resolver.lookup
+	around.proxy = func(*url.URL) (*url.URL, error) { return url.Parse("http://me:pw@" + company.Addr().String()) }
+	r := start(t, config, around)
+
+	require.Contains(t, r.tunnel("api.example.com:443"), "from the proxy")
+	require.Equal(t, "CONNECT api.example.com:443 Basic bWU6cHc=", <-asked)
+	_, body := r.raw(get("api.example.com"))
+	require.Equal(t, "from the proxy", body)
+	require.Equal(t, "GET http://api.example.com/ Basic bWU6cHc=", <-asked)
+
+	status, _ := r.raw("TRACE http://api.example.com/ HTTP/1.1\r\nHost: x\r\nMax-Forwards: 0\r\n\r\n")
+	require.Equal(t, http.StatusMethodNotAllowed, status)
+	require.Contains(t, r.tunnel("other.example.com:443"), "egress-unlisted")
+	resolver.mu.Lock()
+	resolver.answers = []string{"127.0.0.1"}
+	resolver.mu.Unlock()
+	require.Contains(t, r.tunnel("api.example.com:443"), "egress-private")
+	require.Empty(t, asked)
+}
