@@ -4,6 +4,7 @@ package base
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,8 @@ const pinsFile = "/etc/apt/preferences.d/imgtool"
 
 // debian returns the default base, bootstrapping it unless the cache has it.
 func (f Fetcher) debian(ctx context.Context, want Request) (v1.Image, error) {
-	key := "base 1 " + Suite + " " + want.Platform.Architecture
+	// The number changes whenever this file comes to make other bytes.
+	key := "base 2 " + Suite + " " + want.Platform.Architecture
 	lock, err := f.Cache.Lock(ctx, key)
 	if err != nil {
 		return nil, err
@@ -79,11 +81,11 @@ func (f Fetcher) bootstrap(ctx context.Context, key string, want Request) (v1.La
 	}
 	defer os.RemoveAll(scratch)
 	pins := filepath.Join(scratch, "pins")
-	if err := os.WriteFile(pins, []byte(dpkg.Preferences(want.Packages)), 0o600); err != nil {
+	if err := cmp.Or(os.WriteFile(pins, []byte(dpkg.Preferences(want.Packages)), 0o600), os.Chmod(scratch, os.ModeSticky|0o777)); err != nil {
 		return nil, err
 	}
 	cmd := mmdebstrap(ctx, want.Platform.Architecture)
-	cmd.Dir = scratch
+	cmd.Dir, cmd.Env = scratch, append(cmd.Env, "TMPDIR="+scratch)
 	var log bytes.Buffer
 	cmd.Stderr = &log
 	tarball, err := cmd.StdoutPipe()
@@ -152,7 +154,7 @@ func ofTheHost(path string) bool {
 		return true
 	}
 	return strings.HasPrefix(path, "/dev/") || strings.HasPrefix(path, "/var/lib/apt/lists/") ||
-		strings.HasPrefix(path, "/var/") && strings.HasSuffix(path, "-old")
+		strings.HasPrefix(path, "/var/cache/apt/archives/") || strings.HasPrefix(path, "/var/") && strings.HasSuffix(path, "-old")
 }
 
 func bootstrapError(log string, exit error) error {

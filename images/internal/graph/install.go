@@ -40,7 +40,7 @@ func (g *Graph) install(stage spec.Stage) {
 		llb.AddEnv("DEBIAN_FRONTEND", "noninteractive"), llb.AddEnv("SOURCE_DATE_EPOCH", "0"), llb.AddEnv("LC_ALL", "C"),
 		llb.WithProxy(g.in.Proxy),
 		llb.AddMount(installDir, g.installFiles(stage), llb.Readonly),
-		llb.AddMount(aptCache, llb.Scratch(), llb.AsPersistentCacheDir("imgtool/apt/"+g.in.Platform.Architecture+"/"+g.in.Spec.BaseAsWritten, llb.CacheMountLocked)),
+		llb.AddMount(aptCache, llb.Scratch(), llb.AsPersistentCacheDir("imgtool/apt/"+g.in.Platform.Architecture+"/"+g.in.Spec.BaseAsWritten, llb.CacheMountPrivate)),
 		llb.AddSecret(runFile, llb.SecretID(RunSecret)),
 		g.layer(stage, "install "+strings.Join(packages, " "), func(log string) error { return explainInstall(stage, log) }),
 	)...).Root()

@@ -19,6 +19,11 @@ stamp=$(cat /run/imgtool/run /etc/apt/sources.list /etc/apt/sources.list.d/* 2>/
 if [ "$stamp" != "$(cat "$cache/stamp" 2>/dev/null)" ]; then
 	rm -f "$cache/stamp"
 	apt-get -c "$here/apt.conf" update
+	# Even with --force-unsafe-io, dpkg waits for the disk some twenty times a package. This library
+	# stops that. It stays out of the image, and an archive that lacks it only makes the step slower.
+	rm -rf "$cache/nosync"
+	mkdir "$cache/nosync"
+	(cd "$cache/nosync" && apt-get -c "$here/apt.conf" download libeatmydata1 && dpkg-deb --extract ./*.deb .) >/dev/null 2>&1 || true
 	echo "$stamp" >"$cache/stamp"
 fi
 
@@ -31,11 +36,18 @@ if [ -s "$here/locked" ]; then
 	fi
 fi
 
-apt-get -c "$here/apt.conf" install -- "$@"
+LD_PRELOAD=$(find "$cache/nosync" -type f -name 'libeatmydata.so*') apt-get -c "$here/apt.conf" install -- "$@"
 
 rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb \
 	/var/cache/ldconfig/aux-cache /var/cache/debconf/*-old /var/lib/dpkg/*-old \
 	/var/log/dpkg.log /var/log/alternatives.log /var/log/fontconfig.log /var/lib/dbus/machine-id
+# git-lfs writes its settings in a random order.
+if settings=$(/usr/bin/git config --system --get-regexp '^filter\.lfs\.' 2>/dev/null); then
+	/usr/bin/git config --system --remove-section filter.lfs
+	printf '%s\n' "$settings" | sort | while read -r key value; do
+		/usr/bin/git config --system --add "$key" "$value"
+	done
+fi
 if [ -s /etc/machine-id ]; then
 	: >/etc/machine-id
 fi
