@@ -30,7 +30,11 @@ func (p *Plan) Lock(ctx context.Context) ([]string, error) {
 	for _, s := range p.specs {
 		var locked []lockfile.Platform
 		for _, t := range targetsOf(s, targets) {
-			locked = append(locked, t.lock())
+			platform, err := t.lock()
+			if err != nil {
+				return nil, err
+			}
+			locked = append(locked, platform)
 		}
 		if err := lockfile.New(s, locked).Write(); err != nil {
 			return nil, err

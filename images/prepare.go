@@ -35,14 +35,12 @@ func (b *builder) prepare(ctx context.Context, t *target) error {
 	if in.Nix, err = b.realise(ctx, t, in.Base); err != nil {
 		return err
 	}
-	if t.base, err = in.Base.Digest(); err != nil {
-		return err
-	}
+	t.base = in.Base
 	if t.graph, err = graph.New(in); err != nil {
 		return err
 	}
 	t.job, err = b.job(t.graph)
-	t.job.Read = t.surveyFiles()
+	t.job.Read = t.reads()
 	return err
 }
 
@@ -61,16 +59,13 @@ func (b *builder) fetch(ctx context.Context, request base.Request) (v1.Image, er
 
 // job gathers all that a graph asks the client for.
 func (b *builder) job(g *graph.Graph) (buildkit.Job, error) {
-	store, err := b.cache.Store()
 	job := buildkit.Job{
 		State: g.State, Fresh: b.refresh, CacheFrom: b.cacheFrom,
-		Stores:  map[string]content.Store{graph.StoreID: store},
+		Stores:  map[string]content.Store{graph.StoreID: b.cache.Store()},
 		Secrets: map[string][]byte{graph.RunSecret: b.runID, graph.HostCASecret: b.hostCA},
 		Locals:  map[string]fsutil.FS{},
 	}
-	if err != nil {
-		return job, err
-	}
+	var err error
 	for id, secret := range g.Secrets {
 		if job.Secrets[id], err = secret.Value(); err != nil {
 			return job, err

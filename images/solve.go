@@ -5,14 +5,17 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/moby/buildkit/client/llb"
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/imgtool/imgtool/images/internal/blobs"
@@ -43,6 +46,8 @@ type builder struct {
 }
 
 func (p *Plan) newBuilder() (*builder, error) {
+	// BuildKit's and containerd's libraries log what they also return, and what matters only to a daemon.
+	logrus.SetOutput(io.Discard)
 	dir, err := os.UserCacheDir()
 	if err != nil {
 		return nil, fmt.Errorf("finding the cache folder: %w; set XDG_CACHE_HOME to an absolute path", err)
@@ -101,19 +106,16 @@ func (b *builder) solveOne(ctx context.Context, t *target) error {
 	job := t.job
 	if t.finish != nil {
 		job.Export = b.inbox
+		// A solve that takes this long makes a new image, whose base will have to be read.
+		early := time.AfterFunc(2*time.Second, func() { _, _ = b.reader.Read(ctx, t.base, Origin) })
+		defer early.Stop()
 	}
 	result, err := b.client.Solve(ctx, job, b.display)
 	if err != nil {
 		return err
 	}
-	t.readSurvey(result.Files)
-	if t.locked != nil {
-		if err := t.locked.Holds(t.packages); err != nil {
-			return fmt.Errorf("%s: %w", t.spec.Name, err)
-		}
-	}
-	if t.finish == nil {
-		return nil
+	if err := t.judge(result.Files); err != nil || t.finish == nil {
+		return err
 	}
 	layers, err := b.pack(ctx, t, result.Manifest)
 	if err != nil {

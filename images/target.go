@@ -2,6 +2,7 @@ package images
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -29,7 +30,7 @@ type target struct {
 	// finish receives the body. Where it is nil, no layer is exported.
 	finish func(ctx context.Context, body v1.Image) error
 
-	base     v1.Hash
+	base     v1.Image
 	nix      *nix.Result
 	graph    *graph.Graph
 	job      buildkit.Job
@@ -40,6 +41,32 @@ type target struct {
 
 func targetsOf(s *spec.Spec, targets []*target) []*target {
 	return slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.spec != s })
+}
+
+// reads lists the files that the target needs of its solve, in the order that judge expects.
+func (t *target) reads() []buildkit.File {
+	var files []buildkit.File
+	for _, check := range t.graph.Checks {
+		files = append(files, buildkit.File{State: check.State, Path: check.Path})
+	}
+	return append(files, t.surveyFiles()...)
+}
+
+// judge holds a solved target to its graph's checks and to its lock.
+func (t *target) judge(files [][]byte) error {
+	for i, check := range t.graph.Checks {
+		if err := check.Holds(files[i]); err != nil {
+			return err
+		}
+	}
+	t.readSurvey(files[len(t.graph.Checks):])
+	if t.locked == nil {
+		return nil
+	}
+	if err := t.locked.Holds(t.packages); err != nil {
+		return fmt.Errorf("%s: %w", t.spec.Name, err)
+	}
+	return nil
 }
 
 // surveyFiles lists the files that say what is installed, in the order that readSurvey expects.
@@ -65,8 +92,12 @@ func (t *target) readSurvey(files [][]byte) {
 	}
 }
 
-func (t *target) lock() lockfile.Platform {
-	return lockfile.Platform{Platform: t.platform.String(), Base: t.base.String(), Packages: lockfile.Attribute(t.packages, t.steps), Nix: lockfile.NixOf(t.nix)}
+func (t *target) lock() (lockfile.Platform, error) {
+	digest, err := t.base.Digest()
+	return lockfile.Platform{
+		Platform: t.platform.String(), Base: digest.String(),
+		Packages: lockfile.Attribute(t.packages, t.steps), Nix: lockfile.NixOf(t.nix),
+	}, err
 }
 
 // body puts the graph's config on its layers.

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/moby/buildkit/client"
+	"github.com/sirupsen/logrus"
 	"github.com/stretchr/testify/require"
 	"github.com/tonistiigi/fsutil"
 	"golang.org/x/sync/errgroup"
@@ -29,6 +31,7 @@ var builtIns = []string{"sandbox", "seat"}
 // BenchmarkBuild holds imgtool build, its static verification included, against its own first run
 // and against testdata/Dockerfile.
 func BenchmarkBuild(b *testing.B) {
+	logrus.SetOutput(io.Discard) // the content stores' remarks on the file system
 	testenv.NeedRoot(b)
 	testenv.Need(b, "mmdebstrap", "runc")
 	cache, out := b.TempDir(), b.TempDir()

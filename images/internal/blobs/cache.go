@@ -30,12 +30,13 @@ const (
 
 // Cache is a folder of blobs, and of notes that say which blob some work gave.
 type Cache struct {
-	dir string
+	dir   string
+	store content.Store
 }
 
 // Open returns the cache in dir, less what no build has used for a month.
 func Open(dir string) (*Cache, error) {
-	c := &Cache{dir}
+	c := &Cache{dir: dir}
 	for _, sub := range []string{blobDir, noteDir, lockDir, scratchDir} {
 		if err := os.MkdirAll(filepath.Join(dir, sub), 0o700); err != nil {
 			return nil, fmt.Errorf("making the build cache: %w; set XDG_CACHE_HOME to a folder that you can write", err)
@@ -45,7 +46,9 @@ func Open(dir string) (*Cache, error) {
 	c.prune(blobDir, 30*day)
 	c.prune(noteDir, 30*day)
 	c.prune(scratchDir, day)
-	return c, nil
+	var err error
+	c.store, err = local.NewStore(dir)
+	return c, err
 }
 
 func (c *Cache) prune(sub string, age time.Duration) {
@@ -61,9 +64,7 @@ func (c *Cache) prune(sub string, age time.Duration) {
 func (c *Cache) Dir() string { return c.dir }
 
 // Store gives BuildKit the images that the cache keeps.
-func (c *Cache) Store() (content.Store, error) {
-	return local.NewStore(c.dir)
-}
+func (c *Cache) Store() content.Store { return c.store }
 
 // Scratch makes a folder on the cache's disk, which the caller removes.
 func (c *Cache) Scratch() (string, error) {

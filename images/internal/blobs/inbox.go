@@ -104,7 +104,11 @@ func (in *Inbox) Pack(ctx context.Context, exported v1.Hash) (v1.Layer, error) {
 	if layer, ok := in.cache.Layer(key); ok {
 		return layer, nil
 	}
-	blob, err := in.ReaderAt(ctx, ocispec.Descriptor{Digest: digest.Digest(exported.String())})
+	from := in.Store
+	if in.given[exported.String()] { // a step made the very bytes of a given layer, as an empty one may
+		from = in.cache.Store()
+	}
+	blob, err := from.ReaderAt(ctx, ocispec.Descriptor{Digest: digest.Digest(exported.String())})
 	if err != nil {
 		return nil, fmt.Errorf("reading BuildKit's layer: %w", err)
 	}

@@ -17,7 +17,6 @@ import (
 	_ "github.com/moby/buildkit/client/connhelper/kubepod"         // kube-pod://
 	_ "github.com/moby/buildkit/client/connhelper/podmancontainer" // podman-container://
 	_ "github.com/moby/buildkit/client/connhelper/ssh"             // ssh://
-	"github.com/sirupsen/logrus"
 	"google.golang.org/grpc/status"
 )
 
@@ -53,8 +52,6 @@ func (t Target) Check() error {
 
 // Connect reaches the target. A private daemon keeps its cache in dir, and ends at Close.
 func Connect(ctx context.Context, target Target, dir string, progress io.Writer) (*Client, error) {
-	// BuildKit's client and its helpers log what they also return as errors.
-	logrus.SetOutput(io.Discard)
 	c := &Client{}
 	if target.Address == "" {
 		var err error

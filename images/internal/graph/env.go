@@ -39,46 +39,82 @@ func (e environment) options() []llb.RunOption {
 	return options
 }
 
+// loginScript sorts before the gate's, which then puts the gate in front.
+const loginScript = "/etc/profile.d/01-path.sh"
+
+// keepPathAtLogin undoes what Debian's /etc/profile does to a PATH that a spec or the base has set,
+// since agents run bash -lc.
+func (g *Graph) keepPathAtLogin() {
+	stages := g.in.Spec.Stages
+	if g.baseEnv["PATH"] == system.DefaultPathEnvUnix && !slices.ContainsFunc(stages, func(s spec.Stage) bool { return s.Env["PATH"] != "" }) {
+		return
+	}
+	script := "export PATH='" + strings.ReplaceAll(g.env["PATH"], "'", `'\''`) + "'\n"
+	last := stages[len(stages)-1]
+	last.Files = []spec.File{{To: loginScript, Content: []byte(script)}}
+	g.copyFiles(last)
+}
+
 var reference = regexp.MustCompile(`\$(\$|[A-Za-z_]\w*|\{[A-Za-z_]\w*\})`)
+
+// longestValue is what Linux lets one variable hold.
+const longestValue = 128 << 10
 
 // set adds a stage's variables. A map has no order, so a value may name any other variable of the
 // stage; its own name means the value that it had before.
 func (e environment) set(stage spec.Stage) error {
-	before := maps.Clone(e)
+	x := expansion{stage: stage, before: e, done: environment{}, begun: map[string]bool{}}
 	for _, name := range slices.Sorted(maps.Keys(stage.Env)) {
-		value, err := expand(stage, before, []string{name})
-		if err != nil {
+		if _, err := x.value(name); err != nil {
 			return err
 		}
-		e[name] = value
 	}
+	maps.Copy(e, x.done)
 	return nil
 }
 
-// expand returns the value of the last variable in a chain of references.
-func expand(stage spec.Stage, before environment, chain []string) (string, error) {
-	self := chain[len(chain)-1]
-	var failure error
-	value := reference.ReplaceAllStringFunc(stage.Env[self], func(match string) string {
-		name := strings.Trim(match[1:], "{}")
-		_, sibling := stage.Env[name]
-		value, inherited := before[name]
-		switch {
-		case failure != nil:
-		case name == "$":
-			return "$"
-		case sibling && !slices.Contains(chain, name):
-			value, failure = expand(stage, before, append(slices.Clip(chain), name))
-		case sibling && name != self:
-			failure = stage.Errorf("env."+self, "%s and %s are defined by each other; spell one of them out", self, name)
-		case !inherited:
-			failure = stage.Errorf("env."+self, "%s uses %s, which the image does not set; spell its value out, or write $$ for a dollar sign", self, match)
+type expansion struct {
+	stage        spec.Stage
+	before, done environment
+	begun        map[string]bool
+}
+
+func (x expansion) value(name string) (string, error) {
+	if value, ok := x.done[name]; ok {
+		return value, nil
+	}
+	x.begun[name] = true
+	var value strings.Builder
+	text, from := x.stage.Env[name], 0
+	for _, at := range append(reference.FindAllStringIndex(text, -1), []int{len(text), len(text)}) {
+		part, err := x.resolve(name, text[at[0]:at[1]])
+		if err != nil {
+			return "", err
 		}
-		const longest = 128 << 10 // what Linux lets one variable hold
-		if len(value) > longest {
-			failure = stage.Errorf("env."+self, "%s is longer than the 128 KiB that a variable can hold; put it in a file", name)
+		value.WriteString(text[from:at[0]] + part)
+		if from = at[1]; value.Len() > longestValue {
+			return "", x.stage.Errorf("env."+name, "this is past the 128 KiB that a variable can hold; put it in a file")
 		}
-		return value
-	})
-	return value, failure
+	}
+	x.done[name] = value.String()
+	return x.done[name], nil
+}
+
+// resolve returns what a reference stands for in the value of the variable user.
+func (x expansion) resolve(user, ref string) (string, error) {
+	if ref == "" || ref == "$$" {
+		return strings.TrimPrefix(ref, "$"), nil
+	}
+	name := strings.Trim(ref, "${}")
+	if _, sibling := x.stage.Env[name]; sibling && name != user {
+		if _, done := x.done[name]; x.begun[name] && !done {
+			return "", x.stage.Errorf("env."+user, "%s and %s are defined by each other; spell one of them out", user, name)
+		}
+		return x.value(name)
+	}
+	value, inherited := x.before[name]
+	if !inherited {
+		return "", x.stage.Errorf("env."+user, "%s uses %s, which the image does not set; spell its value out, or write $$ for a dollar sign", user, ref)
+	}
+	return value, nil
 }

@@ -16,7 +16,7 @@ import (
 func (g *Graph) copyFiles(stage spec.Stage) {
 	var action *llb.FileAction
 	var targets []string
-	for _, file := range stage.Files {
+	for i, file := range stage.Files {
 		source, name := g.source(file)
 		info := &llb.CopyInfo{CreateDestPath: true, CopyDirContentsOnly: true}
 		if file.Mode != nil {
@@ -25,6 +25,7 @@ func (g *Graph) copyFiles(stage spec.Stage) {
 		options := []llb.CopyOption{info}
 		if file.Owner != "" {
 			options = append(options, llb.WithUser(file.Owner))
+			g.checkOwner(stage, i)
 		}
 		if action == nil {
 			action = llb.Copy(source, name, file.To, options...)
@@ -34,8 +35,24 @@ func (g *Graph) copyFiles(stage spec.Stage) {
 		targets = append(targets, file.To)
 	}
 	g.State = g.State.File(action, g.layer(stage, "copy "+strings.Join(targets, " "), func(log string) error {
-		return stage.Errorf("files", "copying these files failed: %s; check each to and owner against the image", lastLine(log))
+		return stage.Errorf("files", "copying these files failed: %s; check each to against the image", lastLine(log))
 	}))
+}
+
+// checkOwner makes up for BuildKit, which takes a name that it can't find for root.
+func (g *Graph) checkOwner(stage spec.Stage, index int) {
+	databases := []string{"/etc/passwd", "/etc/group"}
+	for i, name := range strings.Split(stage.Files[index].Owner, ":") {
+		if strings.Trim(name, "0123456789") == "" {
+			continue
+		}
+		g.Checks = append(g.Checks, Check{g.State, databases[i], func(content []byte) error {
+			if strings.Contains("\n"+string(content), "\n"+name+":") {
+				return nil
+			}
+			return stage.Errorf(fmt.Sprintf("files.%d.owner", index), "%s has no %q when files are copied, which is before this spec's run steps; write a number", databases[i], name)
+		}})
+	}
 }
 
 // source returns a state that holds the file, and its path there.

@@ -61,6 +61,8 @@ type Graph struct {
 	Config v1.Config
 	// Installs are the states before and after each packages step.
 	Installs []Install
+	// Checks must all hold of a solved graph.
+	Checks []Check
 	// Locals are the user's files and folders, by the name under which the graph asks for them.
 	Locals map[string]spec.File
 	// Secrets are the user's secrets, by ID.
@@ -86,6 +88,13 @@ type Install struct {
 	Before, After llb.State
 }
 
+// Check is a demand on one file of a state.
+type Check struct {
+	State llb.State
+	Path  string
+	Holds func(content []byte) error
+}
+
 // New returns the graph of an image.
 func New(in Input) (*Graph, error) {
 	g := &Graph{
@@ -106,6 +115,7 @@ func New(in Input) (*Graph, error) {
 			return nil, err
 		}
 	}
+	g.keepPathAtLogin()
 	g.configure()
 	return g, nil
 }
