@@ -1,0 +1,63 @@
+package main_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/imgtool/imgtool/ci/testenv"
+)
+
+func (r *buildRig) platforms(t *testing.T) {
+	if testing.Short() {
+		t.Skip("bootstraps Debian under emulation")
+	}
+	other, qemu := "arm64", "aarch64"
+	if runtime.GOARCH == "arm64" {
+		other, qemu = "amd64", "x86_64"
+	}
+	testenv.Need(t, "arch-test", "qemu-"+qemu+"-static")
+	prebuild := exec.Command("go", "run", "./ci/prebuild", r.bin, "gate-"+other)
+	prebuild.Dir = testenv.Checkout()
+	buildOK(t, prebuild)
+	dir := buildFolder(t, "my.yaml", "run: [uname -m >/machine]\n")
+	cmd := r.command(dir, "build", "my.yaml", "--platform", "linux/arm64,linux/amd64", "--to", "docker://"+r.registry+"/two")
+	if exec.Command("arch-test", other).Run() != nil {
+		r.refuses(t, buildRun(r.command(dir, "build", "my.yaml", "--platform", other)), "can't run "+other, "qemu-user-static")
+		cmd = r.emulating(t, cmd, qemu)
+	}
+	buildOK(t, cmd)
+
+	images := r.images(t, "docker://"+r.registry+"/two")
+	require.Len(t, images, 2)
+	for i, want := range [][2]string{{"amd64", "x86_64\n"}, {"arm64", "aarch64\n"}} {
+		machine, err := r.tree(t, images[i]).Text(t.Context(), "/machine")
+		require.NoError(t, err)
+		assert.Equal(t, want, [2]string{buildConfig(t, images[i]).Architecture, machine})
+	}
+}
+
+// emulating registers qemu in a user namespace of the command's own, which leaves the machine as it is.
+func (r *buildRig) emulating(t *testing.T, cmd *exec.Cmd, qemu string) *exec.Cmd {
+	const binfmt = "/proc/sys/fs/binfmt_misc"
+	wrap := func(cmd *exec.Cmd) *exec.Cmd {
+		cmd = buildAfter(cmd, "--mount", "mount -t binfmt_misc none "+binfmt+"; cat /usr/lib/binfmt.d/qemu-"+qemu+".conf >"+binfmt+"/register; exec")
+		ids := []syscall.SysProcIDMap{{Size: 65536}}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER, UidMappings: ids, GidMappings: ids, GidMappingsEnableSetgroups: true}
+		return cmd
+	}
+	if probe := buildRun(wrap(exec.Command("true"))); probe.code != 0 {
+		testenv.Missing(t, "needs qemu in binfmt_misc, or Linux 6.7 to register it in a user namespace: %s", probe.stderr)
+	}
+	// Overlays are marked differently there, so BuildKit starts afresh; the base is the same.
+	cache := t.TempDir()
+	require.NoError(t, os.Mkdir(cache+"/imgtool", 0o700))
+	require.NoError(t, os.Symlink(filepath.Join(r.cache, "imgtool/build"), cache+"/imgtool/build"))
+	return wrap(buildWith(cmd, "XDG_CACHE_HOME="+cache))
+}

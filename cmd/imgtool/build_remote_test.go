@@ -1,0 +1,134 @@
+package main_test
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/imgtool/imgtool/ci/testbuildkit"
+	"github.com/imgtool/imgtool/ci/testenv"
+)
+
+func (r *buildRig) push(t *testing.T) {
+	var mu sync.Mutex
+	var sent []string
+	registry := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: testenv.Registry(t, "")})
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if mu.Lock(); request.Method == http.MethodPut {
+			sent = append(sent, path.Base(path.Dir(request.URL.Path))+" "+request.URL.Query().Get("digest"))
+		}
+		mu.Unlock()
+		registry.ServeHTTP(w, request)
+	}))
+	defer front.Close()
+	repository := "docker://" + strings.TrimPrefix(front.URL, "http://") + "/team/"
+	dir := buildFolder(t, "my.yaml", "extends: seat\n")
+	r.ok(t, dir, "build", "my.yaml", "--to", repository+"{name}:1")
+	assert.NoDirExists(t, dir+"/out")
+
+	mu.Lock()
+	sent = nil
+	mu.Unlock()
+	buildWrite(t, dir+"/my.yaml", "extends: seat\npolicy: {git: {lanes: [refs/heads/agent/*]}}\n")
+	ran, cached := r.ok(t, dir, "build", "my.yaml", "--to", repository+"my:1", "--progress", "rawjson").steps()
+	assert.Empty(t, ran)
+	assert.NotEmpty(t, cached)
+	manifest, err := r.image(t, repository+"my:1").Manifest()
+	require.NoError(t, err)
+	policy := manifest.Layers[len(manifest.Layers)-1]
+	mu.Lock()
+	defer mu.Unlock()
+	assert.ElementsMatch(t, []string{"uploads " + policy.Digest.String(), "uploads " + manifest.Config.Digest.String(), "manifests "}, sent)
+}
+
+// buildIdentity writes NAME.pem, a certificate for loopback that is its own CA, and NAME.key.
+func buildIdentity(t *testing.T, name string) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	require.NoError(t, err)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: path.Base(name)}, NotAfter: time.Now().Add(24 * time.Hour),
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
+	}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	require.NoError(t, err)
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	require.NoError(t, err)
+	buildWrite(t, name+".pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})))
+	buildWrite(t, name+".key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
+}
+
+// buildRelay stands in for docker and kubectl: it notes its arguments, and joins its streams to a
+// socket as buildctl dial-stdio would in the container.
+const buildRelay = `#!/usr/bin/perl
+use IO::Socket::UNIX;
+open my $log, ">", "$0.args"; print $log "@ARGV"; close $log;
+my $socket = IO::Socket::UNIX->new(Peer => $ENV{RELAY_TO}) or die "no such container\n";
+my ($from, $to) = fork ? ($socket, \*STDOUT) : (\*STDIN, $socket);
+$to->autoflush;
+print $to $_ while sysread $from, $_, 65536;
+shutdown $socket, 2;
+`
+
+func (r *buildRig) remote(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{"server", "client", "stranger"} {
+		buildIdentity(t, dir+"/"+name)
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	address := "tcp://" + listener.Addr().String()
+	require.NoError(t, listener.Close())
+	build := func(args ...string) buildResult {
+		return buildRun(r.command(dir, append([]string{"build", "--progress", "rawjson", "--buildkit", address}, args...)...))
+	}
+	r.refuses(t, build(), "reaching BuildKit at "+address, "connection refused", "check that it runs")
+	socket := testbuildkit.Start(t, "--addr", address, "--tlscacert", dir+"/client.pem", "--tlscert", dir+"/server.pem", "--tlskey", dir+"/server.key")
+
+	t.Run("runs no step that the shared cache has", func(t *testing.T) {
+		result := build("--tlscacert", "server.pem", "--tlscert", "client.pem", "--tlskey", "client.key", "--cache-from", r.registry+"/cache")
+		require.Zero(t, result.code, result.stderr)
+		ran, cached := result.steps()
+		assert.Empty(t, ran)
+		assert.Contains(t, strings.Join(cached, "\n"), "install less procps tmux")
+		assert.Equal(t, buildDigests(r.printed), result.digests())
+	})
+	t.Run("needs both certificates", func(t *testing.T) {
+		r.refuses(t, build(), "reaching BuildKit", "--tlscacert")
+		r.refuses(t, build("--tlscacert", "server.pem", "--tlscert", "stranger.pem", "--tlskey", "stranger.key"), "reaching BuildKit")
+		r.refuses(t, build("--tlscacert", "stranger.pem", "--tlscert", "client.pem", "--tlskey", "client.key"), "unknown authority")
+	})
+	for _, helper := range []struct{ program, address, args string }{
+		{"docker", "docker-container://builder", "exec -i builder buildctl dial-stdio"},
+		{"kubectl", "kube-pod://builder?namespace=ci", "--context= --namespace=ci exec --container= -i builder -- buildctl dial-stdio"},
+	} {
+		t.Run("through "+helper.program, func(t *testing.T) {
+			require.NoError(t, os.WriteFile(dir+"/"+helper.program, []byte(buildRelay), 0o755))
+			through := func(socket string) buildResult {
+				return buildRun(buildWith(r.command(dir, "build", "seat"), "BUILDKIT_HOST="+helper.address, "PATH="+dir, "RELAY_TO="+socket))
+			}
+			result := through(strings.TrimPrefix(socket, "unix://"))
+			assert.Equal(t, buildDigests(r.printed)[1:], result.digests(), result.stderr)
+			args, err := os.ReadFile(dir + "/" + helper.program + ".args")
+			require.NoError(t, err)
+			assert.Equal(t, helper.args, string(args))
+			r.refuses(t, through(dir+"/nothing"), "reaching BuildKit at "+helper.address)
+		})
+	}
+}

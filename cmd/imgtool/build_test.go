@@ -1,0 +1,160 @@
+package main_test
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	spdxjson "github.com/spdx/tools-golang/json"
+	"github.com/spdx/tools-golang/spdxlib"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/imgtool/imgtool/ci/testenv"
+	"github.com/imgtool/imgtool/layers/tree"
+)
+
+func TestBuild(t *testing.T) {
+	r := newBuildRig(t)
+	t.Run("the built-in images", r.builtIns)
+	t.Run("the toolgap hook", r.toolgap)
+	t.Run("the SBOM", r.sbom)
+	t.Run("a rebuild", r.rebuild)
+	t.Run("two at once", r.twoAtOnce)
+	t.Run("rootless from an empty cache", r.rootless)
+	t.Run("every key of a spec", r.everyKey)
+	t.Run("SOURCE_DATE_EPOCH", r.epoch)
+	t.Run("the machine's CA", r.hostCA)
+	t.Run("a push after a change of policy", r.push)
+	t.Run("a remote BuildKit", r.remote)
+	t.Run("locks", r.locks)
+	t.Run("a locked default base", r.lockedDefaultBase)
+	t.Run("failures", r.failures)
+	t.Run("missing tools", r.missingTools)
+	t.Run("a full disk", r.fullDisk)
+	t.Run("signals", r.signals)
+	t.Run("the examples", r.examples)
+	t.Run("two platforms", r.platforms)
+}
+
+func (r *buildRig) builtIns(t *testing.T) {
+	r.leftNothing(t)
+	sandbox, seat := r.image(t, r.out+"/sandbox"), r.image(t, r.out+"/seat")
+	var lines string
+	for i, img := range []v1.Image{sandbox, seat} {
+		digest, err := img.Digest()
+		require.NoError(t, err)
+		lines += fmt.Sprintf("%s/%s linux/%s %s\n", r.out, []string{"sandbox", "seat"}[i], runtime.GOARCH, digest)
+		r.isClean(t, img)
+		files := r.tree(t, img)
+		for _, name := range []string{"/etc/hostname", "/etc/resolv.conf", "/etc/machine-id", "/var/log/dpkg.log", "/var/cache/ldconfig/aux-cache", "/run/imgtool"} {
+			assert.Nil(t, files.Resolve(name).File, name)
+		}
+		assert.Empty(t, files.Names("/usr/local/share/ca-certificates"))
+		assert.Empty(t, files.Names("/dev"))
+		// Two builds often agree on this order by chance, so comparing them would miss it.
+		gitconfig, err := files.Text(t.Context(), "/etc/gitconfig")
+		require.NoError(t, err)
+		assert.Regexp(t, `^\[filter "lfs"\]\n\tclean = .*\n\tprocess = .*\n\trequired = true\n\tsmudge = .*\n$`, gitconfig)
+	}
+	assert.Equal(t, lines, r.printed)
+
+	a, b := buildConfig(t, sandbox).RootFS.DiffIDs, buildConfig(t, seat).RootFS.DiffIDs
+	assert.Equal(t, a[:3], b[:3], "the base, the packages and the user")
+	assert.Equal(t, a[len(a)-2:], b[len(b)-2:], "the gate and the policy")
+	assert.Nil(t, r.tree(t, sandbox).Resolve("/usr/bin/tmux").File)
+	assert.Equal(t, "uid=1000(agent) gid=1000(agent) groups=1000(agent)\n/home/agent /sandbox/workspaces /sandbox/workspaces/.cache\nagent\nagent\n",
+		r.inside(t, r.out+"/seat", "bash", "-ec", `{ git lfs version; curl -V; ssh -V; tmux -V; less -V; ps; test -s /etc/ssl/certs/ca-certificates.crt; } >&2
+			id; echo $HOME $PWD $XDG_CACHE_HOME; stat -c %U ~ /sandbox/workspaces`))
+}
+
+func (r *buildRig) isClean(t *testing.T, img v1.Image) {
+	t.Helper()
+	files := r.tree(t, img)
+	assert.Empty(t, files.Find(func(_ string, access tree.Access) bool { return access.Mode&(fs.ModeSetuid|fs.ModeSetgid) != 0 }))
+	assert.Empty(t, files.Names("/var/lib/apt/lists"))
+}
+
+func (r *buildRig) toolgap(t *testing.T) {
+	log := r.inside(t, r.out+"/sandbox", "bash", "-c", `for flags in -c -lc -ic -ilc; do bash $flags no-such$flags; done; cat "$SANDBOX_TOOLGAP_FILE"`)
+	lines := strings.Split(strings.TrimSpace(log), "\n")
+	require.Len(t, lines, 4, log)
+	for i, flags := range []string{"-c", "-lc", "-ic", "-ilc"} {
+		assert.Contains(t, lines[i], `{"kind":"missing-tool","argv":["no-such`+flags+`"],"cwd":"/sandbox/workspaces","ts":"20`)
+	}
+}
+
+func (r *buildRig) sbom(t *testing.T) {
+	data, err := os.ReadFile(r.out + "/seat.spdx.json")
+	require.NoError(t, err)
+	doc, err := spdxjson.Read(bytes.NewReader(data))
+	require.NoError(t, err)
+	require.NoError(t, spdxlib.ValidateDocument(doc))
+	assert.Equal(t, buildDigests(r.printed)[1], doc.Packages[0].PackageVersion)
+	var debian, modules []string
+	for _, p := range doc.Packages[1:] {
+		if url := p.PackageExternalReferences[0].Locator; strings.HasPrefix(url, "pkg:deb/debian/") {
+			debian = append(debian, p.PackageName+"="+p.PackageVersion)
+		} else {
+			modules = append(modules, p.PackageName)
+		}
+	}
+	assert.ElementsMatch(t, strings.Fields(r.inside(t, r.out+"/seat", "dpkg-query", "-Wf", `${Package}=${Version}\n`)), debian)
+	assert.Subset(t, modules, []string{"stdlib", "golang.org/x/sys", "github.com/google/nftables"})
+	assert.NotContains(t, modules, "github.com/moby/buildkit", "imgtool's own modules are not the gate's")
+}
+
+func (r *buildRig) rebuild(t *testing.T) {
+	dir := t.TempDir()
+	result := r.ok(t, dir, "build", "--progress", "rawjson")
+	ran, cached := result.steps()
+	assert.Empty(t, ran)
+	assert.NotEmpty(t, cached)
+	assert.Equal(t, buildDigests(r.printed), result.digests())
+
+	// Damage that keeps the blob's size and its time must still be mended.
+	manifest, err := r.image(t, dir+"/out/seat").Manifest()
+	require.NoError(t, err)
+	blob := filepath.Join(dir, "out/seat/blobs/sha256", manifest.Layers[2].Digest.Hex)
+	info, err := os.Stat(blob)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(blob, make([]byte, info.Size()), 0o644))
+	require.NoError(t, os.Chtimes(blob, info.ModTime(), info.ModTime()))
+	r.ok(t, dir, "build")
+	r.ok(t, dir, "verify", "--static", "out/seat")
+}
+
+func (r *buildRig) twoAtOnce(t *testing.T) {
+	dir := r.project(t, "run: [head -c 3000000 /dev/urandom >/noise]\n")
+	var results [2]buildResult
+	var both sync.WaitGroup
+	for i := range results {
+		both.Go(func() { results[i] = buildRun(r.command(dir, "build", "my.yaml")) })
+	}
+	both.Wait()
+	for _, result := range results {
+		require.Zero(t, result.code, result.stderr)
+	}
+	assert.Equal(t, results[0].stdout, results[1].stdout)
+	r.ok(t, dir, "verify", "--static", "out/my")
+	r.leftNothing(t)
+}
+
+// rootless is also the test of reproducibility: another user, cache, folder, time, zone and umask.
+func (r *buildRig) rootless(t *testing.T) {
+	testenv.Need(t, "rootlesskit", "newuidmap", "setpriv")
+	home := buildOpenDir(t)
+	etc := buildFolder(t, "passwd", "root:x:0:0::/root:/bin/sh\nbuilder:x:4242:4242::"+home+":/bin/sh\n", "subuid", "builder:300000:65536\n", "subgid", "builder:300000:65536\n")
+	cmd := buildWith(r.command(home, "build"), "HOME="+home, "USER=builder", "XDG_CACHE_HOME=", "DOCKER_CONFIG=", "TZ=Asia/Tokyo")
+	result := buildOK(t, buildAfter(cmd, "--mount", `for name in passwd subuid subgid; do mount --bind '`+etc+`'/$name /etc/$name; done
+		umask 077; exec setpriv --reuid 4242 --regid 4242 --clear-groups`))
+	assert.Equal(t, buildDigests(r.printed), result.digests())
+	r.leftNothing(t)
+}
