@@ -1,74 +1,87 @@
 package bench
 
 import (
+	"bufio"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/imgtool/imgtool/ci/testenv"
+	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// shimRepository builds the shim and its rival, and returns their folder, which is also a
-// repository with itself as origin.
-func shimRepository(b *testing.B) string {
+const shimWorkspace = "/sandbox/workspaces/app"
+
+// shimRoot returns a root folder with what an image has: the shim, a policy file, and a repository
+// in the workspace, which is its own origin. It lasts as long as the process that holds its mounts.
+func shimRoot(b *testing.B) string {
 	b.Helper()
-	testenv.Need(b, "git")
+	testenv.NeedRoot(b)
+	testenv.Need(b, "git", "unshare")
 	dir := b.TempDir()
 	build := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", dir, "../../cmd/deny-gate-git", "./testdata/execgit")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	out, err := build.CombinedOutput()
 	require.NoError(b, err, "%s", out)
-	for _, args := range []string{"init -q", "-c user.name=a -c user.email=a@example.com commit -qm one --allow-empty", "remote add origin ."} {
-		shimRun(b, dir, "execgit", args)()
-	}
-	return dir
+	require.NoError(b, os.WriteFile(filepath.Join(dir, "policy.json"), policy.Default().Encode(), 0o644))
+
+	holder := exec.Command("unshare", "--mount", "sh", "-ec", `mkdir root; mount -t tmpfs root root
+		for entry in /bin /lib* /usr /dev /proc; do mkdir "root$entry"; mount --rbind "$entry" "root$entry"; done
+		mkdir -p root/etc/deny-gate; cp policy.json root/etc/deny-gate; cp deny-gate-git execgit root
+		git init -q root`+shimWorkspace+`; cd root`+shimWorkspace+`; git remote add origin .
+		git -c user.name=a -c user.email=a@example.com commit -qm one --allow-empty
+		echo ready; exec cat`)
+	holder.Dir, holder.Stderr = dir, os.Stderr
+	stdin, err := holder.StdinPipe()
+	require.NoError(b, err)
+	stdout, err := holder.StdoutPipe()
+	require.NoError(b, err)
+	require.NoError(b, holder.Start())
+	b.Cleanup(func() {
+		stdin.Close()
+		require.NoError(b, holder.Wait())
+	})
+	require.True(b, bufio.NewScanner(stdout).Scan())
+	return fmt.Sprintf("/proc/%d/root%s/root", holder.Process.Pid, dir)
 }
 
-func shimRun(b *testing.B, dir, program, args string) func() {
+func shimRun(b *testing.B, root string, argv ...string) func() {
 	return func() {
-		cmd := exec.Command(filepath.Join(dir, program), strings.Fields(args)...)
-		cmd.Dir = dir
+		cmd := &exec.Cmd{Path: argv[0], Args: argv, Dir: shimWorkspace, SysProcAttr: &syscall.SysProcAttr{Chroot: root}}
 		require.NoError(b, cmd.Run())
 	}
 }
 
-func BenchmarkShimFastPath(b *testing.B) {
-	dir := shimRepository(b)
-	compare(b, "shim/empty-program", 1.15, shimRun(b, dir, "deny-gate-git", "rev-parse HEAD"), shimRun(b, dir, "execgit", "rev-parse HEAD"))
+func shimCount(b *testing.B, file, text string) float64 {
+	data, err := os.ReadFile(file)
+	require.NoError(b, err)
+	require.Contains(b, string(data), text)
+	return float64(strings.Count(string(data), text))
 }
 
-func BenchmarkShimContacts(b *testing.B) {
-	dir := shimRepository(b)
-	count := func(program string) float64 {
-		log := filepath.Join(dir, program+".contacts")
-		require.NoError(b, exec.Command("git", "-C", dir, "config", "remote.origin.receivepack", "echo >>"+log+"; git-receive-pack").Run())
-		shimRun(b, dir, program, "push origin HEAD:refs/heads/wip/"+program)()
-		lines, err := os.ReadFile(log)
-		require.NoError(b, err)
-		return float64(len(lines))
-	}
-	hold(b, "contacts/git", "x", 1, count("deny-gate-git")/count("execgit"))
+func BenchmarkShimFastPath(b *testing.B) {
+	root := shimRoot(b)
+	compare(b, "shim/empty-program", 1.15, shimRun(b, root, "/deny-gate-git", "rev-parse", "HEAD"), shimRun(b, root, "/execgit", "rev-parse", "HEAD"))
 }
 
 func BenchmarkShimDestructiveVerb(b *testing.B) {
-	testenv.NeedRoot(b)
-	testenv.Need(b, "strace", "unshare")
-	dir := shimRepository(b)
-	// The compiled-in policy's workspace exists only in a root of the benchmark's own.
-	const script = `set -e; mkdir root; mount -t tmpfs root root; mkdir -p root/sandbox/workspaces/app
-		for entry in /bin /lib* /usr /dev /proc; do mkdir "root$entry"; mount --rbind "$entry" "root$entry"; done
-		cp -a .git deny-gate-git root/sandbox/workspaces/app
-		exec strace -f -qq -e trace=execve -o calls unshare --root root --wd /sandbox/workspaces/app ./deny-gate-git reset -q --hard`
-	cmd := exec.Command("unshare", "--mount", "sh", "-c", script)
-	cmd.Dir = dir
-	out, err := cmd.CombinedOutput()
-	require.NoError(b, err, "%s", out)
-	calls, err := os.ReadFile(filepath.Join(dir, "calls"))
-	require.NoError(b, err)
-	require.Contains(b, string(calls), `execve("/usr/bin/git"`)
-	hold(b, "extra-git", "calls", 1, float64(strings.Count(string(calls), `execve("/usr/bin/git"`)-1))
+	testenv.Need(b, "strace")
+	root := shimRoot(b)
+	shimRun(b, root, "/usr/bin/strace", "-f", "-e", "trace=execve", "-o", "/calls", "/deny-gate-git", "reset", "--hard")()
+	hold(b, "extra-git", "calls", 1, shimCount(b, root+"/calls", `execve("/usr/bin/git"`)-1)
+}
+
+func BenchmarkShimContacts(b *testing.B) {
+	root := shimRoot(b)
+	contacts := func(program string) float64 {
+		shimRun(b, root, program, "push", "--receive-pack=echo >>"+program+".log; git-receive-pack", "origin", "HEAD:refs/heads/wip"+program)()
+		return shimCount(b, root+program+".log", "\n")
+	}
+	hold(b, "contacts/git", "x", 1, contacts("/deny-gate-git")/contacts("/execgit"))
 }

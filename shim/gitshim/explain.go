@@ -9,7 +9,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/effect"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/realgit"
@@ -53,7 +52,7 @@ type Fact struct {
 // Explain decides on the arguments of a git command as the shim would, in this process's folder and
 // environment, and changes nothing. It reads stdin only where git would take refs from there.
 func Explain(ctx context.Context, p policy.Policy, args []string, stdin io.Reader) (Report, error) {
-	return explain(ctx, p, realgit.Git{Path: p.Git.Real, Env: withoutShimPath(os.Environ(), gate.Bin)}, args, stdin)
+	return explain(ctx, p, realgit.Git{Path: p.Git.Real, Env: withoutShimPath(os.Environ())}, args, stdin)
 }
 
 func explain(ctx context.Context, p policy.Policy, git realgit.Git, args []string, stdin io.Reader) (Report, error) {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
@@ -25,6 +26,7 @@ const exitNoGit = 127
 // Main runs the shim on its whole command line. It returns an exit code only if it has not become
 // the real git.
 func Main(argv []string) int {
+	growStack(len(argv))
 	ctx := context.Background()
 	args := argv[1:]
 	// Called as git-VERB, git runs that verb.
@@ -55,25 +57,30 @@ type shim struct {
 	policy policy.Policy
 	argv   []string
 	git    realgit.Git
-	// dir is the folder in which the shim is installed as git.
-	dir string
 }
 
 func newShim(p policy.Policy, argv []string, command cmdline.Command) (*shim, error) {
-	realInfo, err := os.Stat(p.Git.Real)
-	if err != nil {
-		return nil, fmt.Errorf("finding the real git: %w; install git there, or set git.real in the policy", err)
+	var git, self syscall.Stat_t
+	if err := syscall.Stat(p.Git.Real, &git); err != nil {
+		return nil, fmt.Errorf("finding the real git at %s: %w; install git there, or set git.real in the policy", p.Git.Real, err)
 	}
-	self, err := os.Executable()
-	if err != nil {
-		self = gate.Shim // there is no /proc
-	}
-	if info, err := os.Stat(self); err == nil && os.SameFile(info, realInfo) {
+	if syscall.Stat(gate.Shim, &self) == nil && self.Dev == git.Dev && self.Ino == git.Ino {
 		return nil, fmt.Errorf("%s is the shim itself; set git.real in the policy to the real git", p.Git.Real)
 	}
-	dir := filepath.Dir(self)
-	git := realgit.Git{Path: p.Git.Real, Env: withoutShimPath(os.Environ(), dir), Command: command}
-	return &shim{policy: p, argv: argv, git: git, dir: dir}, nil
+	return &shim{policy: p, argv: argv, git: realgit.Git{Path: p.Git.Real, Env: withoutShimPath(os.Environ()), Command: command}}, nil
+}
+
+// growStack makes the runtime enlarge the stack once, while it is shallow. Left to itself it copies
+// the stack again and again on the way to exec, and every call of git pays for that.
+//
+//go:noinline
+func growStack(index int) byte {
+	if index >= 0 {
+		return 0
+	}
+	var frame [12 << 10]byte
+	frame[-index%len(frame)] = 1
+	return frame[0]
 }
 
 func (s *shim) judgeAndRun(ctx context.Context) int {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/effect"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/realgit"
@@ -17,6 +18,14 @@ import (
 // verbatim, so an exec path of SHIM:REAL puts the shim first and leaves git's own programs in
 // reach. Nothing is written anywhere, and the variable only ever adds a check.
 const execPathPrefix = realgit.ExecPathVariable + "="
+
+// shimDir returns the folder in which the shim is installed as git.
+func shimDir() string {
+	if self, err := os.Executable(); err == nil && filepath.Base(self) == "git" {
+		return filepath.Dir(self)
+	}
+	return gate.Bin
+}
 
 // withShimPath returns the command line and environment under which nested commands find the shim.
 func (s *shim) withShimPath(ctx context.Context) (argv, env []string, err error) {
@@ -29,15 +38,17 @@ func (s *shim) withShimPath(ctx context.Context) (argv, env []string, err error)
 		argv = slices.Concat(argv[:1], c.GlobalWords("--exec-path"), argv[1+len(c.GlobalWords()):])
 	}
 	env = slices.DeleteFunc(slices.Clone(s.git.Env), func(variable string) bool { return strings.HasPrefix(variable, execPathPrefix) })
-	return argv, append(env, execPathPrefix+s.dir+":"+execPath), nil
+	return argv, append(env, execPathPrefix+shimDir()+":"+execPath), nil
 }
 
 // withoutShimPath undoes withShimPath in a nested command, so that the calls that git makes for its
 // own ends, such as the hard reset within git stash, go straight to the real git.
-func withoutShimPath(env []string, dir string) []string {
-	prefix := execPathPrefix + dir + ":"
+func withoutShimPath(env []string) []string {
 	for i, variable := range env {
-		if execPath, found := strings.CutPrefix(variable, prefix); found {
+		if !strings.HasPrefix(variable, execPathPrefix) {
+			continue
+		}
+		if execPath, found := strings.CutPrefix(variable, execPathPrefix+shimDir()+":"); found {
 			env[i] = execPathPrefix + execPath
 		}
 	}
@@ -56,7 +67,7 @@ func (s *shim) isGitsOwnCall(ctx context.Context) bool {
 		strings.HasPrefix(line, "update-ref -m filter-branch: delete -d "),
 		strings.HasPrefix(line, "update-ref -d refs/original/"):
 		return parentFile("comm") == "git-filter-bran\n" // the kernel keeps 15 bytes of a name
-	case s.argv[0] != filepath.Join(s.dir, "git"):
+	case s.argv[0] != filepath.Join(shimDir(), "git"):
 		return false // git starts git by its full path, and a shell by the word git
 	}
 	// The commit -n of a rebase always says whether to sign.
