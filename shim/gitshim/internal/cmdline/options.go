@@ -35,7 +35,7 @@ type Parsed struct {
 	Operands []string
 	// Dashes counts the operands before --, and is -1 where there is no --.
 	Dashes int
-	// Help holds where git would print the verb's usage and do nothing.
+	// Help holds where git would print the verb's usage or miss a value, and change nothing.
 	Help bool
 	// Unknown are the options that the table lacks or finds ambiguous. They were read as taking no
 	// value, so all that follows the first of them is a guess.
@@ -159,7 +159,11 @@ func (p *parser) find(name string) (s spec, inverted, found bool) {
 }
 
 func (p *parser) add(s spec, inverted bool, value string, hasValue bool) {
-	if s.value == needsValue && !inverted && !hasValue && len(p.rest) > 0 {
+	if s.value == needsValue && !inverted && !hasValue {
+		if len(p.rest) == 0 {
+			p.help() // or, for branch --contains and its like, a listing
+			return
+		}
 		value, hasValue, p.rest = p.rest[0], true, p.rest[1:]
 	}
 	name, negative := strings.CutPrefix(s.long, "no-")

@@ -28,7 +28,9 @@ func (p *push) readLocally(ctx context.Context) (complete bool, err error) {
 		if spec.isPattern() {
 			p.readPattern(ctx, spec)
 		} else if spec.dst == "" && spec.src != "" && !p.mayRename(spec.src) {
-			known = p.readName(ctx, spec.src)
+			if known = p.readName(ctx, spec.src); p.settled() {
+				return false, nil
+			}
 		}
 		complete = complete && known
 	}

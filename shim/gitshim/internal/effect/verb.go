@@ -70,7 +70,11 @@ func (r *reader) rewriteVerb(ctx context.Context, typed bool) (bool, error) {
 		if r.RunsCommands = strings.HasPrefix(alias, "!"); r.RunsCommands {
 			return false, nil
 		}
-		r.git.Command, r.config = r.git.Command.Expand(alias), nil
+		expanded := r.git.Command.Expand(alias)
+		if len(expanded.Globals) > len(r.git.Command.Globals) {
+			r.config = nil
+		}
+		r.git.Command = expanded
 		return true, nil
 	}
 	if typed && r.autocorrects() {
