@@ -23,14 +23,14 @@ import (
 	"github.com/imgtool/imgtool/shim/toolgap"
 )
 
-// The tests run in a box: mount and network namespaces of their own, with this machine's files, an
-// empty /sandbox, and the shim alone in a read-only /opt/deny-gate.
+// The tests run in a box: mount and network namespaces of their own, with this machine's files but for
+// /etc, /opt and /sandbox, and the shim alone in a read-only /opt/deny-gate. They write only to those three.
 const (
 	boxVariable = "GITSHIM_TEST_BOX" // the folder that holds the built shim
 	inside      = "/sandbox/workspaces/app"
 	outside     = "/sandbox/elsewhere/app"
 	hub         = "/sandbox/hub"
-	toolgapFile = "/toolgap.jsonl"
+	toolgapFile = "/opt/toolgap.jsonl"
 	realPath    = "/usr/bin:/bin"
 	gatedPath   = gate.Bin + ":" + realPath
 )
@@ -72,23 +72,18 @@ func rerunInNamespaces() error {
 }
 
 func enterBox(dir string) error {
-	const script = `set -e; root=$1/root; mkdir -p "$root"; mount -t tmpfs box "$root"; cd "$root"
-		mkdir -p sandbox opt/deny-gate etc
+	const script = `set -e; root=$1/root; mkdir -p "$root"; mount -t tmpfs box "$root"
+		mkdir -p "$root/opt/deny-gate"; cp -R testdata "$root/opt"; cd "$root"; mkdir sandbox etc
 		for entry in /*; do
 			if [ -L "$entry" ]; then cp -P "$entry" .
 			elif [ -d "$entry" ] && [ ! -e ".$entry" ]; then mkdir ".$entry"; mount --rbind "$entry" ".$entry"; fi
 		done
 		cp -a /etc/passwd /etc/group /etc/alternatives etc
-		mkdir -p ".$2"; mount --bind "$2" ".$2"
 		mount --bind -o ro "$1/opt/deny-gate" opt/deny-gate`
-	cwd, err := os.Getwd()
-	if err != nil {
-		return err
-	}
-	if out, err := exec.Command("sh", "-c", script, "sh", dir, cwd).CombinedOutput(); err != nil {
+	if out, err := exec.Command("sh", "-c", script, "sh", dir).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, out)
 	}
-	return errors.Join(syscall.Chroot(dir+"/root"), os.Chdir(cwd))
+	return errors.Join(syscall.Chroot(dir+"/root"), os.Chdir("/opt"))
 }
 
 // result is what a command did.
@@ -128,10 +123,10 @@ func prepare(t *testing.T, dir, setup string) {
 	functions, err := helpers()
 	require.NoError(t, err)
 	got := run(t, realPath, "/", string(functions)+`set -e
-		if [ ! -d /fixture ]; then
-			mkdir -p /sandbox/{workspaces,elsewhere,hub,home}; fixture; cp -a /sandbox /fixture
+		if [ ! -d /opt/fixture ]; then
+			mkdir -p /sandbox/{workspaces,elsewhere,hub,home}; fixture; cp -a /sandbox /opt/fixture
 		fi
-		cd /; rm -rf /sandbox /etc/deny-gate `+toolgapFile+`; cp -a /fixture /sandbox; cd `+dir+"\n"+cmp.Or(setup, ":"))
+		cd /; rm -rf /sandbox /etc/deny-gate `+toolgapFile+`; cp -a /opt/fixture /sandbox; cd `+dir+"\n"+cmp.Or(setup, ":"))
 	require.Zero(t, got.Code, "set-up: %s", got.Stderr)
 }
 

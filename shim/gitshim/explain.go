@@ -140,7 +140,7 @@ func explainArgs(ctx context.Context, args []string) (report Report, format stri
 		}
 	}
 	if len(args) == 0 || args[0] == "--format" {
-		return report, format, errors.New("usage: git " + explainFlag + " [--format text|json] ARG...")
+		return report, format, errors.New("usage: git " + explainFlag + " [--format text|json] VERB [ARG...]")
 	}
 	if err := CheckFormat(format); err != nil {
 		return report, format, err

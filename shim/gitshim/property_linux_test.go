@@ -61,12 +61,12 @@ func TestNothingAllowedMovesARefOutsideTheLanes(t *testing.T) {
 		for remote in $HUB/*; do mkdir $remote/hooks; script $remote/hooks/update \
 			'case $2 in 0000000*) kind=new ;; *) git merge-base --is-ancestor $2 $3 2>/dev/null && kind=forward ;; esac
 			echo "$1 ${kind:-lossy}" >>/sandbox/updates'
-		done; rm -rf /start; cp -a /sandbox /start`)
+		done; rm -rf /opt/start; cp -a /sandbox /opt/start`)
 	r := rand.New(rand.NewPCG(*seed, 0))
 	moved, denied := 0, 0
 	for range *pushes {
 		script := generatePush(r)
-		got := run(t, gatedPath, "/", "rm -rf /sandbox; cp -a /start /sandbox; cd $INSIDE; "+script)
+		got := run(t, gatedPath, "/", "rm -rf /sandbox; cp -a /opt/start /sandbox; cd $INSIDE; "+script)
 		updates := files(t)["/sandbox/updates"]
 		for line := range strings.Lines(updates) {
 			require.True(t, lanes.MatchString(line) && !strings.Contains(line, "lossy"), "%s\nupdated %s", script, line)

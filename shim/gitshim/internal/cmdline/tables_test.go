@@ -97,7 +97,8 @@ func TestEveryVerbThatCanSkipHooksHasATable(t *testing.T) {
 
 func TestGlobalOptionsOfTheInstalledGitAreKnown(t *testing.T) {
 	usage, _, _ := strings.Cut(installedGit(t)("--no-such-option"), "<command>")
-	options := regexp.MustCompile(`[\[ ](--?[A-Za-z][a-z-]*)`).FindAllStringSubmatch(usage[strings.Index(usage, "usage:"):], -1)
+	_, usage, _ = strings.Cut(usage, "usage:")
+	options := regexp.MustCompile(`[\[ ](--?[A-Za-z][a-z-]*)`).FindAllStringSubmatch(usage, -1)
 	require.NotEmpty(t, options)
 	for _, m := range options {
 		assert.NotEqual(t, unknown, globalKind(m[1]), m[1])

@@ -99,7 +99,7 @@ func (r *reader) threatOf(verb string, args []string, p cmdline.Parsed) (t threa
 }
 
 func isForce(arg string) bool {
-	return arg == "-f" || len(arg) > len("--f") && strings.HasPrefix("--force", arg)
+	return slices.Contains([]string{"-f", "--fo", "--for", "--forc", "--force"}, arg)
 }
 
 func reachesStash(arg string) bool {
