@@ -22,7 +22,7 @@ func (b *builder) realise(ctx context.Context, t *target, base v1.Image) (map[st
 	}
 	request := nix.Request{
 		Spec: t.spec, Platform: t.platform, BaseLayers: len(below),
-		Cache: b.cache, Reader: b.reader, Progress: b.options.Progress,
+		Cache: b.cache, Reader: b.reader, Origin: Origin, Progress: b.options.Progress,
 	}
 	if t.locked != nil {
 		request.Pins = t.locked.NixPins()

@@ -30,8 +30,10 @@ type Request struct {
 	// Pins are the roots that a lock recorded, by stage name.
 	Pins map[string][]string
 
-	Cache    *blobs.Cache
+	Cache *blobs.Cache
+	// Reader is told that the cache's blobs lie at Origin.
 	Reader   *tree.Reader
+	Origin   string
 	Progress io.Writer
 }
 
@@ -171,7 +173,7 @@ func (j *job) pack(ctx context.Context, c command, roots []string) (Addition, er
 	j.store = append(j.store, layers...)
 	all, err := j.imageOf(j.store...)
 	if err == nil {
-		j.files, err = j.Reader.Read(ctx, all, "")
+		j.files, err = j.Reader.ReadWithNotes(ctx, all, j.Origin, j.Cache)
 	}
 	return Addition{Layers: images}, err
 }

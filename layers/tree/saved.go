@@ -1,0 +1,109 @@
+package tree
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"fmt"
+	"os"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// Notes keeps values from one run to the next.
+type Notes interface {
+	Recall(key string, value any) bool
+	Remember(key string, value any) error
+}
+
+// ReadWithNotes is Read, but takes a layer's listing from the notes if this executable has read
+// that layer before. Such a layer's blob is not opened, so this is only for blobs that the caller
+// wrote, and that are checked again on their way out.
+func (r *Reader) ReadWithNotes(ctx context.Context, image v1.Image, origin string, notes Notes) (*Tree, error) {
+	blobs, err := blobsOf(image)
+	if err != nil {
+		return nil, err
+	}
+	self, err := executable()
+	if err != nil {
+		return nil, err
+	}
+	unnoted := map[string]layerKey{}
+	for _, b := range blobs {
+		layer := layerKey{b.digest, b.diffID, b.size}
+		key := fmt.Sprintln("listing", self, layer)
+		if l := r.recall(notes, key); l != nil {
+			r.layers.LoadOrStore(layer, &readLayer{listing: l, origins: []string{origin}})
+		} else {
+			unnoted[key] = layer
+		}
+	}
+	t, err := r.Read(ctx, image, origin)
+	if err != nil {
+		return nil, err
+	}
+	for key, layer := range unnoted {
+		slot, _ := r.layers.Load(layer)
+		if err := remember(notes, key, slot.(*readLayer).listing); err != nil {
+			return nil, fmt.Errorf("noting a layer's files: %w", err)
+		}
+	}
+	return t, nil
+}
+
+// executable names this build of the program, whose code decides what a listing holds.
+func executable() (string, error) {
+	path, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprint(path, info.Size(), info.ModTime().UnixNano()), nil
+}
+
+// savedListing is a listing in the fields that gob can see. JSON would spoil names that aren't UTF-8.
+type savedListing struct {
+	Entries          []savedEntry
+	Unpacked, Listed int64
+}
+
+type savedEntry struct {
+	Entry             Entry
+	Data              string
+	Kind              kind
+	Unsettled, Opaque bool
+}
+
+func remember(notes Notes, key string, l *listing) error {
+	saved := savedListing{Unpacked: l.usage.unpacked, Listed: l.usage.listing}
+	for _, e := range l.entries {
+		saved.Entries = append(saved.Entries, savedEntry{*e, e.data, e.kind, e.unsettled, e.opaque})
+	}
+	var data bytes.Buffer
+	if err := gob.NewEncoder(&data).Encode(saved); err != nil {
+		return err
+	}
+	return notes.Remember(key, data.Bytes())
+}
+
+// recall returns nil unless the notes have a listing with every file that this Reader keeps.
+func (r *Reader) recall(notes Notes, key string) *listing {
+	var data []byte
+	var saved savedListing
+	if !notes.Recall(key, &data) || gob.NewDecoder(bytes.NewReader(data)).Decode(&saved) != nil {
+		return nil
+	}
+	l := &listing{usage: usage{int64(len(saved.Entries)), saved.Unpacked, saved.Listed}}
+	for _, s := range saved.Entries {
+		e := s.Entry
+		e.data, e.kind, e.unsettled, e.opaque = s.Data, s.Kind, s.Unsettled, s.Opaque
+		if _, kept := e.Kept(); !kept && e.IsFile() && e.Size <= maxFile && r.Keep != nil && r.Keep(e.Name) {
+			return nil
+		}
+		l.entries = append(l.entries, &e)
+	}
+	return l
+}
