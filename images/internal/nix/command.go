@@ -46,7 +46,7 @@ type refusal string
 func (r refusal) Error() string { return "Nix says: " + string(r) }
 
 func (c command) run(ctx context.Context, stdout io.Writer, args ...string) error {
-	cmd := exec.CommandContext(ctx, "nix", append([]string{"--extra-experimental-features", "nix-command flakes", "--option", "system", c.system}, args...)...)
+	cmd := exec.CommandContext(ctx, "nix", append([]string{"--extra-experimental-features", "nix-command flakes"}, args...)...)
 	log := &log{progress: c.progress}
 	cmd.Dir, cmd.Stdout, cmd.Stderr = c.dir, stdout, log
 	// An interrupted Nix ends its builders; a killed one leaves them running.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,7 +36,7 @@ func (b *buildable) UnmarshalJSON(data []byte) error {
 // that start with link keep the garbage collector away.
 func (c command) realise(ctx context.Context, installables []string, link string) ([]string, error) {
 	var built, asked []buildable
-	if err := c.decode(ctx, &built, append([]string{"build", "--json", "--out-link", link, "--"}, installables...)...); err != nil {
+	if err := c.decode(ctx, &built, c.buildArgs(installables, "--out-link", link)...); err != nil {
 		return nil, err
 	}
 	// Nix 2.8 lists what it has built in an order of its own. A dry run keeps the user's.
@@ -62,7 +63,15 @@ func (c command) realise(ctx context.Context, installables []string, link string
 // plan evaluates installables and builds nothing.
 func (c command) plan(ctx context.Context, into *[]buildable, installables ...string) error {
 	c.progress = io.Discard
-	return c.decode(ctx, into, append([]string{"build", "--json", "--no-link", "--dry-run", "--"}, installables...)...)
+	return c.decode(ctx, into, c.buildArgs(installables, "--no-link", "--dry-run")...)
+}
+
+func (c command) buildArgs(installables []string, options ...string) []string {
+	// Only where it must be said, since a daemon warns an ordinary user of this setting.
+	if runtime.GOOS != "linux" || c.system != architectures[runtime.GOARCH].system {
+		options = append(options, "--option", "system", c.system)
+	}
+	return slices.Concat([]string{"build", "--json"}, options, []string{"--"}, installables)
 }
 
 // explain finds the entry that made a stage's realising fail, and gives the remedy.
