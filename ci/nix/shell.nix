@@ -1,0 +1,34 @@
+pkgs:
+
+let
+  # One program of a package, under the name that the tests call it by.
+  only = name: program: pkgs.runCommand name { } ''
+    mkdir -p $out/bin
+    ln -s ${program} $out/bin/${name}
+  '';
+
+  # By the name of the Debian package in ci/setup. A null has to come from the machine: it is
+  # setuid, or a file at a fixed path, or Debian's alone.
+  tools = with pkgs; {
+    arch-test = null;
+    busybox-static = only "busybox" "${pkgsStatic.busybox}/bin/busybox";
+    ca-certificates = null;
+    inherit curl git-lfs iproute2 iptables nftables patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace umoci;
+    debian-archive-keyring = null;
+    docker-cli = docker;
+    "docker.io" = docker;
+    docker-registry = only "docker-registry" "${distribution}/bin/registry";
+    gpg = gnupg;
+    libxml2-utils = libxml2;
+    mmdebstrap = null;
+    nix-bin = nix;
+    openssh-client = openssh;
+    openssh-server = openssh;
+    qemu-user-static = null;
+    uidmap = null;
+  };
+in
+pkgs.mkShellNoCC {
+  packages = with pkgs; [ go_1_26 gnumake git util-linux ] ++ builtins.filter (tool: tool != null) (builtins.attrValues tools);
+  passthru = { inherit tools; };
+}
