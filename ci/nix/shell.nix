@@ -13,7 +13,7 @@ let
     arch-test = null;
     busybox-static = only "busybox" "${pkgsStatic.busybox}/bin/busybox";
     ca-certificates = null;
-    inherit curl git-lfs iproute2 iptables nftables patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace umoci;
+    inherit curl git-lfs iproute2 iptables nftables patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time umoci;
     debian-archive-keyring = null;
     docker-cli = docker;
     "docker.io" = docker;
@@ -22,6 +22,7 @@ let
     libxml2-utils = libxml2;
     mmdebstrap = null;
     nix-bin = nix;
+    npm = nodejs;
     openssh-client = openssh;
     openssh-server = openssh;
     qemu-user-static = null;

@@ -14,7 +14,7 @@ let
     "bashInteractive" "buildkit" "curl" "distribution" "docker" "git" "git-lfs" "gitMinimal" "gnumake" "gnupg"
     "go_1_26" "installShellFiles" "iproute2" "iptables" "libxml2" "makeWrapper" "nftables" "nix"
     "openssh" "patchelf" "podman" "rootlesskit" "runc" "shellcheck" "skopeo" "slirp4netns" "strace" "umoci"
-    "util-linux"
+    "nodejs" "time" "util-linux"
   ] empty // {
     inherit lib runCommand runtimeShell;
     pkgsStatic.busybox = empty "busybox";
