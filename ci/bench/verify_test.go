@@ -2,6 +2,7 @@ package bench
 
 import (
 	"archive/tar"
+	"errors"
 	"io"
 	"os"
 	"path"
@@ -100,7 +101,7 @@ func copyBelow(b *testing.B, out *tar.Writer, layer v1.Layer, folder string) {
 	defer stream.Close()
 	for in := tar.NewReader(stream); ; {
 		header, err := in.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return
 		}
 		require.NoError(b, err)

@@ -26,7 +26,7 @@ func list(archive *digester, keep func(string) bool, limits *budget) (*listing, 
 	for {
 		start := archive.size
 		header, err := in.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return &l, nil
 		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
 			return nil, err

@@ -157,7 +157,7 @@ func (t *Tree) Contents(ctx context.Context, f *File) (string, error) {
 		in := tar.NewReader(archive)
 		for i := 0; ; i++ {
 			_, err := in.Next()
-			if err == io.EOF {
+			if errors.Is(err, io.EOF) {
 				return nil
 			} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
 				return err
