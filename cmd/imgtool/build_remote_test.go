@@ -1,3 +1,5 @@
+//go:build linux
+
 package main_test
 
 import (
@@ -129,6 +131,8 @@ func (r *buildRig) remote(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, helper.args, string(args))
 			r.refuses(t, through(dir+"/nothing"), "reaching BuildKit at "+helper.address)
+			require.NoError(t, os.Remove(dir+"/"+helper.program))
+			r.refuses(t, through(""), helper.program+`": executable file not found`, "install that program")
 		})
 	}
 }

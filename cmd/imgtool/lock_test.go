@@ -1,3 +1,5 @@
+//go:build linux
+
 package main_test
 
 import (
@@ -82,13 +84,15 @@ func (r *buildRig) locks(t *testing.T) {
 	})
 }
 
-// lockedDefaultBase has a machine with an empty cache meet a lock whose Debian the archive has left behind.
+// lockedDefaultBase bootstraps a locked base that the cache lacks, then one that the archive has left behind.
 func (r *buildRig) lockedDefaultBase(t *testing.T) {
 	if testing.Short() {
-		t.Skip("builds twice from nothing")
+		t.Skip("bootstraps Debian three times")
 	}
 	dir := t.TempDir()
 	r.ok(t, dir, "lock")
+	base := regexp.MustCompile(`sha256:(\w+)`).FindStringSubmatch(lockText(t, dir+"/seat.lock.json"))[1]
+	require.NoError(t, os.Remove(r.cache+"/imgtool/build/blobs/sha256/"+base))
 	assert.Equal(t, buildDigests(r.printed), r.ok(t, dir, "build", "--locked").digests())
 
 	lock := regexp.MustCompile(`sha256:\w{8}`).ReplaceAllString(lockText(t, dir+"/seat.lock.json"), "sha256:00000000")

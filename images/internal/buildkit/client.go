@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -62,7 +64,8 @@ func Connect(ctx context.Context, target Target, dir string, progress io.Writer)
 	}
 	if err := c.dial(ctx, target); err != nil {
 		c.Close()
-		return nil, fmt.Errorf("reaching BuildKit at %s: %s; %s", target.Address, status.Convert(cause(err)).Message(), target.remedy())
+		reason := dialReason(err)
+		return nil, fmt.Errorf("reaching BuildKit at %s: %s; %s, or leave out --buildkit and BUILDKIT_HOST to use a private one", target.Address, reason, target.remedy(reason))
 	}
 	return c, nil
 }
@@ -95,15 +98,28 @@ func (t Target) tls() []client.ClientOpt {
 	return options
 }
 
-func (t Target) remedy() string {
-	const private = ", or leave out --buildkit and BUILDKIT_HOST to use a private one"
-	switch scheme, _, _ := strings.Cut(t.Address, "://"); scheme {
-	case "tcp":
-		return "check that it runs and that --tlscacert, --tlscert and --tlskey are what it expects" + private
-	case "unix":
-		return "check that it runs and that you may open its socket" + private
+// dialReason takes gRPC's wrapping off a failure to connect, and a helper's off its program's words.
+func dialReason(err error) string {
+	reason := status.Convert(cause(err)).Message()
+	if inner, err := strconv.Unquote(strings.TrimPrefix(reason, "connection error: desc = ")); err == nil {
+		reason = inner
 	}
-	return "check that it runs and that buildctl is on its PATH" + private
+	if _, said, _ := strings.Cut(reason, "stderr="); strings.TrimSpace(said) != "" {
+		return lastLine(said)
+	}
+	return strings.TrimPrefix(reason, "transport: Error while dialing: ")
+}
+
+func (t Target) remedy(reason string) string {
+	switch scheme, _, _ := strings.Cut(t.Address, "://"); {
+	case strings.Contains(reason, exec.ErrNotFound.Error()):
+		return "install that program"
+	case scheme == "tcp":
+		return "check that it runs and that --tlscacert, --tlscert and --tlskey are what it expects"
+	case scheme == "unix":
+		return "check that it runs and that you may open its socket"
+	}
+	return "check that it runs and that buildctl is on its PATH"
 }
 
 // cause returns the gRPC error inside err, whose message has no code in front, or else err.

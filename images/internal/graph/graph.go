@@ -20,6 +20,7 @@ import (
 
 	"github.com/imgtool/imgtool/images/internal/dpkg"
 	"github.com/imgtool/imgtool/images/internal/spec"
+	"github.com/imgtool/imgtool/shim/oneline"
 )
 
 // What the client's session must offer under these names.
@@ -223,7 +224,7 @@ func (g *Graph) add(stage spec.Stage) error {
 
 // layer records the layer that the next step makes, and returns the option that names that step.
 func (g *Graph) layer(stage spec.Stage, what string, explain func(log string) error) llb.ConstraintsOpt {
-	name := fmt.Sprintf("[%s %s] %s", stage.Name, g.in.Platform.Architecture, what)
+	name := oneline.Text(fmt.Sprintf("[%s %s] %s", stage.Name, g.in.Platform.Architecture, what))
 	g.Layers = append(g.Layers, Layer{CreatedBy: "imgtool: " + what})
 	g.explain[name] = explain
 	return llb.WithCustomName(name)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/imgtool/imgtool/images/internal/dpkg"
 	"github.com/imgtool/imgtool/images/internal/spec"
+	"github.com/imgtool/imgtool/shim/oneline"
 )
 
 // The script and its settings know these paths too.
@@ -91,16 +92,19 @@ func explainInstall(stage spec.Stage, log string) error {
 	if m := fetchLine.FindStringSubmatch(log); m != nil {
 		return fmt.Errorf("downloading the packages of %s: %s; check BuildKit's network and http_proxy, and run the command again", stage.Name, oneLine(m[1]))
 	}
-	reason := errorLine.FindString(log)
+	reason := oneLine(errorLine.FindString(log))
 	if reason == "" {
 		reason = lastLine(log)
 	}
-	return stage.Errorf("packages", "apt could not install these packages: %s; its output is above", oneLine(reason))
+	return stage.Errorf("packages", "apt could not install these packages: %s; its output is above", reason)
 }
 
-func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
+// oneLine makes a step's output fit for a message.
+func oneLine(text string) string {
+	return oneline.Text(fmt.Sprintf("%.400s", strings.Join(strings.Fields(text), " ")))
+}
 
 func lastLine(log string) string {
 	log = strings.TrimSpace(log)
-	return log[strings.LastIndexByte(log, '\n')+1:]
+	return oneLine(log[strings.LastIndexAny(log, "\r\n")+1:])
 }

@@ -30,8 +30,6 @@ func (e *stepEntry) UnmarshalYAML(node *yaml.Node) error {
 	switch {
 	case node.Kind == yaml.SequenceNode:
 		return fmt.Errorf("line %d: run: a step is a line for the shell, not a list; quote one that starts with [", node.Line)
-	case !strings.HasPrefix(node.ShortTag(), "!!"):
-		return fmt.Errorf("line %d: run: YAML takes a leading ! as a tag; quote the step", node.Line)
 	case node.Kind == yaml.ScalarNode:
 		e.Command = node.Value
 		return nil
