@@ -23,10 +23,15 @@ const (
 	signalled = 128
 )
 
-// Catch starts collecting every signal. It ignores none, because the command would inherit that.
-func Catch() <-chan os.Signal {
+// haltSystemd is SIGRTMIN+3, the stop signal of images made for systemd.
+const haltSystemd = syscall.Signal(37)
+
+// Catch starts collecting the usual signals, and Run adds the rest. Each takes two switches between
+// threads, which on a busy machine would slow the launch. None is ignored, because the command would
+// inherit that.
+func Catch() chan os.Signal {
 	signals := make(chan os.Signal, 128)
-	signal.Notify(signals)
+	signal.Notify(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, haltSystemd)
 	return signals
 }
 
@@ -48,7 +53,7 @@ func Await[T any](work <-chan T, signals <-chan os.Signal) (result T, code int) 
 
 // Run runs the command to its end and returns its exit code. The error says why it did not start.
 // Run reaps every child, so no other may be waited for while it runs.
-func Run(command []string, signals <-chan os.Signal) (int, error) {
+func Run(command []string, signals chan os.Signal) (int, error) {
 	if len(command) == 0 {
 		return notFound, errors.New("no command to run; give one after the image's name")
 	}
@@ -60,6 +65,7 @@ func Run(command []string, signals <-chan os.Signal) (int, error) {
 	} else if err != nil {
 		return cannotRun, fmt.Errorf("%q: can't be run: %w", command[0], err)
 	}
+	go signal.Notify(signals)
 	go forward(signals, pid)
 	return reap(pid)
 }
