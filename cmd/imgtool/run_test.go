@@ -168,6 +168,7 @@ func runWorkspace(h *runHost) {
 		fails touch .git/hooks/pre-commit; fails mv .git/hooks .git/aside; fails mv .git aside; fails cp file in/notes.txt`,
 		"--workspace", "my app", "--mount", "my app/.git/hooks:ro", "--mount", "notes.txt:./in/notes.txt:ro")
 	require.Contains(h, stderr, "git hooks")
+	require.NotContains(h, stderr, "setuid")
 	require.Equal(h, "old", h.read("my app/file"))
 	require.Equal(h, "notes", h.read("my app/made"))
 	listing, _ := h.finish(exec.Command("find", app, "-mindepth", "1", "-maxdepth", "1", "-printf", "%f %U\n"), 0)
@@ -200,6 +201,8 @@ func runRefusals(h *runHost) {
 		require.Empty(h, stdout)
 		require.Contains(h, stderr, c.says)
 	}
+	_, stderr := h.bash("true", "--workspace", "app")
+	require.Contains(h, stderr, "setuid", "the folder is root's")
 	h.write("allow.yaml", "launch: {allow_sockets: [/innocent]}\n")
 	h.bash("test -S /innocent", "--policy", "allow.yaml", "--mount", socket.Addr().String()+":/innocent")
 }

@@ -11,7 +11,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -21,7 +20,6 @@ import (
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/keeper"
-	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
@@ -105,10 +103,7 @@ func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked p
 	if err != nil {
 		return 0, err
 	}
-	if p.shares.workspace != "" {
-		fmt.Fprintf(p.options.Stderr, "imgtool: warning: the agent can change all of %s, its git hooks and config included; check them before you run git there\n",
-			oneline.Text(p.shares.workspace))
-	}
+	p.shares.warn(p.options.Stderr)
 	running, signals, stop := forwardSignals(ctx)
 	defer stop()
 	if err := ctx.Err(); err != nil {

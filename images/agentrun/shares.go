@@ -3,10 +3,12 @@ package agentrun
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/imgtool/imgtool/images/engine"
 )
@@ -59,6 +61,18 @@ func (s shares) all() []engine.Mount {
 		return s.mounts
 	}
 	return append([]engine.Mount{{Source: s.workspace, Own: true}}, s.mounts...)
+}
+
+// warn says what the agent could leave in the workspace.
+func (s shares) warn(w io.Writer) {
+	var folder syscall.Stat_t
+	if s.workspace == "" {
+		return
+	}
+	fmt.Fprintf(w, "imgtool: warning: the agent can change all of %q, its git hooks and config included; check them before you run git there\n", s.workspace)
+	if syscall.Stat(s.workspace, &folder) == nil && folder.Uid == 0 {
+		fmt.Fprintln(w, "imgtool: warning: that folder is root's, so the agent may leave setuid programs of root's in it; give it to an ordinary user")
+	}
 }
 
 var errMountForm = errors.New("write SOURCE[:TARGET][:ro|rw], or type=bind,source=SOURCE,target=TARGET[,readonly]")
