@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -22,6 +23,12 @@ const (
 	anyArchive transport = "archive"
 )
 
+const spellings = "write oci:DIR, oci-archive:FILE, docker-archive:FILE, docker-daemon:REF or docker://REF"
+
+// otherTransport matches a prefix of skopeo's that imgtool lacks, or a mistyped one: a word, a colon
+// and a path, where a registry's name would have a port.
+var otherTransport = regexp.MustCompile(`^(dir:|containers-storage:|[a-z-]+:([^/]*[^/0-9][^/]*)?/)`)
+
 // location is a parsed IMAGE argument.
 type location struct {
 	transport transport
@@ -33,7 +40,7 @@ func parseLocation(image string) (location, error) {
 	prefix, rest, _ := strings.Cut(image, ":")
 	switch kind := transport(prefix); {
 	case image == "" || image == prefix+":":
-		return location{}, errors.New("the image's name is empty; write oci:DIR, oci-archive:FILE, docker-archive:FILE, docker-daemon:REF or docker://REF")
+		return location{}, errors.New("the image's name is empty; " + spellings)
 	case rest == "":
 		return parseBare(image)
 	case kind == layout, kind == ociArchive, kind == dockerArchive:
@@ -43,8 +50,8 @@ func parseLocation(image string) (location, error) {
 		return parseReference(daemon, rest)
 	case kind == registry && strings.HasPrefix(rest, "//"):
 		return parseReference(registry, rest[2:])
-	case strings.HasPrefix(rest, "//"), kind == "containers-storage", kind == "dir":
-		return location{}, fmt.Errorf("imgtool doesn't read or write %s:; use docker://REF for a registry, or an OCI layout or archive", prefix)
+	case otherTransport.MatchString(image) && !exists(prefix) && !exists(image):
+		return location{}, fmt.Errorf("%q is not a place that imgtool knows; %s", prefix+":", spellings)
 	}
 	return parseBare(image)
 }

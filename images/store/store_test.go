@@ -121,7 +121,7 @@ func TestOnlyANameWithAHostOrATagMeansARegistry(t *testing.T) {
 	} {
 		assert.Equal(t, want, must(parseLocation(image)).transport, image)
 	}
-	for _, image := range []string{"", "oci:", "https://example.com/app", "docker://Upper/Case", "docker-daemon:--help", "containers-storage:app"} {
+	for _, image := range []string{"", "oci:", "https://example.com/app", "docker://Upper/Case", "docker-daemon:--help", "containers-storage:app", "ocl:/x", "docker-archiv:out/x.tar", "docker:/app"} {
 		_, err := parseLocation(image)
 		assert.Error(t, err, image)
 	}
