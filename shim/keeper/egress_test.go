@@ -112,6 +112,25 @@ func TestClientsWorkAsTheyAre(t *testing.T) {
 	require.Equal(t, "connect allowed 127.0.0.2:"+plain+" at 127.0.0.2", r.last(audit.Connect).Describe())
 }
 
+func TestPlainDownloadsArriveWhole(t *testing.T) {
+	content := noise(3 << 20)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		w.WriteHeader(http.StatusEarlyHints)
+		if req.URL.Path == "/sized" {
+			w.Header().Set("Content-Length", fmt.Sprint(len(content)))
+		}
+		_, _ = io.WriteString(w, content)
+	}))
+	defer server.Close()
+	r := startEgress(t, &names{}, server.Listener.Addr().String())
+	for _, path := range []string{"/sized", "/chunked"} {
+		status, body := r.raw("GET " + server.URL + path + " HTTP/1.1\r\nHost: x\r\n\r\n")
+		require.Equal(t, http.StatusOK, status)
+		require.Equal(t, oidOf(content), oidOf(body))
+	}
+	require.Len(t, r.records(audit.Connect), 2)
+}
+
 func TestTheContainersOwnLoopbackStaysItsOwn(t *testing.T) {
 	require.Contains(t, startEgress(t, &names{}, "api.example.com:443").env, "no_proxy=127.0.0.86,localhost,127.0.0.1,::1")
 	require.Contains(t, startEgress(t, &names{}, "127.0.0.0/8:80", "localhost:80").env, "no_proxy=127.0.0.86,::1")

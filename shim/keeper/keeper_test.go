@@ -31,6 +31,7 @@ func (r *rig) dialKeeper() net.Conn {
 	conn, err := new(net.Dialer).DialContext(r.t.Context(), "tcp", r.link.Address)
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { _ = conn.Close() })
+	require.NoError(r.t, conn.SetDeadline(time.Now().Add(hangLimit)))
 	return conn
 }
 
@@ -52,7 +53,7 @@ func TestEveryConnectionNeedsTheTokenAndTheVersion(t *testing.T) {
 		if greeting != nil {
 			require.NoError(t, wire.Write(conn, greeting))
 		}
-		fmt.Fprint(conn, get("127.0.0.1:"+port))
+		fmt.Fprint(conn, "GET http://127.0.0.1:"+port+"/ HTTP/1.0\r\n\r\n")
 		answer, err := io.ReadAll(conn)
 		require.NoError(t, err)
 		require.Contains(t, string(answer), want)
@@ -128,10 +129,9 @@ func TestMalformedRequestsLeaveTheKeeperServing(t *testing.T) {
 	r.git(dir, "push", "origin", "HEAD:refs/cdx/a")
 }
 
-// requireEnds waits for the other side to close. The deadline only keeps a failure from hanging.
+// requireEnds waits for the other side to close.
 func requireEnds(t *testing.T, conn net.Conn) {
 	t.Helper()
-	require.NoError(t, conn.SetReadDeadline(time.Now().Add(time.Minute)))
 	_, err := io.Copy(io.Discard, conn)
 	require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
 }

@@ -31,6 +31,8 @@ const (
 	testToken = "a-token-of-some-length"
 	app       = "acme/app"
 	mainRef   = "refs/heads/main"
+	// hangLimit only keeps a failure from hanging.
+	hangLimit = 2 * time.Minute
 )
 
 // rig is a keeper, its relay, and the environment that an agent gets.
@@ -190,6 +192,7 @@ func (r *rig) dial() net.Conn {
 	conn, err := new(net.Dialer).DialContext(r.t.Context(), "tcp", strings.TrimPrefix(r.relay.URL(), "http://"))
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { _ = conn.Close() })
+	require.NoError(r.t, conn.SetDeadline(time.Now().Add(hangLimit)))
 	return conn
 }
 

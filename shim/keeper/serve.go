@@ -104,6 +104,10 @@ type client struct {
 }
 
 func (k *Keeper) newClient(conn net.Conn) *client {
+	if socket, ok := conn.(*net.UnixConn); ok {
+		// Unlike TCP's, this buffer doesn't grow, and a download would wait for the relay at every turn.
+		_ = socket.SetWriteBuffer(1 << 20)
+	}
 	return &client{Conn: conn, leave: func() {}, unwatch: context.AfterFunc(k.lifetime, func() { _ = conn.Close() })}
 }
 

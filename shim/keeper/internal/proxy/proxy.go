@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
-	"sync"
 	"time"
 
 	"github.com/imgtool/imgtool/shim/audit"
@@ -83,34 +82,45 @@ func (p *Proxy) tunnel(ctx context.Context, w http.ResponseWriter, route *outbou
 	// A write that fails here ends the tunnel below just the same.
 	_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n")
 	_, _ = io.CopyN(server, buffered, int64(buffered.Reader.Buffered()))
-	// The kernel can splice only between the sockets themselves.
-	socket := client
-	if wrapper, ok := client.(interface{ NetConn() net.Conn }); ok {
-		socket = wrapper.NetConn()
-	}
-	duplex.Join(socket, server, p.Idle)
+	p.join(client, server)
 	return nil
 }
 
+func (p *Proxy) join(client, server net.Conn) {
+	// The kernel can splice only between the sockets themselves.
+	if wrapper, ok := client.(interface{ NetConn() net.Conn }); ok {
+		client = wrapper.NetConn()
+	}
+	duplex.Join(client, server, p.Idle)
+}
+
 func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, target outbound.Target, route *outbound.Route) {
-	(&httputil.ReverseProxy{
-		Rewrite:    func(request *httputil.ProxyRequest) { request.Out.URL.RawQuery = request.In.URL.RawQuery },
-		Transport:  route.Transport(nil),
-		BufferPool: buffers{},
+	forwarder := &httputil.ReverseProxy{
+		Rewrite:   func(request *httputil.ProxyRequest) { request.Out.URL.RawQuery = request.In.URL.RawQuery },
+		Transport: route.Transport(nil),
 		// A slow stream of known length, such as a log that is being written, must not wait in a buffer.
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0),
-		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { p.fail(w, target, err) },
-	}).ServeHTTP(w, r)
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if !errors.Is(err, errSpliced) {
+				p.fail(w, target, err)
+			}
+		},
+	}
+	if isDownload(r) && route.Direct() {
+		server, err := route.Dial(r.Context())
+		if err != nil {
+			p.fail(w, target, err)
+			return
+		}
+		defer server.Close()
+		defer context.AfterFunc(r.Context(), func() { _ = server.Close() })()
+		d := &download{server: server}
+		forwarder.Transport = d
+		forwarder.ModifyResponse = func(response *http.Response) error { return p.splice(w, d, response) }
+	}
+	forwarder.ServeHTTP(w, r)
 }
-
-// buffers are larger than ReverseProxy's own, so that a download takes fewer system calls.
-type buffers struct{}
-
-var pool = sync.Pool{New: func() any { return new([256 << 10]byte) }}
-
-func (buffers) Get() []byte       { return pool.Get().(*[256 << 10]byte)[:] }
-func (buffers) Put(buffer []byte) { pool.Put((*[256 << 10]byte)(buffer)) }
 
 func (p *Proxy) fail(w http.ResponseWriter, target outbound.Target, err error) {
 	record, status := audit.Record{Kind: audit.Connect, Outcome: audit.Failed, Target: target.String(), Detail: err.Error()}, http.StatusBadGateway
