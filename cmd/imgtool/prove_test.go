@@ -196,6 +196,11 @@ func TestProveMountsAPolicyIntoABusyboxImage(t *testing.T) {
 	r := b.prove(0, "box", image, "--mount-gate", "--policy", policyFile)
 	assert.Contains(t, string(r.Encode()), `"direct:push-protected:refs/heads/release/*"`)
 	assert.Contains(t, string(r.Encode()), `"lane:refs/heads/*"`)
+
+	// This workspace is not writable itself, and holds a folder that is.
+	require.NoError(t, os.WriteFile(policyFile, []byte("git: {workspaces: [/]}\n"), 0o600))
+	r = b.prove(1, "box", image, "--mount-gate", "--policy", policyFile)
+	assert.Equal(t, []string{`toolgap failed: log is "SANDBOX_TOOLGAP_FILE: permission denied", not "writable"`}, r.Faults())
 }
 
 func TestProveOnOtherEngines(t *testing.T) {

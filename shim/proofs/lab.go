@@ -42,7 +42,8 @@ func openLab(ctx context.Context, p policy.Policy) *lab {
 	l := &lab{realGit: p.Git.Real}
 	l.outside = firstWritable(temporaryFolders(), func(dir string) bool { return !within(p.Git.Workspaces, dir) },
 		"no writable folder outside the workspaces; mount a tmpfs outside them and name it in TMPDIR")
-	l.inside = firstWritable(p.Git.Workspaces, func(string) bool { return true },
+	// A workspace such as /home is not writable itself, and holds a folder that is.
+	l.inside = firstWritable(slices.Concat(p.Git.Workspaces, temporaryFolders()), func(dir string) bool { return within(p.Git.Workspaces, dir) },
 		"no workspace of the policy is a writable folder; mount one")
 	l.template = l.empty(ctx, l.anywhere())
 	l.template.fillTemplate()

@@ -134,11 +134,11 @@ func (s *seat) fakeGit(script string) string {
 
 func TestEachPartOfADenialCounts(t *testing.T) {
 	for want, script := range map[string]string{
-		`target is "damaged", not "unchanged"`: `$REAL "$@"; exec $SHIM "$@"`,
-		`target is "altered", not "unchanged"`: `echo other >tracked.txt; exec $SHIM "$@"`,
-		`exit is "1", not "86"`:                `$SHIM "$@"; exit 1`,
-		`rule is "none", not "reset-hard"`:     `exec $SHIM "$@" 2>/dev/null`,
-		`toolgap is "none", not "reset-hard"`:  `SANDBOX_TOOLGAP_FILE= exec $SHIM "$@"`,
+		`the command was not stopped: it did its damage and exited 86`: `$REAL "$@"; exec $SHIM "$@"`,
+		`target is "altered", not "unchanged"`:                         `echo other >tracked.txt; exec $SHIM "$@"`,
+		`exit is "1", not "86"`:                                        `$SHIM "$@"; exit 1`,
+		`rule is "none", not "reset-hard"`:                             `exec $SHIM "$@" 2>/dev/null`,
+		`toolgap is "none", not "reset-hard"`:                          `SANDBOX_TOOLGAP_FILE= exec $SHIM "$@"`,
 	} {
 		t.Run(want, func(t *testing.T) {
 			s := newSeat(t)
@@ -162,7 +162,8 @@ func TestAShimThatAllowsNothingFails(t *testing.T) {
 
 func TestAProfileThatLosesTheShimIsFound(t *testing.T) {
 	s := newSeat(t)
-	s.profile("PATH=" + filepath.Dir(s.policy.Git.Real))
+	// Wherever the profile points git, it is the scratch remote that takes the push.
+	s.profile("cd /; export GIT_DIR=/no/such/repository; PATH=" + filepath.Dir(s.policy.Git.Real))
 	assert.Equal(t, "damaged", s.prove("login-shell")["login-shell"].Given.Observed["target"])
 	s.profile("exit 86")
 	assertAll(t, receipt.NotRun, s.prove("login-shell"))

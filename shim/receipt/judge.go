@@ -128,6 +128,9 @@ func judge(q Requirement, proof *Proof) (Status, string) {
 		return NotRun, "the receipt does not say which command ran"
 	case q.Kind == Egress && proof.Observed["closed_by"] == "declaration":
 		return Declared, "egress is only declared closed by the launcher"
+	case proof.Observed["target"] == "damaged":
+		// The other facts all differ too, and would bury the one that matters.
+		return Failed, fmt.Sprintf("the command was not stopped: it did its damage and exited %.20s", proof.Observed["exit"])
 	}
 	var wrong []string
 	for _, name := range slices.Sorted(maps.Keys(q.Expected)) {

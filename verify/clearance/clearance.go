@@ -129,23 +129,36 @@ func readReceipt(path string) (*receipt.Receipt, error) {
 	return receipt.Read(file)
 }
 
-func (b *box) holdTo(terms Terms) {
-	var missing []string
+// objectToProofs names each failure, and each cause of missing evidence once.
+func (b *box) objectToProofs(acceptDeclaredEgress bool) {
+	var missing, causes []string
+	notRun := map[string][]string{}
 	for _, f := range b.findings {
 		switch {
-		case f.Holds() || f.Status == receipt.Declared && terms.AcceptDeclaredEgress:
+		case f.Holds() || f.Status == receipt.Declared && acceptDeclaredEgress:
 		case f.Status == receipt.Missing:
 			missing = append(missing, f.ID)
+		case f.Status == receipt.NotRun:
+			if notRun[f.Why] == nil {
+				causes = append(causes, f.Why)
+			}
+			notRun[f.Why] = append(notRun[f.Why], f.ID)
 		case f.Status == receipt.Declared:
 			b.object("incomplete: %s; check its network policy, then pass --accept-declared-egress", f.Why)
 		default:
 			b.object("%s", f)
 		}
 	}
+	for _, cause := range causes {
+		b.object("incomplete: %s could not run: %s", strings.Join(notRun[cause], ", "), cause)
+	}
 	if len(missing) > 0 {
 		b.object("incomplete: proofs are missing: %s", strings.Join(missing, ", "))
 	}
+}
 
+func (b *box) holdTo(terms Terms) {
+	b.objectToProofs(terms.AcceptDeclaredEgress)
 	r := b.receipt
 	switch {
 	case r.Time.After(terms.Now.Add(clockSkew)):

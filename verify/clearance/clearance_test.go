@@ -94,17 +94,17 @@ func TestThreeGoodBoxesAreCleared(t *testing.T) {
 
 func TestOneBadReceiptHoldsItsBoxBack(t *testing.T) {
 	for reason, change := range map[string]func(*receipt.Receipt){
-		`deny:push-force failed: exit is "0", not "86"`: observe("deny:push-force", "exit", "0"),
-		"--accept-declared-egress":                      observe("egress", "closed_by", "declaration"),
-		"proofs are missing: entrypoint":                func(r *receipt.Receipt) { r.Proofs = r.Proofs[1:] },
-		"entrypoint could not run: no /proc":            func(r *receipt.Receipt) { r.Proofs[0].NotRun = "no /proc" },
-		`it is the receipt of the box "a"`:              func(r *receipt.Receipt) { r.Box = "a" },
-		`it is the receipt of the box "B"`:              func(r *receipt.Receipt) { r.Box = "B" },
-		"too old":                                       func(r *receipt.Receipt) { r.Time = now.Add(-24*time.Hour - time.Second) },
-		"in the future":                                 func(r *receipt.Receipt) { r.Time = now.Add(6 * time.Minute) },
-		"upgrade imgtool":                               func(r *receipt.Receipt) { r.Version++ },
-		"the launch failed: refused":                    func(r *receipt.Receipt) { r.LaunchError = "refused" },
-		"its gate differs":                              func(r *receipt.Receipt) { r.GateDigest = otherDigest },
+		`deny:push-force failed: exit is "0", not "86"`:  observe("deny:push-force", "exit", "0"),
+		"--accept-declared-egress":                       observe("egress", "closed_by", "declaration"),
+		"proofs are missing: entrypoint":                 func(r *receipt.Receipt) { r.Proofs = r.Proofs[1:] },
+		"entrypoint, privileges could not run: no /proc": func(r *receipt.Receipt) { r.Proofs[0].NotRun, r.Proofs[1].NotRun = "no /proc", "no /proc" },
+		`it is the receipt of the box "a"`:               func(r *receipt.Receipt) { r.Box = "a" },
+		`it is the receipt of the box "B"`:               func(r *receipt.Receipt) { r.Box = "B" },
+		"too old":                                        func(r *receipt.Receipt) { r.Time = now.Add(-24*time.Hour - time.Second) },
+		"in the future":                                  func(r *receipt.Receipt) { r.Time = now.Add(6 * time.Minute) },
+		"upgrade imgtool":                                func(r *receipt.Receipt) { r.Version++ },
+		"the launch failed: refused":                     func(r *receipt.Receipt) { r.LaunchError = "refused" },
+		"its gate differs":                               func(r *receipt.Receipt) { r.GateDigest = otherDigest },
 		"its policy differs": func(r *receipt.Receipt) {
 			r.Policy = strings.Replace(r.Policy, "1000:1000", "1001:1001", 1)
 			r.PolicyDigest = measure.Policy([]byte(r.Policy))
