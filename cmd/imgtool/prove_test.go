@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -51,6 +50,7 @@ func newProveBox(t *testing.T) *proveBox {
 	t.Helper()
 	testenv.Engine(t, "runc")
 	b := &proveBox{t, testenv.Imgtool(t), filepath.Join(t.TempDir(), "receipts"), testimage.Gated(t)}
+	// This moves Go's build cache too, so the gate is built first.
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	return b
 }
@@ -210,11 +210,9 @@ func TestProveOnOtherEngines(t *testing.T) {
 			testenv.Engine(t, name)
 			r := b.prove(0, "box", testimage.Plain(t), "--mount-gate", "--engine", name)
 			assert.Regexp(t, "^"+name+` \d`, r.Engine)
-			gateLayer, err := layers.Gate(t.Context(), runtime.GOARCH)
+			file, err := b.gated.ConfigFile()
 			require.NoError(t, err)
-			diffID, err := gateLayer.DiffID()
-			require.NoError(t, err)
-			assert.Equal(t, diffID.String(), r.GateDigest)
+			assert.Equal(t, file.Config.Labels[layers.LabelGate], r.GateDigest)
 		})
 	}
 }

@@ -196,7 +196,7 @@ func (t *Table) demandSame(what string, digestOf func(*receipt.Receipt) string) 
 			continue
 		}
 		for _, b := range groups[digest] {
-			b.object("its %s differs: %s here, %s on %s", what, digest, digests[i], groups[digests[i]][0].name)
+			b.object("its %s differs: %.19s… here, %.19s… on %s", what, digest, digests[i], groups[digests[i]][0].name)
 		}
 	}
 }
