@@ -31,7 +31,7 @@ func Store(t testing.TB) string {
 	root, registry := filepath.Join(dir, "root"), filepath.Join(dir, "no-flakes.json")
 	require.NoError(t, os.WriteFile(registry, []byte(`{"version": 2, "flakes": []}`), 0o644))
 	t.Setenv("NIX_CONFIG", strings.Join([]string{
-		"store = " + root, "flake-registry = " + registry, "substituters =", "builders =", "build-users-group =",
+		"store = " + root, "flake-registry = " + registry, "substituters =", "builders =", "build-users-group =", //nolint:misspell // the name of a setting
 		"sandbox = true", "sandbox-fallback = false", "fsync-metadata = false", "eval-cache = false", "max-jobs = auto",
 	}, "\n"))
 	t.Setenv("NIX_CONF_DIR", dir)

@@ -18,7 +18,7 @@ import (
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
-// command runs the user's Nix, with the user's own store, substituters and builders.
+// command runs the user's Nix, with the user's own store, binary caches and builders.
 type command struct {
 	// dir is where relative installables start.
 	dir string
