@@ -30,7 +30,7 @@ type receiptsFlags struct {
 }
 
 func receiptsCommand() *cobra.Command {
-	flags := receiptsFlags{imageAt: -1}
+	flags := &receiptsFlags{imageAt: -1}
 	command := &cobra.Command{
 		Use:   "receipts DIR --boxes A,B,C",
 		Short: "Show rules against boxes, and whether every box is cleared",
@@ -39,7 +39,7 @@ Receipts are unsigned, and nothing here switches anything on.
 
 Exit codes: 0 every box has a complete, passing, recent receipt for the same gate and policy,
 1 some box has not, 2 could not check.`,
-		RunE: func(cmd *cobra.Command, args []string) error { return flags.run(cmd, args) },
+		RunE: flags.run,
 	}
 	set := command.Flags()
 	set.StringArrayVar(&flags.boxes, "boxes", nil, "the `NAMES` of all boxes that have to be cleared, with commas between")
@@ -59,7 +59,7 @@ Exit codes: 0 every box has a complete, passing, recent receipt for the same gat
 	return command
 }
 
-func (f receiptsFlags) run(cmd *cobra.Command, args []string) error {
+func (f *receiptsFlags) run(cmd *cobra.Command, args []string) error {
 	// A flag whose value is optional leaves "--image VALUE" among the arguments.
 	if len(args) == 2 && f.imageAt >= 0 && f.imageAt < 2 {
 		f.image = args[f.imageAt]
@@ -91,7 +91,7 @@ func (f receiptsFlags) run(cmd *cobra.Command, args []string) error {
 	return checkFailed
 }
 
-func (f receiptsFlags) terms(ctx context.Context, oneImage bool) (terms clearance.Terms, err error) {
+func (f *receiptsFlags) terms(ctx context.Context, oneImage bool) (terms clearance.Terms, err error) {
 	terms = clearance.Terms{Now: time.Now(), AcceptDeclaredEgress: f.acceptDeclaredEgress, SameImage: oneImage}
 	if list := strings.Join(f.boxes, ","); list != "" {
 		for name := range strings.SplitSeq(list, ",") {
