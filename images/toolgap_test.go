@@ -24,7 +24,7 @@ func hooked(t *testing.T, dir string, env []string, script string, args ...strin
 	hook, err := filepath.Abs("toolgap.sh")
 	require.NoError(t, err)
 	cmd := exec.Command("bash", append([]string{"--norc", "-c", script, "bash"}, args...)...)
-	cmd.Dir, cmd.Env = dir, append(env, "BASH_ENV="+hook, "PATH="+t.TempDir(), "TZ=JST-9")
+	cmd.Dir, cmd.Env = dir, append([]string{"BASH_ENV=" + hook, "PATH=" + t.TempDir(), "TZ=JST-9"}, env...)
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	return string(out)

@@ -45,7 +45,7 @@ It prints each image's place and digest.`,
   imgtool build my.yaml --locked --sbom
   imgtool build --platform linux/amd64,linux/arm64 --to docker://registry.example.com/team/{name}:1`,
 		ValidArgsFunction: completeSpecs,
-		RunE:              func(cmd *cobra.Command, specs []string) error { return flags.run(cmd, specs) },
+		RunE:              flags.run,
 	}
 	addSolveFlags(cmd, &flags.Options)
 	f := cmd.Flags()

@@ -111,7 +111,7 @@ func TestMistakesGetALineAndARemedy(t *testing.T) {
 		"policy: {git: {lanes: [wip/*]}}":              ":2: policy.git.lanes.0: ",
 		"policy: {git: {lane: []}}":                    `did you mean "lanes"?`,
 		"run: [[a, b]]":                                ":2: run: a step is a line for the shell",
-		"run:\n- ! grep x y":                            "YAML takes a leading ! as a tag",
+		"run:\n- ! grep x y":                           "YAML takes a leading ! as a tag",
 		"run:\n- echo a: b":                            `:3: run.0: unknown key "echo a"`,
 		"run: [{user: agent}]":                         "run.0: this step has no command",
 		"run: [{command: x, cache: [/a]}]":             `did you mean "caches"?`,

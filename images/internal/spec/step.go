@@ -27,10 +27,10 @@ type secretEntry struct {
 }
 
 func (e *stepEntry) UnmarshalYAML(node *yaml.Node) error {
-	switch {
-	case node.Kind == yaml.SequenceNode:
+	switch node.Kind {
+	case yaml.SequenceNode:
 		return fmt.Errorf("line %d: run: a step is a line for the shell, not a list; quote one that starts with [", node.Line)
-	case node.Kind == yaml.ScalarNode:
+	case yaml.ScalarNode:
 		e.Command = node.Value
 		return nil
 	}
