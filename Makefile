@@ -2,6 +2,9 @@ export CGO_ENABLED := 0
 # An ordinary user's PATH leaves out runc and the other programs in sbin.
 export PATH := $(PATH):/usr/sbin:/sbin
 
+# Tests move XDG_CACHE_HOME, and Go's own cache would follow it and start cold.
+export GOCACHE := $(shell go env GOCACHE)
+
 PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 GOOS := $(shell go env GOOS)
