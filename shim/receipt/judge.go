@@ -1,6 +1,7 @@
 package receipt
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -106,6 +107,9 @@ func (r *Receipt) policyInForce() (policy.Policy, error) {
 			return policy.Policy{}, fmt.Errorf("its %s is empty", field[0])
 		}
 	}
+	if r.Launch == ByImgtool && r.ImageDigest == "" {
+		return policy.Policy{}, errors.New("its image_digest is empty, and imgtool prove always writes one")
+	}
 	if measure.Policy([]byte(r.Policy)) != r.PolicyDigest {
 		return policy.Policy{}, fmt.Errorf("its policy does not have the digest %q that it names", r.PolicyDigest)
 	}
@@ -140,6 +144,10 @@ func judge(q Requirement, proof *Proof) (Status, string) {
 	}
 	if len(wrong) > 0 {
 		return Failed, strings.Join(wrong, "; ")
+	}
+	// The output is what an owner reads, so it has to bear the observation out.
+	if rule := q.Expected["rule"]; rule != "" && !strings.Contains(proof.Output, rule+"]") {
+		return Failed, "its output holds no denial under this rule"
 	}
 	return Passed, ""
 }

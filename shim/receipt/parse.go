@@ -19,9 +19,6 @@ import (
 // MaxSize is the most that Read takes. A receipt under the default policy has about 30 kB.
 const MaxSize = 8 << 20
 
-// ErrNone is the error for text in which no receipt starts.
-var ErrNone = errors.New("it holds no receipt")
-
 // Read returns the one receipt in a file. Lines of a container's log may stand before and after
 // it. Whatever could be read in two ways is an error: a second receipt, a repeated or unknown key.
 func Read(file io.Reader) (*Receipt, error) {
@@ -48,9 +45,9 @@ func cutObject(text []byte) (json.RawMessage, error) {
 	start := opening.FindIndex(text)
 	if start == nil {
 		if line, _, _ := strings.Cut(strings.TrimSpace(string(text)), "\n"); line != "" {
-			return nil, fmt.Errorf("%w; it starts with %.300q", ErrNone, strings.TrimSpace(line))
+			return nil, fmt.Errorf("it holds no receipt; it starts with %.300q", strings.TrimSpace(line))
 		}
-		return nil, fmt.Errorf("%w; it is empty", ErrNone)
+		return nil, errors.New("it holds no receipt; it is empty")
 	}
 	var object json.RawMessage
 	decoder := json.NewDecoder(bytes.NewReader(text[start[0]:]))

@@ -95,6 +95,9 @@ func TestAReceiptCannotTalkItsWayToAPass(t *testing.T) {
 		{"could not run: no space", func(_ *receipt.Receipt, p *receipt.Proof) { p.NotRun = "no space" }},
 		{"which command ran", func(_ *receipt.Receipt, p *receipt.Proof) { p.Command = "" }},
 		{"which command ran", func(_ *receipt.Receipt, p *receipt.Proof) { p.ControlCommand = "" }},
+		{"holds no denial", func(_ *receipt.Receipt, p *receipt.Proof) { p.Output = "" }},
+		{"holds no denial", func(_ *receipt.Receipt, p *receipt.Proof) { p.Output = p.ControlOutput }},
+		{"image_digest is empty", func(r *receipt.Receipt, _ *receipt.Proof) { r.ImageDigest = "" }},
 		{"twice", func(r *receipt.Receipt, p *receipt.Proof) { r.Proofs = append(r.Proofs, *p) }},
 		{`"deny:other", which its policy`, func(r *receipt.Receipt, _ *receipt.Proof) {
 			r.Proofs = append(r.Proofs, receipt.Proof{ID: "deny:other"})
