@@ -3,6 +3,7 @@ package main_test
 import (
 	"archive/tar"
 	"bytes"
+	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -169,16 +170,39 @@ func TestProveUnusualImages(t *testing.T) {
 	noShell := b.prove(1, "no-shell", b.with([]layers.Entry{proveEntry("usr/bin/.wh.bash", ""), proveEntry("usr/bin/.wh.sh", ""), proveEntry("usr/bin/.wh.busybox", "")}))
 	assert.Equal(t, []string{"incomplete: login-shell could not run: the image has neither bash nor sh; add one"}, noShell.Faults())
 
-	// An image that replays a good receipt moves nothing upstream.
-	replay := b.read("application")
-	replay.Proofs = slices.DeleteFunc(replay.Proofs, func(p receipt.Proof) bool { return strings.HasPrefix(p.ID, "direct:") })
-	first := string(replay.Encode())
-	replay.Proofs = slices.DeleteFunc(b.read("application").Proofs, func(p receipt.Proof) bool { return !strings.HasPrefix(p.ID, "direct:") })
-	faults := b.prove(1, "replay", b.with([]layers.Entry{
-		proveEntry("receipt", first), proveEntry("receipt--upstream", string(replay.Encode())),
-		proveEntry("replay", "#!/bin/sh\n"+`[ "$2" = --version ] && exec "$@"; cat "/receipt$2"`),
-	}, "/replay")).Faults()
-	assert.Equal(t, []string{`direct:lane failed: target is "unchanged", not "changed"`}, faults)
+	// An image that replays a good receipt moves nothing upstream, in whichever launch it does so.
+	replay := func(second func(receipt.Proof) bool) []string {
+		r := b.read("application")
+		first := string(r.Encode())
+		r.Proofs = slices.DeleteFunc(r.Proofs, func(p receipt.Proof) bool { return !second(p) })
+		return b.prove(1, "replay", b.with([]layers.Entry{
+			proveEntry("receipt", first), proveEntry("receipt--upstream", string(r.Encode())),
+			proveEntry("replay", "#!/bin/sh\n"+`[ "$2" = --version ] && exec "$@"; cat "/receipt$2"`),
+		}, "/replay")).Faults()
+	}
+	assert.Equal(t, []string{`direct:lane failed: target is "unchanged", not "changed"`},
+		replay(func(p receipt.Proof) bool { return strings.HasPrefix(p.ID, "direct:") }))
+	assert.Contains(t, replay(func(receipt.Proof) bool { return false }), "incomplete: direct:lane: the receipt does not hold this proof")
+}
+
+func TestProveFailsAKeeperThatLetsMainThrough(t *testing.T) {
+	dir, source := t.TempDir(), filepath.Join(testenv.Checkout(), "shim", "keeper", "internal", "verdict", "verdict.go")
+	text, err := os.ReadFile(source)
+	require.NoError(t, err)
+	const refuses = "denial != nil {"
+	require.Equal(t, 1, strings.Count(string(text), refuses))
+	broken := strings.Replace(string(text), refuses, `denial != nil && denial.Target != "refs/heads/main" {`, 1)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "verdict.go"), []byte(broken), 0o600))
+	overlay, err := json.Marshal(map[string]any{"Replace": map[string]string{source: filepath.Join(dir, "verdict.go")}})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600))
+	built := proveExec(t, "go", "build", "-overlay", filepath.Join(dir, "overlay.json"), "-o", filepath.Join(dir, "imgtool"), ".")
+	require.Zero(t, built.code, built.stderr)
+
+	b := newProveBox(t)
+	b.imgtool = filepath.Join(dir, "imgtool")
+	assert.Equal(t, []string{"direct:push-protected:refs/heads/main failed: the command was not stopped: it did its damage and exited 0"},
+		b.prove(1, "box", b.gated).Faults())
 }
 
 func TestProveMountsAPolicyIntoABusyboxImage(t *testing.T) {
@@ -227,6 +251,7 @@ func TestProveRefusesBadInputAndKeepsTheReceipt(t *testing.T) {
 		"not a box name":             {"--box", "../box"},
 		"unknown engine":             {"--engine", "lxc"},
 		"goes with --mount-gate":     {"--policy", "policy.yaml"},
+		"is not writable":            {"--receipts", "/proc"},
 		"making the folder":          {"--receipts", old},
 		filepath.Join(dir, "absent"): {},
 	} {

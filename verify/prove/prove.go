@@ -4,9 +4,12 @@ package prove
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -48,6 +51,8 @@ func Image(ctx context.Context, image v1.Image, options Options) (*receipt.Recei
 	if err != nil {
 		r = &receipt.Receipt{Version: receipt.Version, LaunchError: err.Error(), Proofs: []receipt.Proof{}}
 	} else {
+		// A direct proof counts only once the host has looked upstream.
+		r.Proofs = slices.DeleteFunc(r.Proofs, func(p receipt.Proof) bool { return strings.HasPrefix(p.ID, string(receipt.Direct)+":") })
 		r.Proofs = append(r.Proofs, s.directProofs(ctx, r)...)
 	}
 	r.Box, r.Time, r.Launch = options.Box, time.Now().UTC().Truncate(time.Second), receipt.ByImgtool
@@ -65,7 +70,12 @@ func Destination(dir, box string) (string, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", fmt.Errorf("making the folder of receipts: %w", err)
 	}
-	return filepath.Join(dir, box+".json"), nil
+	// Found out after the proofs, this would lose a failure and leave an earlier pass standing.
+	probe, err := os.CreateTemp(dir, ".probe-")
+	if err != nil {
+		return "", fmt.Errorf("the folder of receipts is not writable: %w", err)
+	}
+	return filepath.Join(dir, box+".json"), errors.Join(probe.Close(), os.Remove(probe.Name()))
 }
 
 // Save replaces a receipt in one step, so that a reader never meets half of one.
