@@ -34,6 +34,8 @@ type Terms struct {
 type Table struct {
 	terms Terms
 	boxes []*box
+	// unnamed are the boxes that have a file in the folder and that the terms leave out.
+	unnamed []string
 }
 
 type box struct {
@@ -50,10 +52,16 @@ func Assess(dir string, terms Terms) (*Table, error) {
 	if err := terms.check(); err != nil {
 		return nil, err
 	}
-	if _, err := os.ReadDir(dir); err != nil {
+	files, err := os.ReadDir(dir)
+	if err != nil {
 		return nil, fmt.Errorf("reading the folder of receipts: %w", err)
 	}
 	t := &Table{terms: terms}
+	for _, file := range files {
+		if name, found := strings.CutSuffix(file.Name(), ".json"); found && receipt.CheckBox(name) == nil && !slices.Contains(terms.Boxes, name) {
+			t.unnamed = append(t.unnamed, name)
+		}
+	}
 	for _, name := range terms.Boxes {
 		b := &box{name: name}
 		if err := b.read(filepath.Join(dir, name+".json")); err != nil {
@@ -129,31 +137,35 @@ func readReceipt(path string) (*receipt.Receipt, error) {
 	return receipt.Read(file)
 }
 
-// objectToProofs names each failure, and each cause of missing evidence once.
+// objectToProofs gives each cause once, with all the proofs that it holds back.
 func (b *box) objectToProofs(acceptDeclaredEgress bool) {
-	var missing, causes []string
-	notRun := map[string][]string{}
+	type cause struct {
+		status receipt.Status
+		why    string
+	}
+	var causes []cause
+	ids := map[cause][]string{}
 	for _, f := range b.findings {
-		switch {
-		case f.Holds() || f.Status == receipt.Declared && acceptDeclaredEgress:
-		case f.Status == receipt.Missing:
-			missing = append(missing, f.ID)
-		case f.Status == receipt.NotRun:
-			if notRun[f.Why] == nil {
-				causes = append(causes, f.Why)
-			}
-			notRun[f.Why] = append(notRun[f.Why], f.ID)
-		case f.Status == receipt.Declared:
-			b.object("incomplete: %s; check its network policy, then pass --accept-declared-egress", f.Why)
-		default:
-			b.object("%s", f)
+		if f.Holds() || f.Status == receipt.Declared && acceptDeclaredEgress {
+			continue
 		}
+		c := cause{f.Status, f.Why}
+		if ids[c] == nil {
+			causes = append(causes, c)
+		}
+		ids[c] = append(ids[c], f.ID)
 	}
-	for _, cause := range causes {
-		b.object("incomplete: %s could not run: %s", strings.Join(notRun[cause], ", "), cause)
-	}
-	if len(missing) > 0 {
-		b.object("incomplete: proofs are missing: %s", strings.Join(missing, ", "))
+	for _, c := range causes {
+		switch list := strings.Join(ids[c], ", "); c.status {
+		case receipt.Missing:
+			b.object("incomplete: proofs are missing: %s", list)
+		case receipt.NotRun:
+			b.object("incomplete: %s could not run: %s", list, c.why)
+		case receipt.Declared:
+			b.object("incomplete: %s; check its network policy, then pass --accept-declared-egress", c.why)
+		default:
+			b.object("%s failed: %s", list, c.why)
+		}
 	}
 }
 

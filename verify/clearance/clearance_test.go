@@ -79,6 +79,37 @@ func observe(id, fact, value string) func(*receipt.Receipt) {
 	}
 }
 
+func asTheOwners(r *receipt.Receipt) {
+	r.Launch = receipt.ByOwner
+	r.Proofs = slices.DeleteFunc(r.Proofs, func(p receipt.Proof) bool { return strings.HasPrefix(p.ID, "direct:") })
+}
+
+func TestAClearanceSaysWhatItLeavesOpen(t *testing.T) {
+	f := newFleet(t)
+	f.write("b", asTheOwners)
+	assert.NotContains(t, string(f.table().Text()), "Not read")
+	f.write("forgotten", observe("deny:push-force", "exit", "0"))
+	table := f.table()
+	require.True(t, table.Cleared())
+	page, err := table.Page()
+	require.NoError(t, err)
+	for _, out := range [][]byte{table.Text(), table.Markdown(), page} {
+		assert.Contains(t, string(out), "On a, c imgtool prove closed the network and ran the keeper")
+		assert.Contains(t, string(out), "around the shim were not tried on b:")
+		assert.Contains(t, string(out), "name them: forgotten.json.")
+	}
+	assert.Regexp(t, `(?s)<header.*As of 2030-01-10 12:00 UTC.*</header>`, string(page))
+}
+
+func TestProofsThatFailAlikeShareALine(t *testing.T) {
+	f := newFleet(t)
+	f.write("b", func(r *receipt.Receipt) {
+		observe("deny:push-force", "target", "damaged")(r)
+		observe("deny:restore", "target", "damaged")(r)
+	})
+	f.requireHeld("b", "deny:push-force, deny:restore failed: the command was not stopped")
+}
+
 func TestThreeGoodBoxesAreCleared(t *testing.T) {
 	table := newFleet(t).table()
 	require.True(t, table.Cleared())
@@ -154,7 +185,7 @@ func TestImagesCountOnlyOnRequest(t *testing.T) {
 	f.terms.Images = []string{otherDigest}
 	f.requireHeld("a, b", "it proved the image")
 	f.terms.Images, f.terms.Boxes = nil, []string{"c"}
-	f.write("c", func(r *receipt.Receipt) { r.ImageDigest = "" })
+	f.write("c", func(r *receipt.Receipt) { asTheOwners(r); r.ImageDigest = "" })
 	f.requireHeld("c", "names no image")
 }
 

@@ -86,6 +86,7 @@ func (t *Table) notes() []string {
 		return t.terms.AcceptDeclaredEgress && slices.ContainsFunc(b.findings, func(f receipt.Finding) bool { return f.Status == receipt.Declared })
 	})
 	note("On %s the image's own entrypoint ran no command, so the proofs ran behind the gate's entrypoint alone.", func(b *box) bool { return b.receipt.WrapperSkipped })
+	note("On %s imgtool prove closed the network and ran the keeper, as imgtool run does. For another launcher, exec deny-gate-proofs in its container.", func(b *box) bool { return b.receipt.Launch == receipt.ByImgtool })
 	note("Pushes that go around the shim were not tried on %s: only imgtool prove has a keeper and a scratch upstream.", func(b *box) bool { return b.receipt.Launch != receipt.ByImgtool })
 	var waivers []string
 	for _, b := range t.boxes {
@@ -95,6 +96,9 @@ func (t *Table) notes() []string {
 				notes = append(notes, fmt.Sprintf("Rows marked n/a were not proved: %s.", f.Why))
 			}
 		}
+	}
+	if len(t.unnamed) > 0 {
+		notes = append(notes, fmt.Sprintf("Not read, because --boxes doesn't name them: %s.json.", strings.Join(t.unnamed, ".json, ")))
 	}
 	return append(notes, unsigned)
 }
