@@ -2,7 +2,7 @@
 #
 # Put your image's name and digest in both places below, then:
 #   kubectl apply -f prove.yaml
-#   kubectl -n deny-gate-proofs rollout status daemonset/prove
+#   kubectl -n deny-gate-proofs rollout status daemonset/prove --timeout=5m   # a refused launch never gets ready
 #   mkdir -p receipts
 #   kubectl -n deny-gate-proofs get pods --no-headers -o custom-columns=:.metadata.name,:.spec.nodeName |
 #     while read -r pod node; do kubectl -n deny-gate-proofs logs "$pod" >"receipts/$node.json"; done
