@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/imgtool/imgtool/shim/keeper"
 	"github.com/imgtool/imgtool/shim/keeper/link"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policyfile"
+	"github.com/imgtool/imgtool/shim/secretfile"
 )
 
 func main() {
@@ -25,7 +25,7 @@ func main() {
 }
 
 func run() (err error) {
-	config := keeper.Config{Token: os.Getenv(link.EnvToken), Notices: os.Stderr}
+	config := keeper.Config{Token: secretfile.Clean(os.Getenv(link.EnvToken)), Notices: os.Stderr}
 	policy := flag.String("policy", "", "the policy `FILE` (required)")
 	address := flag.String("listen", "", "a Unix socket's path, or HOST:PORT, as the `ADDRESS` to serve (required)")
 	tokenFile := flag.String("token-file", "", "the `FILE` with the token that containers must show (default: $"+link.EnvToken+")")
@@ -36,13 +36,11 @@ func run() (err error) {
 		return errors.New("give --policy FILE and --listen ADDRESS, and no other argument; see --help")
 	}
 	if *tokenFile != "" {
-		token, err := os.ReadFile(*tokenFile)
-		if err != nil {
+		if config.Token, err = secretfile.Read(*tokenFile); err != nil {
 			return fmt.Errorf("reading the token: %w", err)
 		}
-		config.Token = string(token)
 	}
-	if config.Token = strings.TrimSpace(config.Token); config.Token == "" {
+	if config.Token == "" {
 		return errors.New("give a token in --token-file or " + link.EnvToken + "; make one with openssl rand -hex 32")
 	}
 	if config.Policy, err = policyfile.Load(*policy); err != nil {

@@ -35,7 +35,7 @@ func TestServesAgainAfterAKillAndCleansUp(t *testing.T) {
 	host, dir, state := upstream.Start(t), t.TempDir(), t.TempDir()
 	host.Create(t, "app")
 	keeper := link.Keeper{Address: filepath.Join(dir, "s"), Token: "a-token-of-some-length"}
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "token"), []byte(keeper.Token+"\r\n"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "token"), []byte("\ufeff"+keeper.Token+"\r\n"), 0o600))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "policy.yaml"),
 		[]byte("repositories: [{url: '"+host.HTTP("app")+"', credential: {file: '"+host.PasswordFile+"'}}]"), 0o600))
 	start := func() *exec.Cmd {

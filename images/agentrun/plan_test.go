@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/shim/policy"
@@ -210,4 +211,26 @@ func TestNoticesOnATerminal(t *testing.T) {
 		fmt.Fprintln(out, line)
 	}
 	require.Equal(t, "a\r\nb\r\n", screen.String())
+}
+
+func TestACopyIsFoundHoweverEitherIsSaved(t *testing.T) {
+	enter(t)
+	const key = "first-line\nsecond-line"
+	windows := strings.ReplaceAll(key, "\n", "\r\n") + "\r\n"
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
+	require.NoError(t, err)
+	forms := []string{key, "\ufeff" + windows, wide}
+	for _, original := range forms {
+		write(t, "app-conf/token.txt", original)
+		_, err := NewPlan(Options{Policy: "app-conf/policy.yaml", Env: []string{"KEY=" + windows}})
+		require.ErrorContains(t, err, "holds the credential", "%q", original)
+		for _, copied := range forms {
+			write(t, "app/.env", copied)
+			_, err := NewPlan(Options{Policy: "app-conf/policy.yaml", Workspace: "app"})
+			require.ErrorContains(t, err, "holds the credential", "%q as %q", original, copied)
+		}
+	}
+	t.Setenv("TOKEN", "\ufeff"+secret+"\r")
+	_, err = NewPlan(Options{Policy: write(t, "env.yaml", repository("credential: {env: TOKEN}")), Env: []string{"COPY=" + secret}})
+	require.ErrorContains(t, err, "holds the credential")
 }

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/imgtool/imgtool/shim/secretfile"
 )
 
 // minSecret is the length below which a secret could be part of an innocent text by chance.
@@ -43,8 +45,8 @@ func (p *Plan) keepSecrets() error {
 	for _, repository := range p.policy.Repositories {
 		// A credential that can't be read is the keeper's to report.
 		credential := repository.Credential
-		secret := strings.TrimSpace(os.Getenv(credential.Env) + smallFile(credential.File+credential.SSHKey))
-		if at := slices.IndexFunc(all, func(one passed) bool { return holds(one.text, secret) }); at >= 0 {
+		secret := secretfile.Clean(os.Getenv(credential.Env)) + smallFile(credential.File+credential.SSHKey)
+		if at := slices.IndexFunc(all, func(one passed) bool { return holds(secretfile.Clean(one.text), secret) }); at >= 0 {
 			return fmt.Errorf("%s holds the credential of %s; take it out, since the keeper adds the credential for git", all[at].what, repository.URL)
 		}
 	}
@@ -53,7 +55,7 @@ func (p *Plan) keepSecrets() error {
 
 func holds(text, secret string) bool {
 	if len(secret) < minSecret {
-		return secret != "" && strings.TrimSpace(text) == secret
+		return secret != "" && text == secret
 	}
 	return strings.Contains(text, secret) || slices.ContainsFunc(basicAuth.FindAllStringSubmatch(text, -1), func(header []string) bool {
 		login, _ := base64.StdEncoding.DecodeString(header[1])
@@ -63,9 +65,9 @@ func holds(text, secret string) bool {
 
 // smallFile reads no pipe: it can be read only once, and the keeper may need it.
 func smallFile(name string) string {
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() || info.Size() > 1<<20 {
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
-	body, _ := os.ReadFile(name)
-	return strings.TrimPrefix(string(body), "\ufeff")
+	text, _ := secretfile.Read(name)
+	return text
 }

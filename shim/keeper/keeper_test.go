@@ -228,7 +228,7 @@ func TestGitNeverSeesTheKeepersEnvironment(t *testing.T) {
 	require.NoError(t, err)
 	// Of all the gits that run here, only the keeper's is given a GIT_DIR with this name.
 	writeHook(t, spy, "git", `case $GIT_DIR in *mirror*) { echo "$@"; env; } >> `+spy+"/seen; esac; exec "+realGit+` "$@"`)
-	t.Setenv("KEEPER_TEST_PASSWORD", upstream.Password)
+	t.Setenv("KEEPER_TEST_PASSWORD", "\ufeff"+upstream.Password+"\r") // as $(cat FILE) leaves it
 	t.Setenv("PATH", spy+"/hooks:"+os.Getenv("PATH"))
 	repository := policyfile.Repository{URL: host.HTTP(app), Credential: policyfile.Credential{Env: "KEEPER_TEST_PASSWORD", Username: upstream.User}}
 	r := start(t, testConfig(t, repository), testSurroundings())
@@ -249,13 +249,15 @@ func TestABadSetUpIsOneClearError(t *testing.T) {
 	const web, ssh = "https://git.example.com/a.git", "git@git.example.com:a.git"
 	type source = policyfile.Credential
 	for want, repositories := range map[string][]policyfile.Repository{
-		"no such file":          {{URL: web, Credential: source{File: filepath.Join(dir, "none")}}},
-		"on one line":           {{URL: web, Credential: source{File: file("two", "user\npassword\n")}}},
-		"variable KEEPER_UNSET": {{URL: web, Credential: source{Env: "KEEPER_UNSET"}}},
-		"is not a private key":  {{URL: ssh, Credential: source{SSHKey: file("key.pub", "ssh-ed25519 AAAA")}}},
-		"needs credential":      {{URL: ssh}},
-		"no PEM certificate":    {{URL: web, CAFile: file("ca", "text")}},
-		"listed twice":          {{URL: web}, {URL: strings.TrimSuffix(web, ".git")}},
+		"no such file":         {{URL: web, Credential: source{File: filepath.Join(dir, "none")}}},
+		"on one line":          {{URL: web, Credential: source{File: file("two", "user\npassword\n")}}},
+		"is empty":             {{URL: web, Credential: source{File: file("empty", "\n")}}},
+		"byte-order mark":      {{URL: ssh, KnownHosts: file("hosts", "\ufeff# hosts\n")}},
+		"KEEPER_UNSET is not":  {{URL: web, Credential: source{Env: "KEEPER_UNSET"}}},
+		"is not a private key": {{URL: ssh, Credential: source{SSHKey: file("key.pub", "ssh-ed25519 AAAA")}}},
+		"needs credential":     {{URL: ssh}},
+		"no PEM certificate":   {{URL: web, CAFile: file("ca", "text")}},
+		"listed twice":         {{URL: web}, {URL: strings.TrimSuffix(web, ".git")}},
 	} {
 		_, err := newKeeper(testConfig(t, repositories...), testSurroundings())
 		require.ErrorContains(t, err, want)

@@ -43,7 +43,8 @@ type Keeper struct {
 // FromEnv returns the keeper that the variables name, or nil. A token alone names one too, which
 // is then unreachable: a launcher that lost the address gets a refusal.
 func FromEnv(getenv func(string) string) *Keeper {
-	k := Keeper{strings.TrimSpace(getenv(EnvAddress)), strings.TrimSpace(getenv(EnvToken))}
+	// The token may be a file's text, which the keeper cleans alike.
+	k := Keeper{strings.TrimSpace(getenv(EnvAddress)), strings.TrimSpace(strings.TrimPrefix(getenv(EnvToken), "\ufeff"))}
 	if k == (Keeper{}) {
 		return nil
 	}

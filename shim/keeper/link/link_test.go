@@ -49,6 +49,10 @@ func TestHelloTellsFailuresApart(t *testing.T) {
 	}
 }
 
+func TestATokenThatWasAFile(t *testing.T) {
+	require.Equal(t, "token", link.FromEnv(func(string) string { return "\ufefftoken\r\n" }).Token)
+}
+
 func TestAddresses(t *testing.T) {
 	require.Nil(t, link.FromEnv(func(string) string { return "" }))
 	for address, socket := range map[string]string{

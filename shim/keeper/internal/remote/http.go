@@ -18,6 +18,7 @@ import (
 
 	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
 	"github.com/imgtool/imgtool/shim/policyfile"
+	"github.com/imgtool/imgtool/shim/secretfile"
 )
 
 // A body up to this size is sent with its length, as git sends it: not every server takes chunks.
@@ -41,17 +42,24 @@ func (t *httpTransport) authorization() (http.Header, error) {
 	var secret, source string
 	switch c := t.credential; {
 	case c.File != "":
-		text, err := readText(c.File)
+		text, err := secretfile.Read(c.File)
 		if err != nil {
 			return nil, fmt.Errorf("reading the credential: %w", err)
 		}
-		secret, source = string(text), "file "+c.File
+		secret, source = text, "file "+c.File
 	case c.Env != "":
-		secret, source = os.Getenv(c.Env), "variable "+c.Env
+		value, set := os.LookupEnv(c.Env)
+		if !set {
+			return nil, fmt.Errorf("the credential's variable %s is not set; export it (sudo passes it on only with --preserve-env=%[1]s)", c.Env)
+		}
+		secret, source = secretfile.Clean(value), "variable "+c.Env
 	default:
 		return http.Header{}, nil
 	}
-	if secret = strings.TrimSpace(secret); secret == "" || strings.ContainsAny(secret, "\r\n\x00") {
+	if secret == "" {
+		return nil, fmt.Errorf("the credential's %s is empty; put the token or password in it", source)
+	}
+	if strings.ContainsAny(secret, "\r\n\x00") {
 		return nil, fmt.Errorf("the credential's %s must hold the token or password alone, on one line", source)
 	}
 	basic := base64.StdEncoding.EncodeToString([]byte(cmp.Or(t.credential.Username, "x-access-token") + ":" + secret))

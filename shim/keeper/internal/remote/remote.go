@@ -10,17 +10,14 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"sync"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
 	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policyfile"
+	"github.com/imgtool/imgtool/shim/secretfile"
 )
 
 // Git's two services.
@@ -82,29 +79,14 @@ func readAuthorities(path string) ([]byte, error) {
 	if path == "" {
 		return nil, nil
 	}
-	pem, err := readText(path)
+	pem, err := secretfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("reading ca_file: %w", err)
 	}
-	if !x509.NewCertPool().AppendCertsFromPEM(pem) {
+	if !x509.NewCertPool().AppendCertsFromPEM([]byte(pem)) {
 		return nil, fmt.Errorf("ca_file %s holds no PEM certificate", path)
 	}
-	return pem, nil
-}
-
-// readText reads a small file as an editor may have saved it.
-func readText(path string) ([]byte, error) {
-	const limit = 1 << 20
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), limit+1))
-	if len(text) > limit {
-		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
-	}
-	return text, err
+	return []byte(pem), nil
 }
 
 func trusting(authorities []byte) *tls.Config {

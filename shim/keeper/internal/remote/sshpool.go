@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/crypto/ssh/agent"
 
 	"github.com/imgtool/imgtool/shim/policyfile"
+	"github.com/imgtool/imgtool/shim/secretfile"
 )
 
 const (
@@ -55,12 +57,27 @@ func newSSHPool(r *Remote, repository policyfile.Repository) (*sshPool, error) {
 			_, err := os.Stat(path)
 			return err != nil
 		})
-	} else if _, err := knownhosts.NewDB(repository.KnownHosts); err != nil {
-		return nil, fmt.Errorf("reading known_hosts: %w", err)
+	} else if _, err := readKnownHosts(p.knownHosts); err != nil {
+		return nil, err
 	}
 	var err error
 	p.signer, err = readKey(repository.Credential.SSHKey)
 	return p, err
+}
+
+// readKnownHosts names a byte-order mark, which the library would take for part of the first host's name.
+func readKnownHosts(paths []string) (*knownhosts.HostKeyDB, error) {
+	for _, path := range paths {
+		// A file that can't be read is reported below.
+		if text, _ := os.ReadFile(path); bytes.HasPrefix(text, []byte("\ufeff")) || bytes.HasPrefix(text, []byte("\xff\xfe")) {
+			return nil, fmt.Errorf("known_hosts %s starts with a byte-order mark, which ssh can't read either; save it as UTF-8 without one", path)
+		}
+	}
+	hosts, err := knownhosts.NewDB(paths...)
+	if err != nil {
+		return nil, fmt.Errorf("reading known_hosts: %w", err)
+	}
+	return hosts, nil
 }
 
 // readKey returns nil where the keeper's own ssh agent is to sign.
@@ -71,11 +88,11 @@ func readKey(path string) (ssh.Signer, error) {
 		}
 		return nil, nil
 	}
-	pem, err := readText(path)
+	pem, err := secretfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("reading ssh_key: %w", err)
 	}
-	signer, err := ssh.ParsePrivateKey(pem)
+	signer, err := ssh.ParsePrivateKey([]byte(pem))
 	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked {
 		return nil, fmt.Errorf("ssh_key %s has a passphrase; use a deploy key without one, or load it into your ssh agent and leave ssh_key out", path)
 	}
@@ -157,9 +174,9 @@ func (p *sshPool) dial(ctx context.Context) (client *ssh.Client, fresh bool, err
 
 // config is good until ctx ends.
 func (p *sshPool) config(ctx context.Context) (*ssh.ClientConfig, error) {
-	hosts, err := knownhosts.NewDB(p.knownHosts...)
+	hosts, err := readKnownHosts(p.knownHosts)
 	if err != nil {
-		return nil, fmt.Errorf("reading known_hosts: %w", err)
+		return nil, err
 	}
 	auth := ssh.PublicKeys(p.signer)
 	if p.signer == nil {
