@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -42,7 +43,7 @@ func Docker(t testing.TB) {
 	const script = `mount -t tmpfs tmpfs /run && mkdir -p /etc/docker && mount -t tmpfs tmpfs /etc/docker &&
 		ip link set lo up && exec dockerd "$@"`
 	daemon := exec.Command("setpriv", "--pdeathsig", "TERM", "unshare", "--net", "--mount", "sh", "-c", script, "sh",
-		"--host", host, "--data-root", filepath.Join(dir, "data"), "--exec-opt", "native.cgroupdriver=cgroupfs")
+		"--host", host, "--pidfile", filepath.Join(dir, "pid"), "--data-root", filepath.Join(dir, "data"), "--exec-opt", "native.cgroupdriver=cgroupfs")
 	daemon.Stdout, daemon.Stderr = log, log
 	require.NoError(t, daemon.Start())
 	ended := make(chan struct{})
@@ -65,6 +66,14 @@ func Docker(t testing.TB) {
 		case <-time.After(100 * time.Millisecond):
 		}
 	}
+}
+
+// DockerPID returns the process ID of the daemon that Docker has started.
+func DockerPID(t testing.TB) string {
+	t.Helper()
+	pid, err := os.ReadFile(filepath.Join(filepath.Dir(strings.TrimPrefix(os.Getenv("DOCKER_HOST"), "unix://")), "pid"))
+	require.NoError(t, err)
+	return string(pid)
 }
 
 // Podman gives the test a Podman with empty storage, through CONTAINERS_CONF and

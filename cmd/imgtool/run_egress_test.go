@@ -48,8 +48,6 @@ func runClients(h *runHost) {
 	cmd := h.command("--policy", "policy.yaml", "--mount", "/usr:ro", "--mount", strings.TrimSpace(goroot)+":/go:ro", "--", "bash", "-ec", fmt.Sprintf(`
 		npm view left version --no-update-notifier --registry http://packages.test:%d
 		GOSUMDB=off GOPROXY=http://packages.test:%d /go/bin/go list -m -f '{{.Version}}' example.com/right@v1.4.5`, npm, modules))
-	named := exec.Command("unshare", append([]string{"--mount", "sh", "-c", `mount --bind hosts /etc/hosts && exec "$@"`, "sh"}, cmd.Args...)...)
-	named.Dir, named.Env = cmd.Dir, cmd.Env
-	stdout, _ := h.finish(named, 0)
+	stdout, _ := h.finish(h.through(cmd, "unshare", "--mount", "sh", "-c", `mount --bind hosts /etc/hosts && exec "$@"`, "sh"), 0)
 	require.Equal(h, "1.2.3\nv1.4.5\n", stdout)
 }

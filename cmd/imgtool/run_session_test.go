@@ -66,11 +66,16 @@ func runTerminal(h *runHost) {
 }
 
 func runSignal(h *runHost) {
-	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
-		cmd, _ := h.start(`trap 'exit 2' INT; trap 'exit 15' TERM; echo ready; while :; do sleep 0.1; done`)
-		require.NoError(h, cmd.Process.Signal(sig))
-		h.ends(cmd, int(sig))
-	}
+	cmd := h.command("--", "bash", "-c", `trap 'echo interrupted' INT; trap 'exit 15' TERM; echo ready; while :; do sleep 0.1; done`)
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(h, err)
+	require.NoError(h, cmd.Start())
+	until := h.watch(cmd, stdout)
+	until("ready\n")
+	require.NoError(h, cmd.Process.Signal(syscall.SIGINT))
+	until("interrupted\n")
+	require.NoError(h, cmd.Process.Signal(syscall.SIGTERM))
+	h.ends(cmd, 15)
 }
 
 func runStubborn(h *runHost) {

@@ -34,6 +34,10 @@ func TestRun(t *testing.T) {
 	each := func(t *testing.T, engine string, cases map[string]func(*runHost)) {
 		for name, test := range cases {
 			t.Run(name, func(t *testing.T) {
+				// Loading an image and waiting out a grace leave room for another case. exec counts containers.
+				if name != "exec" {
+					t.Parallel()
+				}
 				h := shared
 				h.T, h.engine, h.dir, h.tmp = t, engine, t.TempDir(), t.TempDir()
 				test(&h)
@@ -48,13 +52,14 @@ func TestRun(t *testing.T) {
 			testenv.Engine(t, engine)
 			each(t, engine, map[string]func(*runHost){
 				"git": runGit, "script": runScript, "workspace": runWorkspace, "terminal": runTerminal,
-				"signal": runSignal, "exec": runExec,
+				"signal": runSignal, "exec": runExec, "root's workspace": runRootsWorkspace,
 			})
 		})
 	}
 	each(t, "runc", map[string]func(*runHost){
 		"egress": runEgress, "clients": runClients, "lanes": runLanes, "refusals": runRefusals,
 		"unverified": runUnverified, "closed pipe": runClosedPipe, "stubborn": runStubborn,
+		"again": runAgain,
 	})
 }
 
@@ -83,6 +88,13 @@ func (h *runHost) command(args ...string) *exec.Cmd {
 	cmd.Dir = h.dir
 	cmd.Env = append(cmd.Env, "XDG_CACHE_HOME="+h.cache, "TMPDIR="+h.tmp, "GIT_TOKEN="+upstream.Password, "CHOSEN=a b\nc")
 	return cmd
+}
+
+// through returns a command that has another program start cmd.
+func (h *runHost) through(cmd *exec.Cmd, program string, args ...string) *exec.Cmd {
+	outer := exec.Command(program, append(args, cmd.Args...)...)
+	outer.Dir, outer.Env = cmd.Dir, cmd.Env
+	return outer
 }
 
 func (h *runHost) finish(cmd *exec.Cmd, code int) (stdout, stderr string) {
@@ -143,12 +155,18 @@ func runLanes(h *runHost) {
 }
 
 func runScript(h *runHost) {
-	h.bash("touch earlier")
-	cmd := h.command("-e", "CHOSEN", "--env", "GIVEN=1,2=3", "--", "bash", "-c", `cat; echo "|$CHOSEN|$GIVEN|${GIT_TOKEN-}|$PWD|$(ls)"; echo oops >&2; exit 42`)
+	cmd := h.command("-e", "CHOSEN", "--env", "GIVEN=1,2=3", "--", "bash", "-c", `cat; echo "|$CHOSEN|$GIVEN|${GIT_TOKEN-}|$PWD"; echo oops >&2; exit 42`)
 	cmd.Stdin = strings.NewReader("input")
 	stdout, stderr := h.finish(cmd, 42)
-	require.Equal(h, "input|a b\nc|1,2=3||/sandbox/workspaces|\n", stdout)
-	require.Regexp(h, `^(reading .*\n)*oops\n$`, stderr, "a verified image is not verified again")
+	require.Equal(h, "input|a b\nc|1,2=3||/sandbox/workspaces\n", stdout)
+	require.Regexp(h, `(^|\n)oops\n$`, stderr)
+}
+
+func runAgain(h *runHost) {
+	h.bash("touch earlier")
+	stdout, stderr := h.bash("ls")
+	require.Empty(h, stdout, "the workspace is thrown away")
+	require.Empty(h, stderr, "a verified image is not verified again")
 	h.finish(h.command("--", "no-such-command"), 127)
 }
 
@@ -168,7 +186,6 @@ func runWorkspace(h *runHost) {
 		fails touch .git/hooks/pre-commit; fails mv .git/hooks .git/aside; fails mv .git aside; fails cp file in/notes.txt`,
 		"--workspace", "my app", "--mount", "my app/.git/hooks:ro", "--mount", "notes.txt:./in/notes.txt:ro")
 	require.Contains(h, stderr, "git hooks")
-	require.NotContains(h, stderr, "setuid")
 	require.Equal(h, "old", h.read("my app/file"))
 	require.Equal(h, "notes", h.read("my app/made"))
 	listing, _ := h.finish(exec.Command("find", app, "-mindepth", "1", "-maxdepth", "1", "-printf", "%f %U\n"), 0)
@@ -201,8 +218,6 @@ func runRefusals(h *runHost) {
 		require.Empty(h, stdout)
 		require.Contains(h, stderr, c.says)
 	}
-	_, stderr := h.bash("true", "--workspace", "app")
-	require.Contains(h, stderr, "setuid", "the folder is root's")
 	h.write("allow.yaml", "launch: {allow_sockets: [/innocent]}\n")
 	h.bash("test -S /innocent", "--policy", "allow.yaml", "--mount", socket.Addr().String()+":/innocent")
 }

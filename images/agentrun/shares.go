@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/imgtool/imgtool/images/engine"
 )
@@ -65,14 +64,10 @@ func (s shares) all() []engine.Mount {
 
 // warn says what the agent could leave in the workspace.
 func (s shares) warn(w io.Writer) {
-	var folder syscall.Stat_t
 	if s.workspace == "" {
 		return
 	}
 	fmt.Fprintf(w, "imgtool: warning: the agent can change all of %q, its git hooks and config included; check them before you run git there\n", s.workspace)
-	if syscall.Stat(s.workspace, &folder) == nil && folder.Uid == 0 {
-		fmt.Fprintln(w, "imgtool: warning: that folder is root's, so the agent may leave setuid programs of root's in it; give it to an ordinary user")
-	}
 }
 
 var errMountForm = errors.New("write SOURCE[:TARGET][:ro|rw], or type=bind,source=SOURCE,target=TARGET[,readonly]")

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -102,15 +103,20 @@ type removal struct {
 	run  func() error
 }
 
-// removeLater arranges a removal, which the removals in before will wait for.
+// removeLater arranges a removal by the engine.
 func (c *client) removeLater(args []string, before ...*removal) (*removal, error) {
+	return runLater(slices.Concat([]string{c.name}, c.global, args), before...)
+}
+
+// runLater arranges a removal, which the removals in before will wait for.
+func runLater(args []string, before ...*removal) (*removal, error) {
 	trigger, pipe, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
 	defer trigger.Close()
 	ctx, giveUp := context.WithCancel(context.Background())
-	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", `read _; exec "$@"`, "sh"}, c.command(ctx, args...).Args...)...)
+	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", `read _; exec "$@"`, "sh"}, args...)...)
 	cmd.Stdin, cmd.SysProcAttr = trigger, &syscall.SysProcAttr{Setsid: true}
 	for _, later := range before {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, later.pipe)
@@ -124,7 +130,7 @@ func (c *client) removeLater(args []string, before ...*removal) (*removal, error
 		_ = pipe.Close()
 		defer time.AfterFunc(2*patience, giveUp).Stop()
 		if err := wait(); err != nil {
-			return fmt.Errorf("%s %s: %w", c.name, strings.Join(args, " "), err)
+			return fmt.Errorf("%s: %w", strings.Join(args, " "), err)
 		}
 		return nil
 	})}, nil

@@ -3,9 +3,11 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -42,8 +44,18 @@ func (p *loaded) Run(ctx context.Context, l Launch) (code int, err error) {
 		defer cleanUp(made.run)
 		network, needed = name, append(needed, made)
 	}
-	container, err := p.createContainer(ctx, l, name, network, needed)
+	access, view, err := p.access(l, name)
 	if err != nil {
+		return 0, err
+	}
+	if view != nil {
+		defer cleanUp(view.removal.run)
+		needed = append(needed, view.removal)
+	}
+	container, err := p.createContainer(ctx, l, name, network, access, needed)
+	if err != nil && view != nil && strings.Contains(err.Error(), view.path) {
+		return 0, p.rootsFolder(view.source, errors.New("its daemon does not see the mounts that are made here"))
+	} else if err != nil {
 		return 0, err
 	}
 	defer cleanUp(container.run)

@@ -189,17 +189,19 @@ func testAnotherOwner(t *testing.T, eng Engine) {
 	prepared := prepare(t, eng, busybox(t))
 	for _, owner := range []int{4321, 0} {
 		dir := t.TempDir()
-		require.NoError(t, os.Chown(dir, owner, owner))
+		require.NoError(t, os.Chown(dir, owner, 0))
 		l := Launch{Mounts: []Mount{{Source: dir, Target: "/w", Own: true}, {Source: t.TempDir(), Target: "/w/nested"}}}
-		if owner == 0 && eng.Name() != "runc" {
+		if owner == 0 && eng.Name() == "docker" {
+			// The test's daemon has a mount namespace of its own.
 			_, err := prepared.Run(t.Context(), l)
-			require.ErrorContains(t, err, "chown it to 1000:1000")
+			require.ErrorContains(t, err, "does not see the mounts")
 			continue
 		}
 		assert.NotEqual(t, "0", script(t, prepared, `touch /w/new && id -u`, l))
 		var made syscall.Stat_t
 		require.NoError(t, syscall.Stat(filepath.Join(dir, "new"), &made))
 		assert.EqualValues(t, owner, made.Uid)
+		assert.NotZero(t, made.Gid, "it could be made setgid")
 	}
 }
 

@@ -15,6 +15,8 @@ import (
 	"github.com/moby/sys/user"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/imgtool/imgtool/images/engine/internal/owner"
 )
 
 // Docker's defaults, so that a launch here shows what a launch there does.
@@ -45,7 +47,7 @@ func (c *Container) writeSpec(rootless bool) error {
 	if err != nil {
 		return err
 	}
-	mounts, err := c.bindMounts(&who, rootless)
+	mounts, roots, err := c.bindMounts(&who, rootless)
 	if err != nil {
 		return err
 	}
@@ -72,6 +74,9 @@ func (c *Container) writeSpec(rootless bool) error {
 	if spec.Linux.Seccomp, err = seccomp.GetDefaultProfile(spec); err != nil {
 		return fmt.Errorf("making the seccomp profile: %w", err)
 	}
+	if roots {
+		owner.ForbidSetuid(spec.Linux.Seccomp)
+	}
 	text, err := json.Marshal(spec)
 	if err != nil {
 		return err
@@ -90,26 +95,28 @@ func (c *Container) capabilities(who specs.User) *specs.LinuxCapabilities {
 	return caps
 }
 
-func (c *Container) bindMounts(who *specs.User, rootless bool) ([]specs.Mount, error) {
-	var mounts []specs.Mount
+// bindMounts reports too whether the user can create files of root's.
+func (c *Container) bindMounts(who *specs.User, rootless bool) (mounts []specs.Mount, roots bool, err error) {
 	for _, file := range [][2]string{
 		{"hosts", "127.0.0.1\tlocalhost " + c.Hostname + "\n::1\tlocalhost\n"},
 		{"hostname", c.Hostname + "\n"},
 	} {
 		if err := os.WriteFile(file[0], []byte(file[1]), 0o644); err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		mounts = append(mounts, bind(Mount{Source: filepath.Join(c.Bundle, file[0]), Target: "/etc/" + file[0]}))
 	}
 	for _, m := range c.Mounts {
 		if m.Own {
-			if err := own(m.Source, who, rootless); err != nil {
-				return nil, err
+			mapped, err := own(m.Source, who, rootless)
+			if err != nil {
+				return nil, false, err
 			}
+			roots = roots || mapped
 		}
 		mounts = append(mounts, bind(m))
 	}
-	return mounts, nil
+	return mounts, roots, nil
 }
 
 func bind(m Mount) specs.Mount {

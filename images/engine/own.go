@@ -1,0 +1,72 @@
+package engine
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/imgtool/imgtool/images/engine/internal/owner"
+)
+
+// view shows a folder of root's as the container's user's. Neither Docker nor Podman on runc 1.1
+// can make one, so it is mounted for them.
+type view struct {
+	// profile is the seccomp profile that must go with it.
+	source, path, profile string
+	removal               *removal
+}
+
+// access returns the flags for the user and the mounts, which give that user the access of the owner
+// of a mount with Own. The caller removes the view, if there is one.
+func (p *loaded) access(l Launch, name string) (flags []string, v *view, err error) {
+	flags = []string{"--user=" + l.User}
+	if at := slices.IndexFunc(l.Mounts, func(m Mount) bool { return m.Own }); at >= 0 {
+		if flags, v, err = p.asOwner(l.Mounts[at].Source, l.User, name); err != nil {
+			return nil, nil, err
+		}
+	}
+	for _, m := range l.Mounts {
+		if v != nil && strings.HasPrefix(m.Source+"/", v.source+"/") {
+			m.Source = v.path + strings.TrimPrefix(m.Source, v.source)
+		}
+		flags = append(flags, mountFlag(m))
+	}
+	return flags, v, nil
+}
+
+func (p *loaded) asOwner(source, user, name string) ([]string, *view, error) {
+	var folder syscall.Stat_t
+	if err := syscall.Stat(source, &folder); err != nil {
+		return nil, nil, fmt.Errorf("mounting %s: %w", source, err)
+	}
+	uid, gid, hasGroup := strings.Cut(user, ":")
+	if !hasGroup {
+		gid = uid
+	}
+	switch {
+	case p.rootless && p.name == "podman" && int(folder.Uid) == os.Geteuid():
+		return []string{"--user=" + user, "--userns=keep-id:uid=" + uid + ",gid=" + gid}, nil, nil
+	case p.rootless:
+		return nil, nil, fmt.Errorf("rootless %s can't give %s to the container's user; use a folder of your own, on runc or Podman", p.name, source)
+	case strconv.Itoa(int(folder.Uid)) == uid, folder.Uid == 0 && folder.Mode&0o002 != 0:
+		return []string{"--user=" + user}, nil, nil
+	case folder.Uid != 0:
+		return []string{fmt.Sprintf("--user=%d:%d", folder.Uid, owner.Group(folder.Gid))}, nil, nil
+	}
+	var userID, groupID uint32
+	if _, err := fmt.Sscan(uid+" "+gid, &userID, &groupID); err != nil {
+		return nil, nil, p.rootsFolder(source, fmt.Errorf("the user %q is not UID:GID", user))
+	}
+	v, err := mountView(name, source, userID, groupID)
+	if err != nil {
+		return nil, nil, p.rootsFolder(source, err)
+	}
+	return []string{"--user=" + uid + ":" + gid, "--security-opt=seccomp=" + v.profile}, v, nil
+}
+
+func (p *loaded) rootsFolder(source string, cause error) error {
+	return fmt.Errorf("%s belongs to root, and its IDs can't be mapped for %s (%w); chown it to an ordinary user, or use runc as root", source, p.name, cause)
+}

@@ -1,0 +1,51 @@
+package engine
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/moby/profiles/seccomp"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/imgtool/imgtool/images/engine/internal/owner"
+)
+
+// mountView works in /run, not in TMPDIR, where a clean-up by rm -r would delete source's files.
+func mountView(name, source string, uid, gid uint32) (*view, error) {
+	if os.Geteuid() != 0 {
+		return nil, errors.New("that takes root")
+	}
+	dir := filepath.Join("/run", name)
+	v := &view{source: source, path: filepath.Join(dir, "view"), profile: filepath.Join(dir, "seccomp.json")}
+	profile, err := seccomp.GetDefaultProfile(&specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{}}})
+	if err != nil {
+		return nil, err
+	}
+	owner.ForbidSetuid(profile)
+	text, err := json.Marshal(profile)
+	if err != nil {
+		return nil, err
+	}
+	if v.removal, err = runLater([]string{"/bin/sh", "-c", `umount --lazy "$0"; rmdir "$0"`, dir}); err != nil {
+		return nil, err
+	}
+	err = os.Mkdir(dir, 0o700)
+	if err == nil {
+		// A daemon that doesn't see this machine's mounts then finds no folder, rather than an empty one.
+		err = unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=700")
+	}
+	if err == nil {
+		err = errors.Join(os.WriteFile(v.profile, text, 0o600), os.Mkdir(v.path, 0o700))
+	}
+	if err == nil {
+		err = owner.Map(source, v.path, uid, gid)
+	}
+	if err != nil {
+		_ = v.removal.run() // there may be nothing to remove
+		return nil, err
+	}
+	return v, nil
+}
