@@ -172,6 +172,15 @@ func TestRemoteThatAnswersOnlyTheSecondTimeGetsNothing(t *testing.T) {
 	assert.Equal(t, before, files(t))
 }
 
+func TestAnswerThatArrivesLateIsStillRead(t *testing.T) {
+	prepare(t, inside, `on_main; script /sandbox/git 'case $* in
+		*--dry-run*) (sleep 3; /usr/bin/git "$@") 2>/dev/null & ;;
+		*) exec /usr/bin/git "$@" ;;
+	esac'`)
+	setPolicy(t, `{"version": 1, "git": {"real": "/sandbox/git"}}`)
+	assert.Contains(t, run(t, gatedPath, inside, "git push").Stderr, "[rule push-protected]")
+}
+
 func TestUpdateRefDialogue(t *testing.T) {
 	prepare(t, outside, "side")
 	cmd := command(gatedPath, outside, "exec timeout 300 git update-ref --stdin")

@@ -3,7 +3,7 @@ package effect
 import (
 	"context"
 	"errors"
-	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -28,6 +28,9 @@ func threatIf(certain bool, rule policy.RuleID) threat {
 }
 
 func (r *reader) readDamage(ctx context.Context, verb string, args []string, p cmdline.Parsed) error {
+	if prefix, _ := p.Last("prefix"); verb == "checkout-index" && prefix.Value != "" && len(p.Unknown) == 0 {
+		return r.readExport(ctx, prefix.Value, p)
+	}
 	t, destructive := r.threatOf(verb, args, p)
 	unsure := destructive && cmdline.HasTable(verb) && len(p.Unknown) > 0
 	if t.rule == "" && !unsure {
@@ -79,7 +82,7 @@ func (r *reader) threatOf(verb string, args []string, p cmdline.Parsed) (t threa
 	case "submodule", "submodule--helper":
 		t = threatIf(subcommand(args) == "update" && slices.ContainsFunc(args, isForce), policy.CheckoutForce)
 	case "restore":
-		t = threat{rule: policy.Restore}
+		t = threatIf(len(p.Operands) > 0 || p.On("patch", "pathspec-from-file"), policy.Restore)
 	case "stash drop":
 		t = threat{rule: policy.StashDrop}
 	case "stash clear":
@@ -107,10 +110,31 @@ func reachesStash(arg string) bool {
 	return ref == "stash" || ref == "refs/stash" || arg == "--all"
 }
 
-// overwritesFromIndex leaves out an export to temporary files or to another folder.
-func overwritesFromIndex(p cmdline.Parsed) bool {
-	prefix, _ := p.Last("prefix")
-	return p.On("force") && !p.On("temp") && path.Clean(prefix.Value) == "."
+func overwritesFromIndex(p cmdline.Parsed) bool { return p.On("force") && !p.On("temp") }
+
+// readExport judges checkout-index --prefix by where it writes, which may be any work tree.
+func (r *reader) readExport(ctx context.Context, prefix string, p cmdline.Parsed) error {
+	if !overwritesFromIndex(p) {
+		return nil
+	}
+	repo, err := r.git.Repository(ctx)
+	if errors.Is(err, realgit.ErrNoRepository) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if !filepath.IsAbs(prefix) {
+		prefix = repo.WorkTree + "/" + prefix
+	}
+	dir, start := filepath.Split(prefix)
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil && start == "" {
+		r.note("exports to", resolved)
+		if places := r.outside([]string{resolved}); len(places) > 0 && r.git.TrackedFolder(ctx, resolved) {
+			r.Action.Damage, r.Action.Places = policy.CheckoutPaths, places
+		}
+	}
+	return nil
 }
 
 func (r *reader) clean(p cmdline.Parsed) threat {

@@ -86,7 +86,10 @@ func (r *reader) readVerb(ctx context.Context) error {
 	if err := r.readHooks(ctx, verb, args, parsed); err != nil || r.settled() {
 		return err
 	}
-	r.RunsCommands = r.RunsCommands || r.runsCommands(verb, args, parsed)
+	if r.runsCommands(verb, args, parsed) {
+		r.RunsCommands = true
+		r.readDashed(nestedCommands(verb, args, parsed)...)
+	}
 
 	switch verb {
 	case "push", "send-pack":

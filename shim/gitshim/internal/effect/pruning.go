@@ -22,27 +22,45 @@ func (r *reader) pruning(verb string, p cmdline.Parsed) threat {
 	case verb == "prune":
 		return r.expiring(dateOf(p, "expire", "now"))
 	case verb == "reflog expire":
-		return r.expiring(dateOf(p, "expire", "never"), dateOf(p, "expire-unreachable", "never"))
+		return r.expiringBy(p, expiry{"expire", "reflogexpire"}, expiry{"expire-unreachable", "reflogexpireunreachable"})
 	case verb == "repack":
 		return r.repack(p)
-	}
-	if prune, _ := p.Last("prune"); prune.Negated || prune.HasValue {
-		return r.expiring(dateOf(p, "prune", ""))
-	}
-	if p.On("task") && !slices.ContainsFunc(p.Options, func(o cmdline.Option) bool { return strings.EqualFold(o.Value, "gc") }) {
+	case p.On("task") && !slices.ContainsFunc(p.Options, func(o cmdline.Option) bool { return strings.EqualFold(o.Value, "gc") }):
 		return threat{}
 	}
+	return r.expiringBy(p, expiry{"prune", "pruneexpire"}, expiry{key: "reflogexpire"}, expiry{key: "reflogexpireunreachable"})
+}
+
+// expiry is a date that an option gives, or else the settings gc.KEY and gc.PATTERN.KEY.
+type expiry struct{ option, key string }
+
+func (r *reader) expiringBy(p cmdline.Parsed, expiries ...expiry) threat {
 	return threat{policy.PruneNow, func(ctx context.Context) (bool, error) {
 		if err := r.loadConfig(ctx); err != nil {
 			return false, err
 		}
-		date, set := r.config.Get("gc.pruneexpire")
-		if !set {
-			return false, nil
+		var dates []string
+		for _, e := range expiries {
+			if o, _ := p.Last(e.option); o.Negated || o.HasValue {
+				dates = append(dates, dateOf(p, e.option, ""))
+			} else {
+				dates = append(dates, r.configuredDates(e.key)...)
+			}
 		}
-		r.note("gc.pruneExpire", date)
-		return r.isImmediate(ctx, date)
+		return r.anyImmediate(ctx, dates)
 	}}
+}
+
+func (r *reader) configuredDates(key string) []string {
+	var dates []string
+	for _, s := range r.config {
+		if strings.HasPrefix(s.Key, "gc.") && strings.HasSuffix(s.Key, "."+key) {
+			date, _ := r.config.Get(s.Key) // a later setting overrides this one
+			r.note(s.Key, date)
+			dates = append(dates, date)
+		}
+	}
+	return dates
 }
 
 // dateOf returns the date that an option gives.
@@ -57,18 +75,20 @@ func dateOf(p cmdline.Parsed, name, otherwise string) string {
 	}
 }
 
-func (r *reader) expiring(dates ...string) threat {
-	if dates = slices.DeleteFunc(dates, func(date string) bool { return date == "never" }); len(dates) == 0 {
+func (r *reader) expiring(date string) threat {
+	if date == "never" {
 		return threat{}
 	}
-	return threat{policy.PruneNow, func(ctx context.Context) (bool, error) {
-		for _, date := range dates {
-			if immediate, err := r.isImmediate(ctx, date); immediate || err != nil {
-				return immediate, err
-			}
+	return threat{policy.PruneNow, func(ctx context.Context) (bool, error) { return r.isImmediate(ctx, date) }}
+}
+
+func (r *reader) anyImmediate(ctx context.Context, dates []string) (bool, error) {
+	for _, date := range dates {
+		if immediate, err := r.isImmediate(ctx, date); immediate || err != nil {
+			return immediate, err
 		}
-		return false, nil
-	}}
+	}
+	return false, nil
 }
 
 // isImmediate lets git read the date. One that git can't make out counts as now, as it does for repack.

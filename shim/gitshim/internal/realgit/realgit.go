@@ -4,9 +4,11 @@ package realgit
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os/exec"
 	"slices"
 	"strings"
@@ -56,11 +58,11 @@ func (g Git) Run(ctx context.Context, env []string, args ...string) (stdout, std
 	// Most verbs refuse to run under a super-prefix, which says nothing about the repository.
 	cmd := exec.CommandContext(ctx, g.Path, append(g.Command.GlobalWords("--super-prefix"), args...)...)
 	cmd.Env = append(slices.DeleteFunc(slices.Clone(g.Env), distortsAnswers), env...)
-	var out, errOut bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &out, &errOut
+	var errOut bytes.Buffer
+	cmd.Stderr = &errOut
 	// An ssh master or a credential cache may outlive git and keep its standard error open.
 	cmd.WaitDelay = 2 * time.Second
-	err = cmd.Run()
+	out, err := wholeOutput(cmd)
 	if exit, ran := errors.AsType[*exec.ExitError](err); ran && exit.Exited() {
 		err = &Failure{Code: exit.ExitCode(), Stderr: errOut.String()}
 	} else if errors.Is(err, exec.ErrWaitDelay) {
@@ -68,7 +70,21 @@ func (g Git) Run(ctx context.Context, env []string, args ...string) (stdout, std
 	} else if err != nil {
 		err = fmt.Errorf("running %s: %w", g.Path, err)
 	}
-	return out.String(), errOut.String(), err
+	return string(out), errOut.String(), err
+}
+
+// wholeOutput differs from cmd.Output in that WaitDelay can't cut the answer short: part of a dry
+// run's report would pass for a harmless push.
+func wholeOutput(cmd *exec.Cmd) ([]byte, error) {
+	pipe, err := cmd.StdoutPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return nil, err
+	}
+	out, readErr := io.ReadAll(pipe)
+	return out, cmp.Or(readErr, cmd.Wait())
 }
 
 // distortsAnswers holds for traces, and for the variables that a question would heed although

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -50,6 +51,15 @@ func (g Git) Repository(ctx context.Context) (Repository, error) {
 		}
 	}
 	return repo, nil
+}
+
+// TrackedFolder reports whether the repository around a folder, whichever that is, tracks files in it.
+func (g Git) TrackedFolder(ctx context.Context, dir string) bool {
+	git := Git{Path: g.Path, Env: slices.DeleteFunc(slices.Clone(g.Env), func(variable string) bool {
+		return strings.HasPrefix(variable, "GIT_")
+	})}
+	out, _ := git.Ask(ctx, "-c", "safe.directory=*", "-C", dir, "ls-files")
+	return out != ""
 }
 
 // resolve joins paths without cleaning them, since .. after a symlink is not its lexical parent.
