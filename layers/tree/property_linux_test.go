@@ -65,6 +65,11 @@ func randomLayers(seed uint64) []string {
 	return layers
 }
 
+// rareLayers are cases that only longer runs draw.
+var rareLayers = [][]string{
+	{"d zz-b", "s zz-b/zz-a zz-c | f .wh..wh..opq | d zz-b/zz-a/zz-a | f zz-b/.wh..wh..opq"},
+}
+
 func described(mode fs.FileMode, uid, crc uint32, target string) string {
 	return fmt.Sprintf("%v uid=%d crc=%x %s", mode, uid, crc, target)
 }
@@ -105,6 +110,9 @@ func compareWith(t *testing.T, scratch string, seeds int, unpacker func(dir stri
 	compared := 0
 	for seed := range seeds {
 		layers := randomLayers(uint64(seed))
+		if seed < len(rareLayers) {
+			layers = rareLayers[seed]
+		}
 		files, err := new(Reader).Read(t.Context(), imageOf(t, layers...), "")
 		if err != nil {
 			continue // a refusal is never a false pass
@@ -133,7 +141,11 @@ func TestTreeIsWhatContainerdUnpacks(t *testing.T) {
 		}
 		return dir
 	}, func(files *Tree, real map[string]string, story string) {
-		require.Equal(t, real, inTree(files.roots[0]), story)
+		if len(files.roots) > 1 && strings.Contains(story, opaqueMarker) {
+			sameOrDisputed(t)(files, real, story) // see hideLower
+		} else {
+			require.Equal(t, real, inTree(files.roots[0]), story)
+		}
 	})
 }
 

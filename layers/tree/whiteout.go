@@ -23,6 +23,8 @@ func (u *unpacker) whiteOut(parent *node, marker string) {
 func (u *unpacker) hideLower(folder *node) {
 	for name, child := range folder.children {
 		// containerd spares only what has an entry of its own, and not the folders that one implies.
+		// It also spares an implied folder at a path that had an entry before. The sparing method keeps
+		// every such folder, so it shows as a dispute.
 		u.hide(folder, name, u.method == sparing || child.listed == u.layer)
 	}
 }
