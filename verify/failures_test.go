@@ -79,6 +79,10 @@ func TestALaterLayerCantDefeatTheGate(t *testing.T) {
 		{"f etc/profile PATH=/usr/bin", "login-shell", "/etc/profile puts"},
 		{"f home/agent/bin/git x | f home/agent/.profile PATH=\"$HOME/bin:$PATH\"", "login-shell", "puts /home/agent/bin/git"},
 		{"f home/agent/.bashrc PATH=/usr/bin | f home/agent/.bash_profile . ~/.bashrc", "login-shell", ".bashrc puts"},
+		{"f etc/profile PATH=/usr/bin\n. /etc/profile.d/other.sh", "login-shell", "/etc/profile puts"},
+		{"f etc/profile PATH=/usr/bin # before /etc/profile.d", "login-shell", "/etc/profile puts"},
+		{"f home/agent/.bashrc . /etc/bashrc | f etc/bashrc PATH=/usr/bin", "login-shell", "/etc/bashrc puts"},
+		{"f home/agent/.bashrc . ~/.bash_aliases | f home/agent/.bash_aliases alias git=/usr/bin/git", "login-shell", "defines a git"},
 		{"f etc/profile.d/a.sh git() { /usr/bin/git \"$@\"; }", "login-shell", "defines a git"},
 		{"f etc/bash.bashrc alias git=/usr/bin/git", "login-shell", "defines a git"},
 	} {

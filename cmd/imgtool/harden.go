@@ -36,6 +36,9 @@ a user with a home and a workspace, and one with an older gate gets this imgtool
 			if to == "" {
 				return errors.New("say where the result goes, with --to IMAGE")
 			}
+			if cmd.Flags().Changed("user") && options.User == "" {
+				return errors.New("--user needs a UID, such as 1000")
+			}
 			if err := store.CheckDestination(to, 1); err != nil {
 				return err
 			}

@@ -92,6 +92,7 @@ func TestHardenLeavesTheDestinationAloneWhenItRefuses(t *testing.T) {
 		{1, "SANDBOX_EGRESS", []string{verifySaved(t, hardenStub(t, runtime.GOARCH, "SANDBOX_EGRESS=external"))}},
 		{2, "amd64 and arm64 only", []string{verifySaved(t, hardenStub(t, "s390x"))}},
 		{2, "never runs as root", []string{to, "--user", "0"}},
+		{2, "--user needs a UID", []string{to, "--user", ""}},
 		{2, "opening", []string{t.TempDir()}},
 	} {
 		out, errs := verifyExits(t, c.code, append([]string{"harden", "--to", to}, c.args...)...)

@@ -74,16 +74,33 @@ func Image(ctx context.Context, reader *tree.Reader, image v1.Image, options Opt
 	if err := j.prepare(ctx, options); err != nil {
 		return nil, err
 	}
-	if image, err = j.patch.appendTo(image); err != nil {
+	gated, err := j.assemble(image, gateLayer)
+	if err != nil {
+		return nil, err
+	}
+	// What a start-up script does to PATH shows only with the gate's script and the user's home in place.
+	if files, err = reader.Read(ctx, gated, options.Origin); err != nil {
+		return nil, err
+	}
+	mended, err := j.mendScripts(ctx, files)
+	if mended {
+		gated, err = j.assemble(image, gateLayer)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Result{Image: gated, Policy: j.policy.Policy, Notes: j.notes}, nil
+}
+
+func (j *job) assemble(image v1.Image, gateLayer v1.Layer) (v1.Image, error) {
+	image, err := j.patch.appendTo(image)
+	if err != nil {
 		return nil, err
 	}
 	if image, err = mutate.Config(image, j.config); err != nil {
 		return nil, err
 	}
-	if image, err = layers.Inject(image, gateLayer, j.policy.Policy); err != nil {
-		return nil, err
-	}
-	return &Result{Image: image, Policy: j.policy.Policy, Notes: j.notes}, nil
+	return layers.Inject(image, gateLayer, j.policy.Policy)
 }
 
 func (j *job) prepare(ctx context.Context, options Options) error {

@@ -27,6 +27,8 @@ var (
 
 const node = " | d etc | f etc/passwd root:x:0:0::/root:/bin/sh\nnode:x:1000:100::/home/node:/bin/sh | d home | d home/node uid=1000"
 
+const loop = " | f etc/profile for i in /etc/profile.d/*.sh; do . $i; done"
+
 func plain(t *testing.T, files string, config v1.Config) v1.Image {
 	t.Helper()
 	return testimage.WithConfig(t, testimage.FromEntries(t, testimage.Spelled(files)), func(c *v1.ConfigFile) { c.Config = config })
@@ -110,6 +112,7 @@ func TestWhichUserRuns(t *testing.T) {
 		{"node", harden.Options{}, "1000:100", "/home/node:/bin/sh"},
 		{"4242", harden.Options{}, "4242:0", "/home/node:/bin/sh"},
 		{"node", harden.Options{User: "2000"}, "2000:2000", "\nagent:x:2000:2000::/home/agent:/bin/sh\n"},
+		{"node", harden.Options{User: "2000:"}, "2000:2000", "\nagent:x:2000:2000::/home/agent:/bin/sh\n"},
 		{"root", harden.Options{User: "2000:100"}, "2000:100", "\nagent:x:2000:100::/home/agent:/bin/sh\n"},
 		{"0:0", harden.Options{User: "node"}, "1000:100", "/home/node:/bin/sh"},
 		{"node", harden.Options{Policy: named}, "7:7", "\nagent:x:7:7::/home/agent:/bin/sh\n"},
@@ -172,10 +175,42 @@ func TestFoldersInTheGatesWay(t *testing.T) {
 func TestLoginScriptsThatWouldPutGitFirstAreOvertaken(t *testing.T) {
 	for _, files := range []string{
 		" | f etc/profile PATH=/usr/bin",
-		" | f etc/profile for i in /etc/profile.d/*.sh; do . $i; done | f etc/profile.d/tools.sh PATH=/usr/bin:$PATH",
+		" | f etc/profile PATH=/usr/bin | f etc/profile.d/tools.sh PATH=/usr/bin:$PATH",
+		" | f etc/profile PATH=/usr/bin\n# see /etc/profile.d",
+		loop + " | f etc/profile.d/tools.sh PATH=/usr/bin:$PATH",
+		loop + " | f etc/profile.d/zzzz.sh PATH=/usr/bin:$PATH",
+		" | f etc/bash.bashrc export PATH=/usr/bin:$PATH",
+		" | f store/etc/bash.bashrc PATH=/usr/bin | s etc store/etc",
+		" | f var/home/agent/.bash_profile PATH=/usr/bin | s home var/home",
+		" | f rc PATH=/usr/bin",
 	} {
-		hardened(t, plain(t, withGit+files, v1.Config{}), harden.Options{})
+		hardened(t, plain(t, withGit+files, v1.Config{Env: []string{"BASH_ENV=/rc"}}), harden.Options{})
 	}
+}
+
+func TestSystemScriptsThatComputePathAreOvertakenToo(t *testing.T) {
+	got := hardened(t, plain(t, withGit+" | f etc/profile PATH=$(getconf PATH)", v1.Config{}), harden.Options{})
+	require.Equal(t, "PATH=$(getconf PATH)\n. "+gate.Profile+"\n", got.text(t, "/etc/profile"))
+
+	got = hardened(t, plain(t, withGit+loop+" | f etc/profile.d/tools.sh PATH=$(getconf PATH)", v1.Config{}), harden.Options{})
+	require.Equal(t, gate.Profile, got.files.Resolve("/etc/profile.d/zzz-deny-gate.sh").End)
+}
+
+func TestOnlyScriptsThatLeaveAnotherGitFirstChangeAndTheyKeepTheirOwner(t *testing.T) {
+	const harmless = "PATH=~/bin:$PATH"
+	got := hardened(t, plain(t, withGit+node+" | f home/node/.profile "+harmless+" | f home/node/.bashrc uid=1000 mode=0600 PATH=/usr/bin:$PATH", v1.Config{}), harden.Options{})
+	require.Equal(t, harmless, got.text(t, "/home/node/.profile"))
+	require.Equal(t, "PATH=/usr/bin:$PATH\n. "+gate.Profile+"\n", got.text(t, "/home/node/.bashrc"))
+	require.Equal(t, tree.Access{Mode: 0o600, UID: 1000}, got.files.Resolve("/home/node/.bashrc").File.Access)
+	require.EqualValues(t, 1000, got.files.Resolve("/home/node").File.UID)
+}
+
+func TestFoldersOutOfTheUsersReachAreReported(t *testing.T) {
+	p := &policyfile.File{Policy: policy.Default()}
+	p.Git.Workspaces = []string{"/root/work"}
+	got := hardened(t, plain(t, withGit+" | d root mode=0700", v1.Config{WorkingDir: "/root"}), harden.Options{Policy: p})
+	require.Contains(t, got.Notes, "the workspace /root/work is out of the user's reach, since /root is closed to it")
+	require.Contains(t, got.Notes, "the working folder /root is closed to that user; start the container in another")
 }
 
 func TestAWorkspaceNeverHandsOverTheGateOrGit(t *testing.T) {

@@ -32,9 +32,14 @@ func (p patch) remove(name string) {
 	p.add(path.Join(path.Dir(name), ".wh."+path.Base(name)), tar.Header{Typeflag: tar.TypeReg}, "")
 }
 
-// extend writes a text file with one more line.
+// extend writes a text file of root's with one more line.
 func (p patch) extend(name, text, line string) {
-	p.add(name, tar.Header{Typeflag: tar.TypeReg, Mode: 0o644}, strings.TrimSuffix(text, "\n")+"\n"+line+"\n")
+	p.extendAs(tree.Access{Mode: 0o644}, name, text, line)
+}
+
+func (p patch) extendAs(access tree.Access, name, text, line string) {
+	header := tar.Header{Typeflag: tar.TypeReg, Mode: access.UnixMode(), Uid: int(access.UID), Gid: int(access.GID)}
+	p.add(name, header, strings.TrimSuffix(text, "\n")+"\n"+line+"\n")
 }
 
 // add also lists the folders above, as they are: Docker resets a folder that a layer only implies.

@@ -1,10 +1,8 @@
 package harden
 
 import (
-	"context"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/imgtool/imgtool/shim/gate"
 )
@@ -41,41 +39,4 @@ func (j *job) makeRoom() {
 			j.note("removed %s, which is no part of this gate", name)
 		}
 	}
-}
-
-const systemProfile = "/etc/profile"
-
-// lastProfile sorts after the scripts that packages install.
-var lastProfile = path.Join(path.Dir(gate.Profile), "zzz-"+path.Base(gate.Profile))
-
-// keepGateFirstAtLogin has a login shell run the gate's script after every system script that sets
-// PATH.
-func (j *job) keepGateFirstAtLogin(ctx context.Context) error {
-	folder := path.Dir(gate.Profile)
-	profile, err := j.tree.Text(ctx, systemProfile)
-	if err != nil {
-		return err
-	}
-	if strings.LastIndex(profile, "PATH=") > strings.LastIndex(profile, folder) {
-		j.patch.extend(systemProfile, profile, ". "+gate.Profile)
-		j.note("%s sets PATH, so it now ends by running %s", systemProfile, gate.Profile)
-		return nil
-	}
-	if j.tree.Resolve(lastProfile).File != nil {
-		return nil
-	}
-	for _, name := range j.tree.Names(folder) {
-		name = path.Join(folder, name)
-		if f := j.tree.Resolve(name).File; name <= gate.Profile || !strings.HasSuffix(name, ".sh") || f == nil || !f.Mode.IsRegular() {
-			continue
-		}
-		if script, err := j.tree.Text(ctx, name); err != nil {
-			return err
-		} else if strings.Contains(script, "PATH=") {
-			j.patch.link(lastProfile, gate.Profile)
-			j.note("%s sets PATH, so %s now runs the gate's script again after it", name, lastProfile)
-			break
-		}
-	}
-	return nil
 }

@@ -67,6 +67,7 @@ func (j *job) policyUser(ctx context.Context) (tree.User, error) {
 
 // lookUp gives a new user a group of the same number, where a runtime would give it root's.
 func (j *job) lookUp(ctx context.Context, spec string) (tree.User, error) {
+	spec = strings.TrimSuffix(spec, ":")
 	found, err := j.tree.User(ctx, spec)
 	if err == nil && found.Name == "" && !strings.Contains(spec, ":") {
 		found, err = j.tree.User(ctx, spec+":"+spec)
@@ -157,6 +158,9 @@ func freeName(id uint32, taken func(string) bool) string {
 func (j *job) provide(role, name string) {
 	route := j.tree.Resolve(name)
 	holds := func(file string) bool { return strings.HasPrefix(file, strings.TrimSuffix(route.End, "/")+"/") }
+	if closed := route.ClosedTo(j.user, 0); closed != nil && !slices.Contains(gateFolders, closed.Path) && j.patch.entries[closed.Path].Uid != int(j.user.UID) {
+		j.note("the %s %s is out of the user's reach, since %s is closed to it", role, name, closed.Path)
+	}
 	switch f := route.File; {
 	case f != nil && f.Mode.IsDir() && j.user.Has(f, tree.Write|tree.Run):
 	case f != nil && !f.Mode.IsDir(), f == nil && slices.ContainsFunc(route.Steps, func(f *tree.File) bool { return f.Path == route.End || f.Mode.IsRegular() }):

@@ -10,6 +10,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/imgtool/imgtool/layers/startup"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/policyfile"
@@ -215,5 +216,5 @@ func (img *Image) env(name string) []string {
 
 // Keep tells a tree.Reader which files the checks will read.
 func Keep(name string) bool {
-	return isStartupScript(name) || name == preloadFile || credentialKindOf(name) != nil
+	return startup.IsScript(name) || name == preloadFile || credentialKindOf(name) != nil
 }
