@@ -128,6 +128,7 @@ func TestHome(t *testing.T) {
 	for _, c := range []struct{ files, set, want, folder string }{
 		{"", "/root", "/home/agent", "/home/agent"},
 		{"", "/usr", "/home/agent", "/home/agent"},
+		{"", "/a:b", "/home/agent", "/home/agent"},
 		{"", "/data/me", "/data/me", "/data/me"},
 		{" | f etc/passwd agent:x:1001:1001::/home/agent: | d home/agent uid=1001", "", "", "/home/agent1000"},
 		{" | f etc/passwd app:x:1000:1000::/nonexistent:", "", "/home/app", "/home/app"},
@@ -157,6 +158,7 @@ func TestTheRealGitIsFoundWhereverItIs(t *testing.T) {
 		{"f bin/git " + program, "", "/bin/git"},
 		{"d ./ mode=0555 | d nix/store mode=0555 | f nix/store/x-git/bin/git mode=0555 #!/bin/sh | s bin/git /nix/store/x-git/bin/git", "/bin", "/nix/store/x-git/bin/git"},
 		{"f a/completions/git #!/bin/sh | f opt/a/libexec/git " + program + " | f opt/b/bin/git " + program, "/bin", "/opt/b/bin/git"},
+		{"f usr/bin/git | f bin/git #!/bin/sh", "", "/bin/git"},
 		{"f bin/multi " + program + " | s bin/git multi", "", "/bin/git"},
 	} {
 		got := hardened(t, plain(t, c.files, v1.Config{Env: []string{"PATH=" + c.path}}), harden.Options{})
@@ -198,8 +200,10 @@ func TestSystemScriptsThatComputePathAreOvertakenToo(t *testing.T) {
 
 func TestOnlyScriptsThatLeaveAnotherGitFirstChangeAndTheyKeepTheirOwner(t *testing.T) {
 	const harmless = "PATH=~/bin:$PATH"
-	got := hardened(t, plain(t, withGit+node+" | f home/node/.profile "+harmless+" | f home/node/.bashrc uid=1000 mode=0600 PATH=/usr/bin:$PATH", v1.Config{}), harden.Options{})
-	require.Equal(t, harmless, got.text(t, "/home/node/.profile"))
+	got := hardened(t, plain(t, withGit+node+" | f etc/bash.bashrc "+harmless+" | f home/node/.bashrc uid=1000 mode=0600 PATH=/usr/bin:$PATH"+
+		" | f home/node/.bash_login . ~/.bashrc | f rc true", v1.Config{Env: []string{"BASH_ENV=/rc"}}), harden.Options{})
+	require.Equal(t, "true", got.text(t, "/rc"))
+	require.Equal(t, harmless, got.text(t, "/etc/bash.bashrc"))
 	require.Equal(t, "PATH=/usr/bin:$PATH\n. "+gate.Profile+"\n", got.text(t, "/home/node/.bashrc"))
 	require.Equal(t, tree.Access{Mode: 0o600, UID: 1000}, got.files.Resolve("/home/node/.bashrc").File.Access)
 	require.EqualValues(t, 1000, got.files.Resolve("/home/node").File.UID)
@@ -215,8 +219,12 @@ func TestFoldersOutOfTheUsersReachAreReported(t *testing.T) {
 
 func TestAWorkspaceNeverHandsOverTheGateOrGit(t *testing.T) {
 	p := &policyfile.File{Policy: policy.Default()}
-	p.Git.Workspaces = []string{"/", "/usr", "/opt", "/usr/bin/git/x", "/app"}
-	got := hardened(t, plain(t, withGit+" | d app", v1.Config{}), harden.Options{Policy: p})
+	p.Git.Workspaces = []string{"/", "/usr", "/opt", "/etc", "/usr/bin/git/x", "/file", "/app"}
+	got := hardened(t, plain(t, withGit+" | d app | f file kept", v1.Config{}), harden.Options{Policy: p})
+	require.Equal(t, "kept", got.text(t, "/file"))
+	// The gate layer takes these two back, so only the notes show what was tried.
+	require.Contains(t, got.Notes, "the workspace /opt holds the gate or git, so the user is not given it")
+	require.Contains(t, got.Notes, "the workspace /etc holds the gate or git, so the user is not given it")
 	require.EqualValues(t, 1000, got.files.Resolve("/app").File.UID)
 }
 
@@ -247,6 +255,18 @@ func TestAShimThatWasReplacedByGitIsRepaired(t *testing.T) {
 	hardened(t, testimage.WithLayer(t, image, "f opt/deny-gate/bin/git "+program), harden.Options{})
 }
 
+func TestALinkInPlaceOfTheGatesFolderCostsNoFileBehindIt(t *testing.T) {
+	got := hardened(t, plain(t, withGit+" | f usr/bin/tool t | s opt/deny-gate/bin /usr/bin", v1.Config{}), harden.Options{})
+	require.Equal(t, "t", got.text(t, "/usr/bin/tool"))
+	require.NotContains(t, strings.Join(got.Notes, "\n"), "removed")
+}
+
+func TestAnImageKeepsTheGitThatItsPolicyNames(t *testing.T) {
+	image := hardened(t, plain(t, withGit, v1.Config{}), harden.Options{}).Image
+	got := hardened(t, testimage.WithLayer(t, image, "f usr/local/bin/git "+program), harden.Options{})
+	require.Equal(t, "/usr/bin/git", got.Policy.Git.Real)
+}
+
 func TestRefusals(t *testing.T) {
 	naming := func(change func(*policyfile.File)) *policyfile.File {
 		file := &policyfile.File{Policy: policy.Default()}
@@ -262,14 +282,16 @@ func TestRefusals(t *testing.T) {
 		{plain(t, "f usr/bin/git mode=0644 x | f share/git #!/bin/sh | s bin/git nowhere", v1.Config{}), harden.Options{}, "has no git; install git"},
 		{testimage.WithLayer(t, old, "f usr/bin/git old"), harden.Options{}, "has no git"},
 		{image, harden.Options{Policy: naming(func(f *policyfile.File) { f.NamesRealGit, f.Git.Real = true, "/x/git" })}, "no git at /x/git"},
-		{image, harden.Options{User: "0"}, "never runs as root"},
-		{image, harden.Options{User: "toor"}, "never runs as root"},
+		{image, harden.Options{User: "0"}, "is root, and the command never runs as root; pass another"},
+		{image, harden.Options{User: "toor"}, `"toor" is root`},
 		{image, harden.Options{User: "-5"}, "pass a number"},
 		{image, harden.Options{User: "nobody"}, "pass a number"},
 		{image, harden.Options{User: "7", Policy: naming(func(f *policyfile.File) { f.NamesUser = true })}, "leave one out"},
 		{plain(t, withGit, v1.Config{User: "ghost"}), harden.Options{}, "name one with --user"},
 		{testimage.WithLayer(t, old, `f etc/deny-gate/policy.json {"version":1}`), harden.Options{}, "doesn't match its label"},
 		{testimage.WithLayer(t, old, "f etc/.wh.deny-gate"), harden.Options{}, "doesn't match its label"},
+		{plain(t, "f opt/deny-gate/bin/git "+program, v1.Config{}), harden.Options{}, "has no git"},
+		{testimage.WithConfig(t, image, func(c *v1.ConfigFile) { c.OS = "windows" }), harden.Options{}, "not for Linux"},
 		{testimage.WithConfig(t, image, func(c *v1.ConfigFile) { c.Architecture = "s390x" }), harden.Options{}, "amd64 and arm64 only"},
 	} {
 		_, err := harden.Image(t.Context(), reader, c.image, c.options)

@@ -36,6 +36,7 @@ type shell struct {
 	variables  variables
 	work       int
 	reading    []string
+	setPath    bool
 }
 
 func newShell(files *tree.Tree, workingDir string, env variables) *shell {
@@ -45,7 +46,8 @@ func newShell(files *tree.Tree, workingDir string, env variables) *shell {
 func (sh *shell) start(ctx context.Context, scripts []string) Outcome {
 	for _, script := range scripts {
 		name := sh.variables.expand(script)
-		if sh.source(ctx, name) && sh.Git != "" {
+		sh.setPath = false
+		if sh.source(ctx, name); sh.setPath && sh.Git != "" {
 			sh.Leaving = append(sh.Leaving, name)
 		}
 		if sh.work > maxWork {
@@ -56,30 +58,29 @@ func (sh *shell) start(ctx context.Context, scripts []string) Outcome {
 	return sh.Outcome
 }
 
-// source tells whether it read the script.
-func (sh *shell) source(ctx context.Context, name string) bool {
+func (sh *shell) source(ctx context.Context, name string) {
 	if !path.IsAbs(name) || sh.work > maxWork || slices.Contains(sh.reading, name) {
-		return false
+		return
 	}
 	route := sh.files.Resolve(name)
 	f := route.File
 	switch sh.work += scriptCost; {
 	case route.Dispute != nil:
 		sh.Unread = append(sh.Unread, Unread{Name: name, Route: route})
-		return false
+		return
 	case f == nil || !f.Mode.IsRegular():
-		return false
+		return
 	case f.Path == gate.Profile:
 		sh.assign("PATH", gate.Bin+":"+strings.TrimPrefix(sh.variables["PATH"], gate.Bin+":"), f)
-		return false
+		return
 	case len(sh.reading) > 0 && !IsScript(name):
 		// A script that another one names would cost a second reading of its layer.
-		return false
+		return
 	}
 	text, err := sh.files.Contents(ctx, f)
 	if err != nil {
 		sh.Unread = append(sh.Unread, Unread{name, route, err})
-		return false
+		return
 	}
 	sh.reading = append(sh.reading, name)
 	for line := range strings.Lines(strings.ReplaceAll(text, "\\\n", "")) {
@@ -89,7 +90,6 @@ func (sh *shell) source(ctx context.Context, name string) bool {
 		}
 	}
 	sh.reading = sh.reading[:len(sh.reading)-1]
-	return true
 }
 
 func (sh *shell) follow(ctx context.Context, line string, script *tree.File) {
@@ -129,6 +129,7 @@ func (sh *shell) assign(name, value string, script *tree.File) {
 	if sh.work += len(value); name != "PATH" {
 		return
 	}
+	sh.setPath = true
 	sh.work += costPerPathByte * len(value)
 	if git := sh.otherGit(); git != sh.Git {
 		sh.Git, sh.Setter = git, script

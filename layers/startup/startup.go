@@ -25,7 +25,7 @@ type Outcome struct {
 	// Git is the git that ends up ahead of the shim, if any, and Setter the script that put it there.
 	Git    string
 	Setter *tree.File
-	// Leaving are the scripts that the shell itself reads, and that end with another git first.
+	// Leaving are the scripts that the shell itself reads, and that set PATH with another git first.
 	Leaving []string
 	// Definitions are the aliases and functions named git.
 	Definitions []Definition
