@@ -64,7 +64,9 @@ func (g *Graph) source(file spec.File) (llb.State, string) {
 	// A copy's cache key is the content, so the path in this name costs no cache hit elsewhere.
 	local := fmt.Sprintf("files-%.8x", sha256.Sum256([]byte(file.From)))
 	g.Locals[local] = file
-	state := llb.Local(local, llb.SharedKeyHint(local), llb.WithCustomName("[internal] load "+file.From))
+	// BuildKit would keep its last copy of a file whose size and time are the same, as they can be
+	// for any two files that come from Nix, npm or a reproducible archive.
+	state := llb.Local(local, llb.SharedKeyHint(local), llb.Differ(llb.DiffNone, false), llb.WithCustomName("[internal] load "+file.From))
 	if file.Folder {
 		return state, "/"
 	}

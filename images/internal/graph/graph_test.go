@@ -149,3 +149,17 @@ func TestEnvThatMultipliesIsRefusedQuickly(t *testing.T) {
 		}
 	}
 }
+
+func TestFilesAreNotJudgedBySizeAndTime(t *testing.T) {
+	definition, err := marshal(t, input(t, "files: [{from: my.yaml, to: /a}, {from: ., to: /b}]")).State.Marshal(t.Context())
+	require.NoError(t, err)
+	var differs []string
+	for _, data := range definition.Def {
+		op := &pb.Op{}
+		require.NoError(t, op.UnmarshalVT(data))
+		if source := op.GetSource(); strings.HasPrefix(source.GetIdentifier(), "local://") {
+			differs = append(differs, source.GetAttrs()[pb.AttrLocalDiffer])
+		}
+	}
+	assert.Equal(t, []string{pb.AttrLocalDifferNone, pb.AttrLocalDifferNone}, differs)
+}
