@@ -58,7 +58,11 @@ func readsItself(node *yaml.Node, want reflect.Type) bool {
 
 func (c shapeChecker) checkMap(node *yaml.Node, want reflect.Type, key string) error {
 	if node.Kind != yaml.MappingNode {
-		return c.doc.errorAt(node, key, fmt.Errorf("found %s where a map belongs; write lines of the form KEY: VALUE", describe(node)))
+		remedy := "write lines of the form KEY: VALUE"
+		if want.Kind() == reflect.Struct {
+			remedy += ", with keys from " + strings.Join(slices.Sorted(maps.Keys(fields(want))), ", ")
+		}
+		return c.doc.errorAt(node, key, fmt.Errorf("found %s where a map belongs; %s", describe(node), remedy))
 	}
 	for pair := range slices.Chunk(node.Content, 2) {
 		name, value := pair[0], pair[1]

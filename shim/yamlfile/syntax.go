@@ -2,6 +2,8 @@ package yamlfile
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -39,12 +41,28 @@ func syntaxError(name string, err error) error {
 	if located, ok := strings.CutPrefix(text, "line "); ok {
 		return fmt.Errorf("%s:%s", name, oneline.Text(located))
 	}
+	if scannerWords.MatchString(text) {
+		name += ":1"
+	}
 	return fmt.Errorf("%s: %s", name, oneline.Text(text))
+}
+
+// scannerWords start the errors that lack a line only when it is the first.
+var scannerWords = regexp.MustCompile(`^(found |did not find |could not find |mapping |block sequence )`)
+
+// blameNoBreakSpace names a cause that no editor shows, and that comes with text copied from a web page.
+func blameNoBreakSpace(err error, data []byte) error {
+	for i, line := range sourceLines(data) {
+		if slices.Contains(line, '\u00a0') {
+			return fmt.Errorf("%w (line %d holds a no-break space, which YAML doesn't take for a space)", err, i+1)
+		}
+	}
+	return err
 }
 
 // sourceLines splits the file where the parser counts a new line.
 func sourceLines(data []byte) (lines [][]rune) {
-	text, _, _ := transform.String(unicode.BOMOverride(transform.Nop), string(data)) // the parser has accepted it
+	text, _, _ := transform.String(unicode.BOMOverride(transform.Nop), string(data)) // the parser reports bad text
 	breaks := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
 	for line := range strings.SplitSeq(breaks.Replace(text), "\n") {
 		lines = append(lines, []rune(line))

@@ -58,7 +58,7 @@ func Parse(name string, data []byte) (*Doc, error) {
 			}
 			return doc, nil
 		case err != nil:
-			return nil, syntaxError(name, err)
+			return nil, blameNoBreakSpace(syntaxError(name, err), data)
 		case isNull(next.Content[0]):
 		case doc.node != nil:
 			return nil, doc.errorAt(&next, "", errors.New("a second document starts here; remove the --- and keep one"))

@@ -64,6 +64,9 @@ func Load(nameOrPath string, builtIn fs.FS) (*Spec, error) {
 			return nil, err
 		}
 	}
+	if err := s.checkSecretsStayOut(); err != nil {
+		return nil, err
+	}
 	return s, nil
 }
 

@@ -3,6 +3,7 @@ package spec
 import (
 	"io"
 	"os"
+	"path/filepath"
 )
 
 // maxSecret is BuildKit's limit.
@@ -35,6 +36,40 @@ func (s Secret) Value() ([]byte, error) {
 		return nil, s.Errorf("%s is past BuildKit's limit of 500 KiB for a secret; split it", s.File)
 	}
 	return value, nil
+}
+
+// checkSecretsStayOut refuses a secret's file that files would put in a layer.
+func (s *Spec) checkSecretsStayOut() error {
+	var files []File
+	var secrets []Secret
+	for _, stage := range s.Stages {
+		files = append(files, stage.Files...)
+		for _, step := range stage.Run {
+			secrets = append(secrets, step.Secrets...)
+		}
+	}
+	for _, secret := range secrets {
+		for _, file := range files {
+			if secret.File != "" && file.copies(secret.File) {
+				return secret.Errorf("files copies this secret into the image with %s; move the secret elsewhere, or copy less", file.From)
+			}
+		}
+	}
+	return nil
+}
+
+// copies reports whether the content of the file at path goes into the image with f.
+func (f File) copies(path string) bool {
+	path, err := filepath.Abs(path)
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	for ; err == nil && path != filepath.Dir(path); path = filepath.Dir(path) {
+		if sameFile(f.From, path) {
+			return true
+		}
+	}
+	return false
 }
 
 func readUpTo(path string, limit int64) ([]byte, error) {

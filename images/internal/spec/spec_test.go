@@ -106,6 +106,11 @@ func TestMistakesGetALineAndARemedy(t *testing.T) {
 		"user: a b":               "write NAME, UID or UID:GID",
 		"user: 5\npolicy: {launch: {user: '6:6'}}": ":3: policy.launch.user: the spec's user already says",
 		"command: []":                                  ":2: command: it names no program",
+		"command: ''":                                  ":2: command: it names no program",
+		"command: [ls, ~]":                             ":2: command: YAML drops an entry",
+		"files: [a:/b]":                                "KEY: VALUE, with keys from content, from, mode, owner, to",
+		"run: [{command: x, secrets: [A]}]":            "with keys from env, file, to",
+		"env:\u00a0\n  A: b":                           "no-break space",
 		"command: {a: b}":                              ":2: command: write a list",
 		"labels: {dev.deny-gate.layer: x}":             "are imgtool's",
 		"policy: {git: {lanes: [wip/*]}}":              ":2: policy.git.lanes.0: ",
@@ -133,6 +138,28 @@ func TestMistakesGetALineAndARemedy(t *testing.T) {
 	}
 	_, err := load(t, "my.yaml", "# nothing\n")
 	assert.ErrorContains(t, err, "the spec is empty")
+}
+
+func TestTheFirstLineIsNamedToo(t *testing.T) {
+	for _, text := range []string{"```yaml\nuser: 5\n```", "\tuser: 5", "user: a: b", `user: "\q"`, "user: *"} {
+		_, err := load(t, "my.yaml", text)
+		assert.ErrorContains(t, err, "my.yaml:1: ", text)
+	}
+}
+
+func TestFilesCannotCopyASecret(t *testing.T) {
+	const step = "\nrun: [{command: x, secrets: [{file: keys/token}]}]"
+	for from, copied := range map[string]bool{".": true, "keys": true, "keys/token": true, "keys/token.pub": false, "key": false} {
+		files := "files: [{from: " + from + ", to: /app}]"
+		for _, pair := range [][2]string{{files, step}, {step, files}} {
+			_, err := load(t, "my.yaml", "extends: parent.yaml\n"+pair[0], "parent.yaml", pair[1], "keys/token", "a", "keys/token.pub", "b", "key/c", "c")
+			if copied {
+				assert.ErrorContains(t, err, "run.0.secrets.0: files copies this secret into the image", from)
+			} else {
+				assert.NoError(t, err, from)
+			}
+		}
+	}
 }
 
 func TestCertificatesHoweverTheyAreSaved(t *testing.T) {

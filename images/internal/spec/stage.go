@@ -31,11 +31,16 @@ type commandEntry []string
 
 func (c *commandEntry) UnmarshalYAML(node *yaml.Node) error {
 	if node.Kind == yaml.ScalarNode {
-		*c = commandEntry{"bash", "-c", node.Value}
+		if *c = (commandEntry{}); strings.TrimSpace(node.Value) != "" {
+			*c = commandEntry{"bash", "-c", node.Value}
+		}
 		return nil
 	}
 	if node.Decode((*[]string)(c)) != nil {
 		return fmt.Errorf("line %d: command: write a list such as [bash, -l], or one line for the shell", node.Line)
+	}
+	if len(*c) < len(node.Content) {
+		return fmt.Errorf("line %d: command: YAML drops an entry that is empty, ~ or null; quote it", node.Line)
 	}
 	return nil
 }
