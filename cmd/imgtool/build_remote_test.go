@@ -3,6 +3,8 @@
 package main_test
 
 import (
+	"bytes"
+	"compress/gzip"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -15,7 +17,9 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"os/exec"
 	"path"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -26,6 +30,8 @@ import (
 
 	"github.com/imgtool/imgtool/ci/testbuildkit"
 	"github.com/imgtool/imgtool/ci/testenv"
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/measure"
 )
 
 func (r *buildRig) push(t *testing.T) {
@@ -41,23 +47,47 @@ func (r *buildRig) push(t *testing.T) {
 	}))
 	defer front.Close()
 	repository := "docker://" + strings.TrimPrefix(front.URL, "http://") + "/team/"
-	dir := buildFolder(t, "my.yaml", "extends: seat\n")
+	dir := buildFolder(t, "my.yaml", "extends: sandbox\n")
 	r.ok(t, dir, "build", "my.yaml", "--to", repository+"{name}:1")
 	assert.NoDirExists(t, dir+"/out")
 
-	mu.Lock()
-	sent = nil
-	mu.Unlock()
-	buildWrite(t, dir+"/my.yaml", "extends: seat\npolicy: {git: {lanes: [refs/heads/agent/*]}}\n")
-	ran, cached := r.ok(t, dir, "build", "my.yaml", "--to", repository+"my:1", "--progress", "rawjson").steps()
-	assert.Empty(t, ran)
-	assert.NotEmpty(t, cached)
-	manifest, err := r.image(t, repository+"my:1").Manifest()
+	buildWrite(t, dir+"/my.yaml", "extends: sandbox\npolicy: {git: {lanes: [refs/heads/agent/*]}}\n")
+	for _, change := range []struct {
+		what, bin string
+		fromTop   int
+	}{{"policy", r.bin, 1}, {"shim", r.withAnotherShim(t), 2}} {
+		mu.Lock()
+		sent = nil
+		mu.Unlock()
+		cmd := r.command(dir, "build", "my.yaml", "--to", repository+"my:1", "--progress", "rawjson")
+		cmd.Path = change.bin + "/imgtool"
+		ran, cached := buildOK(t, cmd).steps()
+		assert.Empty(t, ran, change.what)
+		assert.NotEmpty(t, cached, change.what)
+		manifest, err := r.image(t, repository+"my:1").Manifest()
+		require.NoError(t, err)
+		layer := manifest.Layers[len(manifest.Layers)-change.fromTop]
+		mu.Lock()
+		assert.ElementsMatch(t, []string{"uploads " + layer.Digest.String(), "uploads " + manifest.Config.Digest.String(), "manifests "}, sent, change.what)
+		mu.Unlock()
+	}
+}
+
+// withAnotherShim returns a copy of the rig's bin folder whose gate has one more byte in its shim.
+func (r *buildRig) withAnotherShim(t *testing.T) string {
+	bin, root := t.TempDir(), t.TempDir()
+	require.NoError(t, exec.Command("cp", "-a", r.bin+"/.", bin).Run())
+	path := bin + "/imgtool-gate-linux-" + runtime.GOARCH + ".tar.gz"
+	require.NoError(t, exec.Command("sh", "-ec", `tar -xzf "$1" -C "$2"; echo >>"$2$3"`, "sh", path, root, gate.Shim).Run())
+	var blob bytes.Buffer
+	out, err := gzip.NewWriterLevel(&blob, gzip.BestSpeed)
 	require.NoError(t, err)
-	policy := manifest.Layers[len(manifest.Layers)-1]
-	mu.Lock()
-	defer mu.Unlock()
-	assert.ElementsMatch(t, []string{"uploads " + policy.Digest.String(), "uploads " + manifest.Config.Digest.String(), "manifests "}, sent)
+	out.Comment, err = measure.Gate(os.DirFS(root))
+	require.NoError(t, err)
+	require.NoError(t, measure.WriteGate(out, os.DirFS(root)))
+	require.NoError(t, out.Close())
+	buildWrite(t, path, blob.String())
+	return bin
 }
 
 // buildIdentity writes NAME.pem, a certificate for loopback that is its own CA, and NAME.key.

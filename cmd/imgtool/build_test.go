@@ -34,7 +34,7 @@ func TestBuild(t *testing.T) {
 	t.Run("every key of a spec", r.everyKey)
 	t.Run("SOURCE_DATE_EPOCH", r.epoch)
 	t.Run("the machine's CA", r.hostCA)
-	t.Run("a push after a change of policy", r.push)
+	t.Run("a push after a change of policy or shim", r.push)
 	t.Run("a remote BuildKit", r.remote)
 	t.Run("locks", r.locks)
 	t.Run("a locked default base", r.lockedDefaultBase)
