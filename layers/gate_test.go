@@ -4,10 +4,13 @@ import (
 	"archive/tar"
 	"bytes"
 	"debug/elf"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"syscall"
 	"testing"
@@ -115,4 +118,27 @@ func TestProfileScriptPutsTheGateFirstOnce(t *testing.T) {
 func TestGateRefusesOtherArchitectures(t *testing.T) {
 	_, err := layers.Gate(t.Context(), "s390x")
 	assert.ErrorIs(t, err, layers.ErrArchitecture)
+}
+
+// Only the gate's own build flags let the shim see the signal settings that it was started with.
+func TestTheGatesShimHandsGitTheCallersSignalSettings(t *testing.T) {
+	testenv.Need(t, "git")
+	dir := t.TempDir()
+	require.NoError(t, layers.ExtractGate(ownGate(t), dir))
+	seenBy := func(git string, settings ...string) []string {
+		command := exec.Command("env", append(settings, git, "hash-object", "--stdin")...)
+		command.Dir = dir
+		stdin := must(command.StdinPipe())
+		require.NoError(t, command.Start())
+		defer func() { require.NoError(t, errors.Join(stdin.Close(), command.Wait())) }()
+		// A write that is larger than the pipe returns only once git is reading.
+		must(stdin.Write(make([]byte, 4<<20)))
+		status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", command.Process.Pid)))
+		return regexp.MustCompile(`Sig(Blk|Ign):.*`).FindAllString(string(status), -1)
+	}
+	for _, settings := range [][]string{nil, {"--ignore-signal=QUIT,TERM,USR1,URG", "--block-signal=INT,CHLD,USR2"}} {
+		want := seenBy("/usr/bin/git", settings...)
+		require.Len(t, want, 2)
+		assert.Equal(t, want, seenBy(dir+gate.Shim, settings...))
+	}
 }

@@ -81,11 +81,11 @@ func compileGate(ctx context.Context, source, arch string) ([]byte, error) {
 	}
 	sums := fmt.Sprintf(" -X main.profileSum=%x", sha256.Sum256(profileScript))
 	for _, program := range gatePrograms {
-		output, linkFlags := filepath.Join(root, program.path), "-s -w -buildid="
+		output, linkFlags := filepath.Join(root, program.path), "-s -w -buildid= -checklinkname=0"
 		if program.path == gate.Entrypoint {
 			linkFlags += sums
 		}
-		if err := goBuild(ctx, source, arch, "-ldflags", linkFlags, "-o", output, "./"+program.source); err != nil {
+		if err := goBuild(ctx, source, arch, "-tags", "keepsignals", "-ldflags", linkFlags, "-o", output, "./"+program.source); err != nil {
 			return nil, err
 		}
 		binary, err := os.ReadFile(output)

@@ -19,6 +19,7 @@ func (s *shim) become(ctx context.Context, runsCommands bool) (err error) {
 			return err
 		}
 	}
+	restoreSignals()
 	return fmt.Errorf("running %s: %w", s.git.Path, syscall.Exec(s.git.Path, argv, env))
 }
 
