@@ -25,7 +25,7 @@ func shimRoot(b *testing.B) string {
 	testenv.NeedRoot(b)
 	testenv.Need(b, "git", "unshare")
 	dir := b.TempDir()
-	build := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", dir, "../../cmd/deny-gate-git", "./testdata/execgit")
+	build := exec.Command("go", "build", "-trimpath", "-tags=keepsignals", "-ldflags=-s -w -checklinkname=0", "-o", dir, "../../cmd/deny-gate-git", "./testdata/execgit")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	out, err := build.CombinedOutput()
 	require.NoError(b, err, "%s", out)

@@ -12,8 +12,6 @@ import (
 	"github.com/imgtool/imgtool/shim/audit"
 )
 
-func init() { commands = append(commands, auditCommand) }
-
 func auditCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "audit verify|show FILE",

@@ -19,8 +19,6 @@ import (
 	"github.com/imgtool/imgtool/verify"
 )
 
-func init() { commands = append(commands, buildCommand) }
-
 // namePlaceholder stands for an image's name in --to and --sbom.
 const namePlaceholder = "{name}"
 

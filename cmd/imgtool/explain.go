@@ -13,8 +13,6 @@ import (
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
-func init() { commands = append(commands, explainCommand) }
-
 func explainCommand() *cobra.Command {
 	var policyPath, format string
 	cmd := &cobra.Command{

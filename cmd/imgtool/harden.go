@@ -16,8 +16,6 @@ import (
 	"github.com/imgtool/imgtool/verify"
 )
 
-func init() { commands = append(commands, hardenCommand) }
-
 func hardenCommand() *cobra.Command {
 	var (
 		options                  harden.Options

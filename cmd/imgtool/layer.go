@@ -9,8 +9,6 @@ import (
 	"github.com/imgtool/imgtool/layers"
 )
 
-func init() { commands = append(commands, layerCommand) }
-
 func layerCommand() *cobra.Command {
 	var dir, arch string
 	command := &cobra.Command{

@@ -9,8 +9,6 @@ import (
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
-func init() { commands = append(commands, lockCommand) }
-
 func lockCommand() *cobra.Command {
 	var options images.Options
 	cmd := &cobra.Command{

@@ -19,8 +19,6 @@ import (
 	"github.com/imgtool/imgtool/verify/prove"
 )
 
-func init() { commands = append(commands, proveCommand) }
-
 type proveFlags struct {
 	receipts, box, engine, policy string
 	mountGate                     bool

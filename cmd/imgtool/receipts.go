@@ -16,8 +16,6 @@ import (
 	"github.com/imgtool/imgtool/verify/clearance"
 )
 
-func init() { commands = append(commands, receiptsCommand) }
-
 // sameImage is the value of --image when it names none.
 const sameImage = "same"
 

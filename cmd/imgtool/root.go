@@ -11,8 +11,6 @@ import (
 // version is set by make; go install leaves it to the module's version.
 var version string
 
-var commands []func() *cobra.Command
-
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "imgtool",
@@ -27,9 +25,10 @@ Exit codes: 0 holds, 1 a check failed or the decision is DENY, 2 could not check
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	for _, command := range commands {
-		root.AddCommand(command())
-	}
+	root.AddCommand(
+		buildCommand(), lockCommand(), hardenCommand(), verifyCommand(), layerCommand(),
+		explainCommand(), runCommand(), auditCommand(), proveCommand(), receiptsCommand(),
+	)
 	return root
 }
 

@@ -18,8 +18,6 @@ import (
 	"github.com/imgtool/imgtool/verify"
 )
 
-func init() { commands = append(commands, runCommand) }
-
 func runCommand() *cobra.Command {
 	options := agentrun.Options{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 	var engineName string

@@ -13,8 +13,6 @@ import (
 	"github.com/imgtool/imgtool/verify"
 )
 
-func init() { commands = append(commands, verifyCommand) }
-
 func verifyCommand() *cobra.Command {
 	var (
 		options                      verify.Options

@@ -57,6 +57,19 @@ func TestOnlyAnUnknownPlatformIsAnAttestation(t *testing.T) {
 	assert.Len(t, openAll(t, dir, ""), 2)
 }
 
+func TestAnEntryIsAnImageIfItHasAFileSystemLayer(t *testing.T) {
+	odd := randomImage("amd64")
+	for layerType, want := range map[types.MediaType]int{types.OCILayer: 2, "application/spdx+json": 1} {
+		dir := withIndex(t, []v1.Image{randomImage("arm64"), odd}, func(dir string, entries []v1.Descriptor) []v1.Descriptor {
+			manifest := must(odd.Manifest()).DeepCopy()
+			manifest.Config.MediaType = "application/octet-stream"
+			manifest.Layers[0].MediaType, manifest.Layers[1].MediaType = layerType, layerType
+			return []v1.Descriptor{entries[0], addJSON(t, dir, entries[1].MediaType, manifest)}
+		})
+		assert.Len(t, openAll(t, dir, ""), want, layerType)
+	}
+}
+
 func TestADamagedDescriptionIsCorrupt(t *testing.T) {
 	image := randomImage("amd64")
 	manifest := must(image.Manifest())

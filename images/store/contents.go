@@ -78,6 +78,13 @@ func isAttestation(entry v1.Descriptor) bool {
 	return entry.Platform != nil && entry.Platform.OS == "unknown" && entry.Platform.Architecture == "unknown"
 }
 
+// isArtifact holds for a signature or the like. Engines take odd config types for an image's, so one
+// file-system layer is enough to be checked as an image.
+func isArtifact(manifest v1.Manifest) bool {
+	return !manifest.Config.MediaType.IsConfig() &&
+		!slices.ContainsFunc(manifest.Layers, func(layer v1.Descriptor) bool { return strings.Contains(string(layer.MediaType), "tar") })
+}
+
 func samePlatform(have, want v1.Platform) bool {
 	return have.OS == want.OS && have.Architecture == want.Architecture &&
 		(have.Variant == "" || want.Variant == "" || have.Variant == want.Variant)
@@ -103,7 +110,7 @@ func (c *contents) readManifest(entry v1.Descriptor) ([]v1.Descriptor, *storedIm
 		return nil, nil, fmt.Errorf("%w: manifest %s is both an index and an image, and engines differ on which they take", ErrCorrupt, entry.Digest)
 	case document.Manifests != nil:
 		return document.Manifests, nil, nil
-	case !document.Config.MediaType.IsConfig() && entry.Platform == nil:
+	case entry.Platform == nil && isArtifact(document.Manifest):
 		return nil, nil, nil
 	}
 	image := &storedImage{contents: c, descriptor: entry, rawManifest: raw, manifest: &document.Manifest, config: &v1.ConfigFile{}}
