@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/imgtool/imgtool/shim/toolgap"
+	"github.com/imgtool/imgtool/shim/internal/toolgap"
 )
 
 // hooked runs a script in a bash that has the hook, and returns what it printed.

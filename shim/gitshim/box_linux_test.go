@@ -20,7 +20,7 @@ import (
 
 	"github.com/imgtool/imgtool/ci/testenv"
 	"github.com/imgtool/imgtool/shim/gate"
-	"github.com/imgtool/imgtool/shim/toolgap"
+	"github.com/imgtool/imgtool/shim/internal/toolgap"
 )
 
 // The tests run in a box: mount and network namespaces of their own, with this machine's files but for

@@ -15,9 +15,9 @@ import (
 	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/effect"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/realgit"
+	"github.com/imgtool/imgtool/shim/internal/toolgap"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policy"
-	"github.com/imgtool/imgtool/shim/toolgap"
 )
 
 // exitNoGit is what a shell gives for a command that it can't find.

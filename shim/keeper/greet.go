@@ -12,8 +12,8 @@ import (
 
 	"github.com/imgtool/imgtool/shim/audit"
 	"github.com/imgtool/imgtool/shim/egress"
+	"github.com/imgtool/imgtool/shim/internal/toolgap"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
-	"github.com/imgtool/imgtool/shim/toolgap"
 )
 
 // greet holds the exchange that opens a connection, and reports whether HTTP follows.

@@ -8,12 +8,12 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/internal/toolgap"
 	"github.com/imgtool/imgtool/shim/keeper/internal/fetch"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
 	"github.com/imgtool/imgtool/shim/keeper/internal/remote"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 	"github.com/imgtool/imgtool/shim/oneline"
-	"github.com/imgtool/imgtool/shim/toolgap"
 )
 
 // route sorts a request: git at a rewritten URL, git at its own URL through the proxy, or egress.

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/internal/toolgap"
 	"github.com/imgtool/imgtool/shim/keeper/link"
 	"github.com/imgtool/imgtool/shim/launch/internal/follow"
-	"github.com/imgtool/imgtool/shim/toolgap"
 )
 
 const (

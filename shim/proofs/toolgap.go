@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/internal/toolgap"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/receipt"
-	"github.com/imgtool/imgtool/shim/toolgap"
 )
 
 // toolgap shows that a denial's record is whole and holds no credential, and that the box's own log
