@@ -14,8 +14,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/imgtool/imgtool/shim/internal/toolgap"
 )
 
 // hooked runs a script in a bash that has the hook, and returns what it printed.
@@ -51,9 +49,9 @@ func TestToolgapRecordIsJSONForAnyName(t *testing.T) {
 		lines := strings.Split(strings.TrimSuffix(string(log), "\n"), "\n")
 		require.Len(t, lines, len(names))
 		for i, name := range names {
-			var record toolgap.Record
+			var record missingTool
 			require.NoError(t, json.Unmarshal([]byte(lines[i]), &record), "%q", lines[i])
-			assert.Equal(t, toolgap.Record{Kind: "missing-tool", Argv: []string{asText(name)}, Cwd: dir, TS: record.TS}, record)
+			assert.Equal(t, missingTool{Kind: "missing-tool", Argv: []string{asText(name)}, Cwd: dir, TS: record.TS}, record)
 			ts, err := time.Parse(time.RFC3339, record.TS)
 			require.NoError(t, err)
 			assert.WithinDuration(t, time.Now(), ts, time.Hour, "the time is UTC's")
@@ -83,4 +81,9 @@ func TestToolgapChangesNothingElse(t *testing.T) {
 	out, err := exec.Command("sh", "-ec", ". ./toolgap.sh; echo read").CombinedOutput()
 	require.NoError(t, err)
 	assert.Equal(t, "read\n", string(out))
+}
+
+type missingTool struct {
+	Kind, Cwd, TS string
+	Argv          []string
 }
