@@ -86,7 +86,7 @@ type download struct {
 func (d download) Read(p []byte) (int, error) {
 	n, err := d.ReadCloser.Read(p)
 	switch {
-	case err == nil, err == io.EOF: //nolint:errorlint // only the bare value ends a stream
+	case err == nil, err == io.EOF: // only the bare value ends a stream
 		return n, err
 	case strings.Contains(err.Error(), "error verifying"): // the library's type for this is internal
 		return n, errMismatch(d.entry)
