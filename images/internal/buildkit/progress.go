@@ -1,6 +1,7 @@
 package buildkit
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"slices"
@@ -28,7 +29,18 @@ type step struct {
 	owner chan *client.SolveStatus
 	name  string
 	log   []byte
+	// unfinished holds the start of a line of standard output, and of standard error. BuildKit sends
+	// the two in pieces of any size, and a piece of one inside a line of the other would hide its cause.
+	unfinished [2][]byte
 }
+
+func (s *step) add(stream int, data []byte) {
+	pending := append(s.unfinished[stream%2], data...)
+	end := bytes.LastIndexByte(pending, '\n') + 1
+	s.log, s.unfinished[stream%2] = tail(append(s.log, pending[:end]...)), tail(pending[end:])
+}
+
+func tail(log []byte) []byte { return log[max(0, len(log)-logTail):] }
 
 // NewDisplay starts a display. The mode is one of BuildKit's: auto, plain, tty, quiet or rawjson.
 func NewDisplay(out io.Writer, mode string) (*Display, error) {
@@ -75,8 +87,7 @@ func (d *Display) record(solve chan *client.SolveStatus, update *client.SolveSta
 		if s.owner != solve {
 			return true
 		}
-		s.log = append(s.log, log.Data...)
-		s.log = s.log[max(0, len(s.log)-logTail):]
+		s.add(log.Stream, log.Data)
 		return false
 	})
 }
@@ -86,7 +97,7 @@ func (d *Display) Output(vertex digest.Digest) (name, log string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if s := d.steps[vertex]; s != nil {
-		return s.name, string(s.log)
+		return s.name, string(s.log) + string(bytes.Join(s.unfinished[:], []byte("\n")))
 	}
 	return "", ""
 }
