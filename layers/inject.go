@@ -95,9 +95,16 @@ func Append(image v1.Image, layer v1.Layer, createdBy string) (v1.Image, error) 
 		}
 	}
 	return mutate.Append(image, mutate.Addendum{
-		Layer: layer, MediaType: layerType, History: v1.History{Created: file.Created, CreatedBy: createdBy},
+		Layer: typedLayer{layer, layerType}, History: v1.History{Created: file.Created, CreatedBy: createdBy},
 	})
 }
+
+type typedLayer struct {
+	v1.Layer
+	mediaType types.MediaType
+}
+
+func (l typedLayer) MediaType() (types.MediaType, error) { return l.mediaType, nil }
 
 func gatedConfig(config v1.Config, gateID v1.Hash, p policy.Policy) v1.Config {
 	folders := strings.Split(cmp.Or(lookupEnv(config.Env, "PATH"), DefaultPath), ":")
