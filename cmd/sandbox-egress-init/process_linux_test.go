@@ -94,7 +94,8 @@ func TestCommandGetsItsInputAndNothingElse(t *testing.T) {
 	cmd.Stdin = strings.NewReader("input")
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err)
-	require.Regexp(t, `^input\[a b\n=c]\[]\[--help]0 1 2( 3)?\nSigBlk:\t0+\nSigIgn:\t0+\n$`, string(out))
+	// Under make, the C library's own signals 32 and 33 arrive ignored.
+	require.Regexp(t, `^input\[a b\n=c]\[]\[--help]0 1 2( 3)?\nSigBlk:\t0+\nSigIgn:\t0{7}[01][08]0{7}\n$`, string(out))
 }
 
 func TestOrphansAreReaped(t *testing.T) {
