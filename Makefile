@@ -28,9 +28,10 @@ images: build
 	bin/imgtool build
 	bin/imgtool verify out/sandbox out/seat
 
+# Go's test cache can't see the programs that the tests build and run.
 test: build
 	@ci/setup test
-	go test -timeout 60m ./...
+	go test -count 1 -timeout 60m ./...
 
 bench: build
 	@ci/setup test
