@@ -35,9 +35,10 @@ type step struct {
 }
 
 func (s *step) add(stream int, data []byte) {
-	pending := append(s.unfinished[stream%2], data...)
-	end := bytes.LastIndexByte(pending, '\n') + 1
-	s.log, s.unfinished[stream%2] = tail(append(s.log, pending[:end]...)), tail(pending[end:])
+	pending := &s.unfinished[stream%2]
+	*pending = append(*pending, data...)
+	end := bytes.LastIndexByte(*pending, '\n') + 1
+	s.log, *pending = tail(append(s.log, (*pending)[:end]...)), tail((*pending)[end:])
 }
 
 func tail(log []byte) []byte { return log[max(0, len(log)-logTail):] }
