@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -60,6 +61,10 @@ func corrupt(err error) Result {
 	result := check.Failed(checkDigests, err.Error(), "copy, pull or build the image again")
 	if bad, ok := errors.AsType[*tree.LayerError](err); ok {
 		result.Reason, result.Layer = bad.Err.Error(), &check.Layer{Number: bad.Number, Digest: bad.Digest.String()}
+	}
+	// The store's errors end in a remedy of their own, for the commands that print no report.
+	if at := strings.LastIndex(result.Reason, "; "); at >= 0 && strings.HasSuffix(result.Reason, " again") {
+		result.Reason, result.Remedy = result.Reason[:at], result.Reason[at+len("; "):]
 	}
 	return result
 }

@@ -91,6 +91,7 @@ func TestVerifyFindsEachImagesOwnCorruptBlob(t *testing.T) {
 			out, _ := verifyExits(t, 1, "verify", "--static", good, bad)
 			require.Regexp(t, `FAIL +digests`, out)
 			require.Contains(t, out, blob.Digest.String())
+			require.Equal(t, 1, strings.Count(out, "the image again"), "one remedy in\n%s", out)
 		}
 	}
 }
