@@ -61,6 +61,9 @@ func (r *buildRig) builtIns(t *testing.T) {
 		}
 		assert.Empty(t, files.Names("/usr/local/share/ca-certificates"))
 		assert.Empty(t, files.Names("/dev"))
+		marks, err := files.Text(t.Context(), "/var/lib/apt/extended_states")
+		require.NoError(t, err)
+		assert.NotContains(t, marks, "libapt-pkg", "only some versions of mmdebstrap mark the base's packages")
 		// Two builds often agree on this order by chance, so comparing them would miss it.
 		gitconfig, err := files.Text(t.Context(), "/etc/gitconfig")
 		require.NoError(t, err)

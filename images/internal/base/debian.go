@@ -33,7 +33,7 @@ const pinsFile = "/etc/apt/preferences.d/imgtool"
 // debian returns the default base, bootstrapping it unless the cache has it.
 func (f Fetcher) debian(ctx context.Context, want Request) (v1.Image, error) {
 	// The number changes whenever this file comes to make other bytes.
-	key := "base 2 " + Suite + " " + want.Platform.Architecture
+	key := "base 3 " + Suite + " " + want.Platform.Architecture
 	lock, err := f.Cache.Lock(ctx, key)
 	if err != nil {
 		return nil, err
@@ -150,7 +150,9 @@ func mmdebstrap(ctx context.Context, arch string) *exec.Cmd {
 func ofTheHost(path string) bool {
 	switch path {
 	case "/etc/hostname", "/etc/resolv.conf", "/etc/machine-id", pinsFile,
-		"/etc/apt/apt.conf.d/99mmdebstrap", "/etc/dpkg/dpkg.cfg.d/99mmdebstrap":
+		"/etc/apt/apt.conf.d/99mmdebstrap", "/etc/dpkg/dpkg.cfg.d/99mmdebstrap",
+		// Only newer versions of mmdebstrap leave it, and a lock must serve machines with either.
+		"/var/lib/apt/extended_states":
 		return true
 	}
 	return strings.HasPrefix(path, "/dev/") || strings.HasPrefix(path, "/var/lib/apt/lists/") ||
