@@ -10,7 +10,8 @@ import (
 )
 
 func openPodman(ctx context.Context) (Engine, error) {
-	c := &client{name: "podman", create: []string{"--http-proxy=false"}}
+	// Podman's warnings would pass for the container's own standard error.
+	c := &client{name: "podman", global: []string{"--log-level=error"}, create: []string{"--http-proxy=false"}}
 	var info struct {
 		Version struct{ Version string }
 		Host    struct {
@@ -32,7 +33,7 @@ func openPodman(ctx context.Context) (Engine, error) {
 	}
 	c.joinsNamespaces = !c.rootless
 	if _, err := os.Stat("/run/systemd/system"); err != nil && info.Host.CgroupManager == "systemd" {
-		c.global = []string{"--cgroup-manager=cgroupfs"}
+		c.global = append(c.global, "--cgroup-manager=cgroupfs")
 	}
 	// By default Podman asks for higher limits than it has, and fails without CAP_SYS_RESOURCE.
 	for name, resource := range map[string]int{"nofile": unix.RLIMIT_NOFILE, "nproc": unix.RLIMIT_NPROC} {
