@@ -13,7 +13,7 @@ let
     arch-test = null;
     busybox-static = only "busybox" "${pkgsStatic.busybox}/bin/busybox";
     ca-certificates = null;
-    inherit curl git-lfs iproute2 iptables nftables patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time umoci;
+    inherit curl git-lfs iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time umoci;
     debian-archive-keyring = null;
     docker-cli = docker;
     "docker.io" = docker;
