@@ -31,6 +31,8 @@ func Store(t testing.TB) string {
 	root, registry := filepath.Join(dir, "root"), filepath.Join(dir, "no-flakes.json")
 	require.NoError(t, os.WriteFile(registry, []byte(`{"version": 2, "flakes": []}`), 0o644))
 	t.Setenv("NIX_CONFIG", strings.Join([]string{
+		// Without this line newer versions ignore the registry below, and fetch the public one.
+		"experimental-features = flakes",
 		"store = " + root, "flake-registry = " + registry, "substituters =", "builders =", "build-users-group =", //nolint:misspell // the name of a setting
 		"sandbox = true", "sandbox-fallback = false", "fsync-metadata = false", "eval-cache = false", "max-jobs = auto",
 	}, "\n"))
