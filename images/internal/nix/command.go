@@ -95,10 +95,13 @@ func (l *log) Write(p []byte) (int, error) {
 	}
 }
 
-// reason keeps both ends of a long error, since Nix puts a trace's cause first or last, by version.
+// trace is what newer versions of Nix print before the cause of an error in evaluation.
+var trace = regexp.MustCompile(`(?s)^error:(\s+… .*?\n +error:)?`)
+
+// reason keeps both ends of a long error, since a failed build's cause may be at either.
 func (l *log) reason() string {
 	const end = 700
-	text := []rune(strings.Join(strings.Fields(strings.TrimPrefix(l.failure+string(l.partial), "error:")), " "))
+	text := []rune(strings.Join(strings.Fields(trace.ReplaceAllString(l.failure+string(l.partial), "")), " "))
 	if len(text) > 2*end {
 		return oneline.Text(string(text[:end]) + " ... " + string(text[len(text)-end:]))
 	}

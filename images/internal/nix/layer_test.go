@@ -124,3 +124,17 @@ func TestNixsWordsStayTextAndAnErrorIsToldOnce(t *testing.T) {
 	assert.Regexp(t, `^first frame [ a-z]+ \.\.\. [ a-z]+ last\\a$`, l.reason())
 	assert.Less(t, len(l.reason()), 1500)
 }
+
+func TestATraceGivesWayToItsCause(t *testing.T) {
+	l := &log{}
+	_, err := l.Write([]byte(`error:
+       … while calling the 'throw' builtin
+         at /flake/packages.nix:76:14:
+           76|   throwing = throw "error: withdrawn";
+             |              ^
+
+       error: error: withdrawn
+`))
+	require.NoError(t, err)
+	assert.Equal(t, "error: withdrawn", l.reason())
+}
