@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imgtool/imgtool/ci/testbuildkit"
 	"github.com/imgtool/imgtool/ci/testenv"
 )
 
@@ -62,14 +63,15 @@ func TestEachInstallWorksWithTheCheckoutGoneAndHasTheSameGate(t *testing.T) {
 	run(t, home, goEnv, "go", "install", module+"/cmd/imgtool@main")
 	require.NoError(t, os.RemoveAll(checkout))
 
-	noGo := []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
+	// Only the archive holds a buildkitd. The others find one or build it.
+	const noGo = "PATH=/usr/sbin:/usr/bin:/sbin:/bin"
 	want := run(t, home, nil, testenv.Imgtool(t), "layer")
 	for name, install := range map[string]struct {
 		imgtool string
 		env     []string
 	}{
-		"make install": {home + "/prefix/bin/imgtool", noGo},
-		"archive":      {home + "/archive/imgtool", noGo},
+		"make install": {home + "/prefix/bin/imgtool", []string{noGo + ":" + filepath.Dir(testbuildkit.Program(t))}},
+		"archive":      {home + "/archive/imgtool", []string{noGo}},
 		"go install":   {home + "/gobin/imgtool", goEnv},
 	} {
 		t.Run(name, func(t *testing.T) {
