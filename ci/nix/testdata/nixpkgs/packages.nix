@@ -13,7 +13,7 @@ let
   pkgs = lib.genAttrs [
     "bashInteractive" "buildkit" "curl" "distribution" "docker" "git" "git-lfs" "gitMinimal" "gnumake" "gnupg"
     "go_1_26" "installShellFiles" "iproute2" "iptables" "libxml2" "makeWrapper" "nftables" "nix"
-    "openssh" "patchelf" "podman" "rootlesskit" "runc" "shellcheck" "skopeo" "slirp4netns" "strace" "umoci"
+    "openssh" "passt" "patchelf" "podman" "rootlesskit" "runc" "shellcheck" "skopeo" "slirp4netns" "strace" "umoci"
     "nodejs" "time" "util-linux"
   ] empty // {
     inherit lib runCommand runtimeShell;
