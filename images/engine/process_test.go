@@ -93,14 +93,16 @@ func TestAsOrdinaryUser(t *testing.T) {
 			program, err := os.ReadFile(os.Args[0])
 			require.NoError(t, err)
 			require.NoError(t, os.WriteFile(filepath.Join(home, "test"), program, 0o755))
-			// The namespaces keep the user's IDs, mounts and processes from this machine.
+			// The namespaces keep the user's IDs, mounts and processes from this machine. The flags of tmp
+			// are ones that such a user can't take off a mount.
 			const script = `echo nobody:200000:65536 >ids && mount --bind ids /etc/subuid && mount --bind ids /etc/subgid &&
-				mount -t tmpfs tmpfs /dev/shm && mkdir -m 700 run && chown nobody:nogroup . run && ip link set lo up &&
+				mount -t tmpfs tmpfs /dev/shm && mkdir -m 700 run tmp && chown nobody:nogroup . run && ip link set lo up &&
+				mount -t tmpfs -o nosuid,nodev,noexec,noatime tmpfs tmp &&
 				{ ! test -e /dev/net/tun || { mount -t tmpfs tmpfs /dev/net && mknod -m 666 /dev/net/tun c 10 200; }; } &&
 				setpriv --reuid nobody --regid nogroup --clear-groups ./test -test.v -test.run '^TestBehavioursAsChild$'`
 			child := exec.Command("unshare", "--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", script)
 			child.Dir = home
-			child.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + home, "XDG_RUNTIME_DIR=" + home + "/run", engineVariable + "=" + name}
+			child.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + home + "/tmp", "XDG_RUNTIME_DIR=" + home + "/run", engineVariable + "=" + name}
 			out, err := child.CombinedOutput()
 			require.NoError(t, err, "%s", out)
 			assert.Equal(t, len(behaviours), bytes.Count(out, []byte("--- PASS: TestBehavioursAsChild/")), "%s", out)

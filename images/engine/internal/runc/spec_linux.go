@@ -114,7 +114,11 @@ func (c *Container) bindMounts(who *specs.User, rootless bool) (mounts []specs.M
 			}
 			roots = roots || mapped
 		}
-		mounts = append(mounts, bind(m))
+		mount := bind(m)
+		if rootless && m.ReadOnly {
+			mount.Options = append(mount.Options, lockedFlags(m.Source)...)
+		}
+		mounts = append(mounts, mount)
 	}
 	return mounts, roots, nil
 }
@@ -129,6 +133,19 @@ func bind(m Mount) specs.Mount {
 		options = append(options, "rro")
 	}
 	return specs.Mount{Destination: m.Target, Type: "bind", Source: m.Source, Options: options}
+}
+
+// lockedFlags are those of source's mount that a user namespace can't drop. runc makes a mount
+// read-only by mounting it again, with only the flags that it is given.
+func lockedFlags(source string) (flags []string) {
+	var stat unix.Statfs_t
+	_ = unix.Statfs(source, &stat) // runc reports a source that it can't reach
+	for name, bit := range map[string]int64{"nosuid": unix.ST_NOSUID, "nodev": unix.ST_NODEV, "noexec": unix.ST_NOEXEC} {
+		if stat.Flags&bit != 0 {
+			flags = append(flags, name)
+		}
+	}
+	return flags
 }
 
 func (c *Container) lookUpUser() (specs.User, error) {
