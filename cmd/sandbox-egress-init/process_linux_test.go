@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/imgtool/imgtool/shim/launch"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
@@ -48,6 +49,16 @@ func TestAmbientCapabilitiesAreDropped(t *testing.T) {
 	b.spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: all, Permitted: all, Effective: all, Inheritable: all, Ambient: all}
 	require.Equal(t, "<nil> <nil>\n", b.succeeds(probe, "privileges"))
 	require.NotRegexp(t, `Cap(Amb|Eff|Inh|Prm): 0*[1-9a-f]|NoNewPrivs: 0`, b.succeeds("bash", "-c", statuses))
+}
+
+// AppArmor gives this error under crun with no_new_privs.
+func TestDeniedSignalsRefuseTheLaunchInsteadOfHangingIt(t *testing.T) {
+	b := newBox(t)
+	b.spec.Process.NoNewPrivileges = true
+	b.spec.Linux.Seccomp = &specs.LinuxSeccomp{DefaultAction: specs.ActAllow, Syscalls: []specs.LinuxSyscall{
+		{Names: []string{"tgkill"}, Action: specs.ActErrno, ErrnoRet: new(uint(unix.EACCES))},
+	}}
+	b.refuses(launch.CheckPrivileges, "may not signal")
 }
 
 func TestSetuidGivesNothing(t *testing.T) {

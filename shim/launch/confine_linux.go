@@ -14,6 +14,11 @@ import (
 // confine takes root and every capability from the entrypoint itself, for good. The command inherits
 // that, and PID 1 holds nothing worth attacking.
 func confine(launch policy.Launch) *Refusal {
+	// Go reaches its other threads by a signal, and would wait for ever on one that is denied.
+	if err := unix.Tgkill(os.Getpid(), os.Getpid(), unix.SIGURG); err != nil {
+		return refuse(CheckPrivileges, "allow signals in the AppArmor or seccomp profile; on Podman, install runc and use --runtime runc",
+			"the container's processes may not signal each other: %v", err)
+	}
 	if os.Getuid() == 0 || os.Geteuid() == 0 {
 		if err := leaveRoot(launch); err != nil {
 			return refuse(CheckPrivileges, "start with --user "+launch.User+", or keep the capabilities SETUID and SETGID",
