@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"runtime"
 
 	"golang.org/x/sys/unix"
@@ -17,7 +18,8 @@ func openPodman(ctx context.Context) (Engine, error) {
 		Host    struct {
 			CgroupManager   string
 			ServiceIsRemote bool
-			Security        struct{ Rootless, SELinuxEnabled bool }
+			OCIRuntime      struct{ Name string }
+			Security        struct{ Rootless, SELinuxEnabled, AppArmorEnabled bool }
 		}
 	}
 	if err := c.query(ctx, &info, "info", "--format", "json"); err != nil {
@@ -34,6 +36,13 @@ func openPodman(ctx context.Context) (Engine, error) {
 	c.joinsNamespaces = !c.rootless
 	if _, err := os.Stat("/run/systemd/system"); err != nil && info.Host.CgroupManager == "systemd" {
 		c.global = append(c.global, "--cgroup-manager=cgroupfs")
+	}
+	// With no_new_privs, crun stacks its own AppArmor profile on Podman's, which then denies every
+	// signal within the container. runc keeps Podman's profile whole.
+	if info.Host.Security.AppArmorEnabled && info.Host.OCIRuntime.Name == "crun" {
+		if runc, err := exec.LookPath("runc"); err == nil {
+			c.global = append(c.global, "--runtime="+runc)
+		}
 	}
 	// By default Podman asks for higher limits than it has, and fails without CAP_SYS_RESOURCE.
 	for name, resource := range map[string]int{"nofile": unix.RLIMIT_NOFILE, "nproc": unix.RLIMIT_NPROC} {
