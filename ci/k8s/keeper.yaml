@@ -1,7 +1,7 @@
 # A keeper, and an agent whose only way out is that keeper. See docs/keeper.md.
 #
 # Replace the image and the policy, then create the two secrets and apply this file:
-#   kubectl create namespace agents
+#   kubectl create namespace agents --save-config
 #   kubectl -n agents create secret generic keeper-token --from-literal=token="$(openssl rand -hex 32)"
 #   kubectl -n agents create secret generic keeper-credentials --from-file=token.txt
 #   kubectl apply -f keeper.yaml
