@@ -87,6 +87,17 @@ func writeOCIArchive(w io.Writer, tag string, images []v1.Image, progress *meter
 	if err := addMember(out, layoutFile, blobOf("", []byte(layoutMarker)), progress); err != nil {
 		return err
 	}
+	// skopeo gives root a folder that an archive only implies, which fails for an ordinary user.
+	folders := []string{"blobs/"}
+	for _, b := range blobs {
+		folders = append(folders, "blobs/"+b.Digest.Algorithm+"/")
+	}
+	slices.Sort(folders)
+	for _, folder := range slices.Compact(folders) {
+		if err := out.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: folder, Mode: 0o755, ModTime: time.Unix(0, 0)}); err != nil {
+			return err
+		}
+	}
 	for _, b := range blobs {
 		if err := addMember(out, blobPath(b.Digest), b, progress); err != nil {
 			return err

@@ -51,6 +51,11 @@ func TestSkopeoAndUmociReadOursAndWeReadTheirs(t *testing.T) {
 		sh(t, "rm -rf copy; "+skopeo+saveTo(t, ours, image)+" oci:copy")
 		assertSameContents(t, image, openAll(t, "copy", ""))
 	}
+	if os.Geteuid() == 0 {
+		testenv.Need(t, "setpriv")
+		sh(t, `dir=$(mktemp -d); trap 'rm -r "$dir"' EXIT; cp ours.tar "$dir"; chown -R nobody "$dir"; cd "$dir"
+			HOME=$dir setpriv --reuid nobody --regid nogroup --clear-groups `+skopeo+"oci-archive:ours.tar oci:copy")
+	}
 	for theirs, test := range map[string]struct {
 		flags string
 		want  types.MediaType
