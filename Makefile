@@ -32,6 +32,7 @@ images: build
 test: build
 	@ci/setup test
 	go test -count 1 -timeout 60m ./...
+	go -C ci/k8s test -count 1 ./...
 
 bench: build
 	@ci/setup test
@@ -40,8 +41,10 @@ bench: build
 lint:
 	@ci/setup lint
 	go vet ./...
+	go -C ci/k8s vet ./...
 	GOOS=darwin go vet ./cmd/imgtool
 	go tool -modfile ci/tools/go.mod golangci-lint run
+	go -C ci/k8s tool -modfile ../tools/go.mod golangci-lint run
 	shellcheck $$(git grep -lE '^(#!.*[/ ](ba)?sh$$|# shellcheck shell=)' -- ':!*.go' ':!*.md' ':!*.nix' ':!*.yaml' ':!*.txt*')
 
 # $(call release,DIR) writes imgtool and both gate layers to DIR.
