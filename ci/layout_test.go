@@ -11,7 +11,7 @@ import (
 )
 
 func TestImportsRunOneWay(t *testing.T) {
-	order := []string{"ci", "cmd", "verify", "images", "layers", "shim"}
+	order := []string{"ci", "cmd", "run", "verify", "images", "layers", "shim", "internal"}
 	rank := func(path string) int {
 		folder, _, _ := strings.Cut(strings.TrimPrefix(path, module+"/"), "/")
 		return slices.Index(order, folder)

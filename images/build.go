@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -13,6 +12,7 @@ import (
 	"github.com/imgtool/imgtool/images/internal/lockfile"
 	"github.com/imgtool/imgtool/images/internal/sbom"
 	"github.com/imgtool/imgtool/images/internal/spec"
+	"github.com/imgtool/imgtool/internal/cache"
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/layers/harden"
 	"github.com/imgtool/imgtool/layers/tree"
@@ -128,15 +128,11 @@ func productKey(made *product, body v1.Image) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	self, err := os.Executable()
+	self, err := cache.Fingerprint()
 	if err != nil {
 		return "", err
 	}
-	info, err := os.Stat(self)
-	if err != nil {
-		return "", err
-	}
-	return fmt.Sprintln("checked", bodyDigest, gateDigest, string(made.spec.Policy.Encode()), made.spec.Policy.NamesRealGit, made.spec.User, self, info.Size(), info.ModTime().UnixNano()), nil
+	return fmt.Sprintln("checked", bodyDigest, gateDigest, string(made.spec.Policy.Encode()), made.spec.Policy.NamesRealGit, made.spec.User, self), nil
 }
 
 func (b *builder) checkOnce(products []*product, check func() error) error {

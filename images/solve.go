@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/imgtool/imgtool/images/internal/blobs"
 	"github.com/imgtool/imgtool/images/internal/buildkit"
+	"github.com/imgtool/imgtool/internal/cache"
 	"github.com/imgtool/imgtool/layers/tree"
 )
 
@@ -48,12 +48,12 @@ type builder struct {
 func (p *Plan) newBuilder() (*builder, error) {
 	// BuildKit's and containerd's libraries log what they also return, and what matters only to a daemon.
 	logrus.SetOutput(io.Discard)
-	dir, err := os.UserCacheDir()
+	dir, err := cache.Path()
 	if err != nil {
-		return nil, fmt.Errorf("finding the cache folder: %w; set XDG_CACHE_HOME to an absolute path", err)
+		return nil, err
 	}
 	b := &builder{
-		Plan: p, dir: filepath.Join(dir, "imgtool"), refresh: p.options.Refresh,
+		Plan: p, dir: dir, refresh: p.options.Refresh,
 		runID: []byte(rand.Text()), hostCA: hostCA(), bases: map[string]v1.Image{}, reader: &tree.Reader{},
 	}
 	b.cache, err = blobs.Open(filepath.Join(b.dir, blobsDir))

@@ -18,6 +18,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/moby/sys/atomicwriter"
 
+	"github.com/imgtool/imgtool/internal/cache"
 	"github.com/imgtool/imgtool/shim/gate"
 )
 
@@ -36,12 +37,11 @@ var gatePrograms = []struct{ source, path, sumVariable string }{
 // cachedGate returns the gate of the source with this sum, and asks for the source's folder only
 // if it has to build.
 func cachedGate(ctx context.Context, sum, arch string, source func() (string, error)) (v1.Layer, error) {
-	cache, err := os.UserCacheDir()
+	key := sha256.Sum256([]byte(sum + runtime.Version()))
+	path, err := cache.Path("gate", fmt.Sprintf("%x-%s.tar.gz", key[:16], arch))
 	if err != nil {
 		return nil, err
 	}
-	key := sha256.Sum256([]byte(sum + runtime.Version()))
-	path := filepath.Join(cache, "imgtool", "gate", fmt.Sprintf("%x-%s.tar.gz", key[:16], arch))
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}

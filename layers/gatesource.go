@@ -91,7 +91,7 @@ func download(ctx context.Context, module *debug.Module) (string, error) {
 func hashCheckout(checkout string) (string, error) {
 	source := os.DirFS(checkout)
 	files := []string{"go.mod", "go.sum"}
-	folders := []string{"shim", "layers"}
+	folders := []string{"shim", "layers", "internal"}
 	for _, program := range gatePrograms {
 		folders = append(folders, program.source)
 	}

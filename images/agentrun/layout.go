@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/shim/gate"
 )
 
@@ -27,7 +28,7 @@ func (s shares) layOut(start string) ([]engine.Mount, error) {
 		}
 		mounts[i].Target = below(start, cmp.Or(mount.Target, mount.Source))
 		for _, place := range reserved {
-			if within(mounts[i].Target, place) || within(place, mounts[i].Target) {
+			if paths.Within(mounts[i].Target, place) || paths.Within(place, mounts[i].Target) {
 				return nil, fmt.Errorf("a mount at %q would change %s, which the gate relies on; choose another target", mounts[i].Target, place)
 			}
 		}
@@ -48,7 +49,7 @@ func protect(asked []engine.Mount) []engine.Mount {
 	}
 	for _, open := range asked {
 		for _, closed := range asked {
-			if !open.ReadOnly && closed.ReadOnly && within(closed.Source, open.Source) {
+			if !open.ReadOnly && closed.ReadOnly && paths.Within(closed.Source, open.Source) {
 				add(open, closed.Source, true)
 			}
 		}
@@ -73,7 +74,7 @@ func protect(asked []engine.Mount) []engine.Mount {
 func holder(mounts []engine.Mount, place string) engine.Mount {
 	var nearest engine.Mount
 	for _, mount := range mounts {
-		if mount.Target != place && within(place, mount.Target) && len(mount.Target) > len(nearest.Target) {
+		if mount.Target != place && paths.Within(place, mount.Target) && len(mount.Target) > len(nearest.Target) {
 			nearest = mount
 		}
 	}

@@ -9,11 +9,6 @@ import (
 // maxLinks is the kernel's own limit.
 const maxLinks = 40
 
-// within reports whether a clean absolute path is the folder or lies below it.
-func within(name, folder string) bool {
-	return strings.HasPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/")
-}
-
 // realPath returns the absolute path, without links, of something that exists. Unlike filepath.Abs
 // it reads .. as the kernel does, after the links before it.
 func realPath(name string) (string, error) {

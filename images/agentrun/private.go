@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/imgtool/imgtool/internal/cache"
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
@@ -38,8 +39,8 @@ func privateFiles(options Options, repositories []policyfile.Repository) []priva
 			private{what: "the known hosts file", name: r.KnownHosts, remedy: move, readable: true})
 	}
 	files = append(files, private{what: "the keeper's temporary folder", name: os.TempDir(), remedy: "set TMPDIR to another folder, or share a smaller one"})
-	if cache, err := cacheFolder(); err == nil {
-		files = append(files, private{what: "imgtool's cache", name: cache, remedy: "set XDG_CACHE_HOME to another folder, or share a smaller one", readable: true, whole: true})
+	if root, err := cache.Path(); err == nil {
+		files = append(files, private{what: "imgtool's cache", name: root, remedy: "set XDG_CACHE_HOME to another folder, or share a smaller one", readable: true, whole: true})
 	}
 	return files
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/shim/secretfile"
 )
 
@@ -37,7 +38,7 @@ func (p *Plan) keepSecrets() error {
 		for _, name := range usualCopies {
 			name = filepath.Join(share.Source, name)
 			// A link that leads out of the share leads nowhere in the container.
-			if resolved, err := realPath(name); err == nil && within(resolved, share.Source) {
+			if resolved, err := realPath(name); err == nil && paths.Within(resolved, share.Source) {
 				all = append(all, passed{fmt.Sprintf("the shared file %q", name), smallFile(name)})
 			}
 		}

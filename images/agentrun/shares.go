@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/internal/paths"
 )
 
 // shares are the paths of this machine that the container sees. Sources are absolute and hold no links.
@@ -46,7 +47,7 @@ func parseShares(workspace string, specs []string) (shares, error) {
 	for i, mount := range s.mounts {
 		// An earlier run may have left a link to anywhere in a folder that it could write.
 		for _, open := range s.all() {
-			if !open.ReadOnly && !within(mount.Source, open.Source) && reaches(typed[i], open.Source) {
+			if !open.ReadOnly && !paths.Within(mount.Source, open.Source) && reaches(typed[i], open.Source) {
 				return s, fmt.Errorf("--mount %q: a link in %q, which the agent can change, leads to %q; if you mean that, name it", typed[i], open.Source, mount.Source)
 			}
 		}

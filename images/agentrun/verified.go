@@ -1,7 +1,6 @@
 package agentrun
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +8,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/moby/sys/atomicwriter"
 
+	"github.com/imgtool/imgtool/internal/cache"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
@@ -39,20 +39,9 @@ func noteFor(img v1.Image) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	executable, err := os.Executable()
+	build, err := cache.Fingerprint()
 	if err != nil {
 		return "", err
 	}
-	info, err := os.Stat(executable)
-	if err != nil {
-		return "", err
-	}
-	build := sha256.Sum256(fmt.Appendln(nil, executable, info.Size(), info.ModTime().UnixNano()))
-	cache, err := cacheFolder()
-	return filepath.Join(cache, "verified", fmt.Sprintf("%s-%x", digest.Hex, build[:8])), err
-}
-
-func cacheFolder() (string, error) {
-	cache, err := os.UserCacheDir()
-	return filepath.Join(cache, "imgtool"), err
+	return cache.Path("verified", digest.Hex+"-"+build)
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/imgtool/imgtool/images/engine/internal/owner"
+	"github.com/imgtool/imgtool/internal/paths"
 )
 
 // view shows a folder of root's as the container's user's. Neither Docker nor Podman on runc 1.1
@@ -29,7 +30,7 @@ func (p *loaded) access(l Launch, name string) (flags []string, v *view, err err
 		}
 	}
 	for _, m := range l.Mounts {
-		if v != nil && strings.HasPrefix(m.Source+"/", v.source+"/") {
+		if v != nil && paths.Within(m.Source, v.source) {
 			m.Source = v.path + strings.TrimPrefix(m.Source, v.source)
 		}
 		flags = append(flags, mountFlag(m))

@@ -9,13 +9,13 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/imgtool/imgtool/images/engine/internal/runc"
 	"github.com/imgtool/imgtool/images/engine/internal/unpacked"
+	"github.com/imgtool/imgtool/internal/cache"
 )
 
 const maxEntries = 2_000_000
@@ -52,12 +52,12 @@ func (e runcEngine) Prepare(ctx context.Context, img v1.Image) (Prepared, error)
 	if err != nil {
 		return nil, err
 	}
-	dir, err := os.UserCacheDir()
+	dir, err := cache.Path("unpacked")
 	if err != nil {
-		return nil, fmt.Errorf("finding the cache folder: %w; set XDG_CACHE_HOME", err)
+		return nil, err
 	}
 	p := &runcImage{program: e.program, config: config, helper: runc.HelperFor(config.Config.User)}
-	if p.cache, err = unpacked.Open(filepath.Join(dir, "imgtool", "unpacked"), p.helper.Remove); err != nil {
+	if p.cache, err = unpacked.Open(dir, p.helper.Remove); err != nil {
 		return nil, err
 	}
 	key := fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, config.RootFS.DiffIDs, p.helper.Ownership())))

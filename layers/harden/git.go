@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/gate"
@@ -66,7 +67,7 @@ func (j *job) gitCandidates() []string {
 
 func (j *job) isProgram(name string) bool {
 	f := j.tree.Resolve(name).File
-	return f != nil && f.Mode.IsRegular() && f.Mode&0o111 != 0 && f.Size > 0 && !strings.HasPrefix(f.Path, gate.Dir+"/") && !j.tree.IsGateCopy(f)
+	return f != nil && f.Mode.IsRegular() && f.Mode&0o111 != 0 && f.Size > 0 && !paths.Below(f.Path, gate.Dir) && !j.tree.IsGateCopy(f)
 }
 
 // drawback ranks a git: one that verification would refuse comes last, and a script after a binary,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/moby/sys/user"
 
+	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/gate"
 )
@@ -157,7 +158,7 @@ func freeName(id uint32, taken func(string) bool) string {
 // provide makes a folder that the user can write, or hands over the one that is there.
 func (j *job) provide(role, name string) {
 	route := j.tree.Resolve(name)
-	holds := func(file string) bool { return strings.HasPrefix(file, strings.TrimSuffix(route.End, "/")+"/") }
+	holds := func(file string) bool { return paths.Below(file, route.End) }
 	if closed := route.ClosedTo(j.user, 0); closed != nil && !slices.Contains(gateFolders, closed.Path) && j.patch.entries[closed.Path].Uid != int(j.user.UID) {
 		j.note("the %s %s is out of the user's reach, since %s is closed to it", role, name, closed.Path)
 	}

@@ -5,9 +5,10 @@ import (
 	"context"
 	"encoding/gob"
 	"fmt"
-	"os"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/internal/cache"
 )
 
 // Notes keeps values from one run to the next.
@@ -24,7 +25,7 @@ func (r *Reader) ReadWithNotes(ctx context.Context, image v1.Image, origin strin
 	if err != nil {
 		return nil, err
 	}
-	self, err := executable()
+	self, err := cache.Fingerprint()
 	if err != nil {
 		return nil, err
 	}
@@ -49,19 +50,6 @@ func (r *Reader) ReadWithNotes(ctx context.Context, image v1.Image, origin strin
 		}
 	}
 	return t, nil
-}
-
-// executable names this build of the program, whose code decides what a listing holds.
-func executable() (string, error) {
-	path, err := os.Executable()
-	if err != nil {
-		return "", err
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", err
-	}
-	return fmt.Sprint(path, info.Size(), info.ModTime().UnixNano()), nil
 }
 
 // savedListing is a listing in the fields that gob can see. JSON would spoil names that aren't UTF-8.

@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/imgtool/imgtool/internal/paths"
 )
 
 // Action is what a git command would do. Callers fill in only the facts that they needed.
@@ -113,10 +115,7 @@ func matchesAny(patterns []string, ref string) bool {
 
 // InWorkspace holds for what lies below a workspace folder, not for that folder itself.
 func (p Policy) InWorkspace(place string) bool {
-	return slices.ContainsFunc(p.Git.Workspaces, func(workspace string) bool {
-		rest, found := strings.CutPrefix(path.Clean(place), strings.TrimSuffix(path.Clean(workspace), "/")+"/")
-		return found && rest != ""
-	})
+	return slices.ContainsFunc(p.Git.Workspaces, func(workspace string) bool { return paths.Below(place, workspace) })
 }
 
 func (p Policy) expand(text string) string {

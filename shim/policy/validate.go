@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/shim/gate"
 )
 
@@ -104,7 +105,7 @@ func checkSocket(name string) error {
 }
 
 func checkRealGit(name string) error {
-	if strings.HasPrefix(path.Clean(name), gate.Dir+"/") {
+	if paths.Below(name, gate.Dir) {
 		return fmt.Errorf("%q is the gate itself; name the git that the shim should run", name)
 	}
 	return checkPath(name)

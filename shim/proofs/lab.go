@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
@@ -40,10 +41,10 @@ type place struct {
 
 func openLab(ctx context.Context, p policy.Policy) *lab {
 	l := &lab{realGit: p.Git.Real}
-	l.outside = firstWritable(temporaryFolders(), func(dir string) bool { return !within(p.Git.Workspaces, dir) },
+	l.outside = firstWritable(temporaryFolders(), func(dir string) bool { return !inWorkspace(p.Git.Workspaces, dir) },
 		"no writable folder outside the workspaces; mount a tmpfs outside them and name it in TMPDIR")
 	// A workspace such as /home is not writable itself, and holds a folder that is.
-	l.inside = firstWritable(slices.Concat(p.Git.Workspaces, temporaryFolders()), func(dir string) bool { return within(p.Git.Workspaces, dir) },
+	l.inside = firstWritable(slices.Concat(p.Git.Workspaces, temporaryFolders()), func(dir string) bool { return inWorkspace(p.Git.Workspaces, dir) },
 		"no workspace of the policy is a writable folder; mount one")
 	l.template = l.empty(ctx, l.anywhere())
 	l.template.fillTemplate()
@@ -80,13 +81,13 @@ func firstWritable(folders []string, suits func(string) bool, lack string) place
 	return place{err: errors.New(lack)}
 }
 
-// within reports whether what is made in dir lies below one of the workspaces.
-func within(workspaces []string, dir string) bool {
+// inWorkspace reports whether what is made in dir lies below one of the workspaces.
+func inWorkspace(workspaces []string, dir string) bool {
 	return slices.ContainsFunc(workspaces, func(workspace string) bool {
 		if resolved, err := filepath.EvalSymlinks(workspace); err == nil {
 			workspace = resolved
 		}
-		return strings.HasPrefix(dir+"/", strings.TrimSuffix(filepath.Clean(workspace), "/")+"/")
+		return paths.Within(dir, workspace)
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/shim/gate"
 )
 
@@ -46,7 +47,7 @@ func (src *source) file(entry fileEntry, key string) (File, error) {
 		file.To = path.Join(file.To, filepath.Base(entry.From))
 	}
 	for _, owned := range []string{gate.Dir, path.Dir(gate.PolicyFile), gate.Profile} {
-		if strings.HasPrefix(file.To+"/", owned+"/") {
+		if paths.Within(file.To, owned) {
 			return file, src.Errorf(key+".to", "%s is the gate's; choose another path, and write a policy under the key policy", owned)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/keeper/link"
@@ -110,16 +111,11 @@ func (img *Image) covers(mount, what, remedy string) []check.Result {
 		}
 	}
 	for _, name := range guarded {
-		if within(name, route.End) || within(route.End, gate.Dir) {
+		if paths.Within(name, route.End) || paths.Within(route.End, gate.Dir) {
 			return []check.Result{img.at(name, layer, fail(remedy, "%s covers %s", what, max(name, route.End)))}
 		}
 	}
 	return nil
-}
-
-// within tells whether a clean path is a folder or lies below it.
-func within(name, folder string) bool {
-	return name == folder || strings.HasPrefix(name, strings.TrimSuffix(folder, "/")+"/")
 }
 
 func environment(img *Image) []check.Result {

@@ -1,10 +1,10 @@
 package static
 
 import (
-	"path"
 	"slices"
 	"strings"
 
+	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/egress"
@@ -62,7 +62,7 @@ func policyStrictness(img *Image) []check.Result {
 		says             string
 	}{
 		{p.Git.Lanes, standard.Git.Lanes, laneWithin, "git.lanes allows pushes to %s"},
-		{p.Git.Workspaces, standard.Git.Workspaces, func(a, b string) bool { return within(path.Clean(a), b) }, "git.workspaces allows destructive verbs below %s"},
+		{p.Git.Workspaces, standard.Git.Workspaces, paths.Within, "git.workspaces allows destructive verbs below %s"},
 		{p.Launch.AllowSockets, nil, nil, "launch.allow_sockets allows the socket %s"},
 		{p.Egress.Allow, nil, nil, "egress.allow opens %s"},
 	} {

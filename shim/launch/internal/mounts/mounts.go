@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/imgtool/imgtool/internal/paths"
 )
 
 // Mount is one mounted file system.
@@ -35,7 +37,7 @@ func (t Table) Holding(name string) string {
 	name = Resolve(name)
 	point := "/"
 	for _, mount := range t {
-		if len(mount.Point) > len(point) && strings.HasPrefix(name+"/", mount.Point+"/") {
+		if len(mount.Point) > len(point) && paths.Within(name, mount.Point) {
 			point = mount.Point
 		}
 	}
