@@ -3,6 +3,8 @@ package audit
 import (
 	"bufio"
 	"bytes"
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -75,6 +77,47 @@ func TestTheFirstBreakIsNamed(t *testing.T) {
 		var shown bytes.Buffer
 		require.NoError(t, Show(&shown, strings.NewReader(strings.Join(lines, ""))))
 		require.Contains(t, shown.String(), "BROKEN line", want)
+	}
+}
+
+func TestAnotherFileIsNeverTakenForAnUnfinishedRecord(t *testing.T) {
+	l := sample(t)
+	for _, text := range []string{
+		`{"important": "settings", "half`, `{"version":1,"name":"half`, `{"version":1,"seq":1}`, "{\"a\":1}\n",
+		strings.Repeat("\x00", 512), l[1][:120], l[0] + `{"note": "half`,
+	} {
+		path := saved(t, text)
+		_, err := Open(path)
+		require.ErrorIs(t, err, ErrBroken, "%q", text)
+		require.Equal(t, text, contents(t, path))
+		_, err = verify(text)
+		require.ErrorIs(t, err, ErrBroken, "%q", text)
+	}
+	for _, text := range []string{l[0][:120], l[0] + "\x00\x00", l[0] + l[1][:9] + "\x00"} {
+		_, err := Open(saved(t, text))
+		require.NoError(t, err, "%q", text)
+	}
+}
+
+func TestARecordWithAFieldOrKindOfALaterReleaseKeepsTheChain(t *testing.T) {
+	body := string(opening(1, 1, noHash)) + `","kind":"something-new","new_field":1`
+	path := saved(t, fmt.Sprintf("%s%s%x\"}\n", body, hashKey, sha256.Sum256([]byte(body))))
+	log, err := Open(path)
+	require.NoError(t, err)
+	require.NoError(t, log.Append(Record{Kind: Launch}))
+	var shown bytes.Buffer
+	require.NoError(t, Show(&shown, strings.NewReader(contents(t, path))))
+	require.Regexp(t, `^1 \S+ something-new\n2 \S+ launch\n$`, shown.String())
+}
+
+// Every release writes the same record the same, so a field that it adds is left out when empty.
+func TestVersion1RecordsAreWrittenTheSame(t *testing.T) {
+	for _, line := range sample(t) {
+		var record Record
+		require.NoError(t, json.Unmarshal([]byte(line), &record))
+		again, err := record.encode()
+		require.NoError(t, err)
+		require.Equal(t, line, string(again))
 	}
 }
 

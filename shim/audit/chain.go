@@ -66,7 +66,7 @@ func (c *chain) follow(r io.Reader, intact func(line []byte)) (torn int, err err
 			return 0, err
 		case c.accept(line):
 			intact(line)
-		case isTorn(line):
+		case c.isTorn(line):
 			return len(line), nil
 		default:
 			return 0, c.diagnose(bytes.Clone(line), in)
@@ -76,26 +76,49 @@ func (c *chain) follow(r io.Reader, intact func(line []byte)) (torn int, err err
 
 func (c *chain) accept(line []byte) bool {
 	hash, sealed := sealOf(bytes.TrimSuffix(line, []byte("\n")))
-	if !sealed || !bytes.HasPrefix(line, []byte(opening(c.records+1)+c.head+`"`)) {
+	if !sealed || !startsRecord(line, c.records+1, c.head+`"`) {
 		return false
 	}
 	c.records, c.head = c.records+1, hash
 	return true
 }
 
-// opening returns how a record starts, up to the hash of the one before it.
-func opening(seq uint64) string {
-	return `{"version":` + strconv.Itoa(Version) + `,"seq":` + strconv.FormatUint(seq, 10) + `,"prev":"`
+// opening returns how a record starts, up to the end of the previous record's hash, if that is given.
+func opening(version int, seq uint64, prev string) []byte {
+	return []byte(`{"version":` + strconv.Itoa(version) + `,"seq":` + strconv.FormatUint(seq, 10) + `,"prev":"` + prev)
 }
 
-// isTorn holds for the start of a JSON object with no newline, which is what a killed writer leaves.
-// After a power cut the rest may read as zeros.
-func isTorn(line []byte) bool {
+// startsRecord reports whether a line opens as this record does in any released version. One log may
+// hold several versions, since keepers of different releases can share it.
+func startsRecord(line []byte, seq uint64, prev string) bool {
+	return anyVersion(func(version int) bool { return bytes.HasPrefix(line, opening(version, seq, prev)) })
+}
+
+func anyVersion(holds func(version int) bool) bool {
+	for version := Version; version >= 1; version-- {
+		if holds(version) {
+			return true
+		}
+	}
+	return false
+}
+
+// isTorn reports whether a line is the start of the very record that is due, which is what a killed
+// writer leaves. After a power cut the rest may read as zeros. A torn line gets dropped, so no line of
+// another kind of file may pass for one.
+func (c *chain) isTorn(line []byte) bool {
 	if bytes.HasSuffix(line, []byte("\n")) {
 		return false
 	}
 	line = bytes.TrimRight(line, "\x00")
-	return len(line) == 0 || line[0] == '{' && errors.Is(json.NewDecoder(bytes.NewReader(line)).Decode(new(struct{})), io.ErrUnexpectedEOF)
+	if len(line) == 0 {
+		return c.records > 0
+	}
+	due := anyVersion(func(version int) bool {
+		start := opening(version, c.records+1, c.head)
+		return bytes.HasPrefix(line, start) || bytes.HasPrefix(start, line)
+	})
+	return due && errors.Is(json.NewDecoder(bytes.NewReader(line)).Decode(new(struct{})), io.ErrUnexpectedEOF)
 }
 
 // diagnose says why line does not follow the chain. It may read the rest of the log.
@@ -111,12 +134,12 @@ func (c *chain) diagnose(line []byte, rest *bufio.Reader) error {
 		return broken("record %d was altered: it starts with a byte order mark, as after an editor", due)
 	case len(bytes.TrimSpace(line)) == 0:
 		return broken("an empty line was inserted")
-	case json.Unmarshal(line, &found) != nil:
+	case json.Unmarshal(line, &found) != nil, found.Seq == 0:
 		return broken("this is no audit record: record %d was altered, or the file is no audit log", due)
 	case !sealed:
 		return broken("record %d was altered: its hash does not match its contents", due)
-	case found.Version != Version:
-		return fmt.Errorf("line %d is of version %d and this release reads version %d; use a later release", due, found.Version, Version)
+	case found.Version > Version:
+		return fmt.Errorf("line %d is of version %d and this release reads up to version %d; use a later release", due, found.Version, Version)
 	case found.Seq == due:
 		return broken("record %d does not follow the one before it: one of them was altered and hashed again, or comes from another log", due)
 	case found.Seq < due:
@@ -135,7 +158,7 @@ func comesLater(seq uint64, rest *bufio.Reader) bool {
 		if err != nil {
 			return false
 		}
-		if bytes.HasPrefix(line, []byte(opening(seq))) {
+		if startsRecord(line, seq, "") {
 			return true
 		}
 	}

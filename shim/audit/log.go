@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// lockPatience bounds the wait for another keeper that has stopped while it holds the log.
-const lockPatience = 30 * time.Second
+// lockTimeout bounds the wait for another keeper that has stopped while it holds the log.
+const lockTimeout = 30 * time.Second
 
 // Log appends to a log file, which other processes may share. It opens the file anew for each
 // record, so that it notices one that was replaced or removed.
@@ -91,12 +91,12 @@ func lock(file *os.File) error {
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", file.Name())
 	}
-	for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(lockTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
 			return err
 		}
 	}
-	return fmt.Errorf("another process has kept %s locked for %v", file.Name(), lockPatience)
+	return fmt.Errorf("another process has kept %s locked for %v", file.Name(), lockTimeout)
 }
 
 // catchUp follows what other keepers have appended, and mends the end that a killed one left.

@@ -40,7 +40,7 @@ func Show(w io.Writer, r io.Reader) error {
 func (c *chain) show(number int, line []byte) string {
 	var record Record
 	switch {
-	case isTorn(line):
+	case c.isTorn(line):
 		return fmt.Sprintf("line %d: an unfinished record, as a killed writer leaves it", number)
 	case json.Unmarshal(bytes.TrimPrefix(line, []byte("\xef\xbb\xbf")), &record) != nil || record.Kind == "":
 		return fmt.Sprintf("BROKEN line %d: no record: %s", number, oneline.Text(fmt.Sprintf("%.120s", bytes.TrimSpace(line))))
