@@ -105,7 +105,7 @@ func newKeeper(config Config, around surroundings) (*Keeper, error) {
 		return nil, err
 	}
 	known := new(secrets.Set)
-	known.Add(config.Token)
+	known.Keep(config.Token)
 	k := &Keeper{
 		surroundings: around, token: config.Token, rules: rules,
 		open: make(chan struct{}, around.connections), reporting: make(chan struct{}, 8),

@@ -63,7 +63,7 @@ func (t *httpTransport) authorization() (http.Header, error) {
 		return nil, fmt.Errorf("the credential's %s must hold the token or password alone, on one line", source)
 	}
 	basic := base64.StdEncoding.EncodeToString([]byte(cmp.Or(t.credential.Username, "x-access-token") + ":" + secret))
-	t.remote.Secrets.Add(strings.TrimRight(basic, "="), secret)
+	t.remote.Secrets.Keep(strings.TrimRight(basic, "="), secret)
 	return http.Header{"Authorization": {"Basic " + basic}}, nil
 }
 

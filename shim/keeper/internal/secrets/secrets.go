@@ -8,35 +8,50 @@ import (
 	"sync"
 )
 
-// capacity bounds the short-lived tokens of a long-lived keeper. A secret is added at each use, so
+// capacity bounds the short-lived tokens of a long-lived keeper. A token is added at each use, so
 // only those out of use are forgotten.
 const capacity = 1024
 
-// Set is a set of secrets. Its zero value is empty.
+// Set is a set of secrets, each as it is and as a URL would spell it. Its zero value is empty.
 type Set struct {
-	mu    sync.RWMutex
-	known []string
+	mu              sync.RWMutex
+	lasting, recent []string
 }
 
-// Add takes in secrets, as they are and as a URL would spell them.
+// Keep adds secrets for good. It is for those that the operator gave, whose number no agent controls.
+func (s *Set) Keep(secrets ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lasting = withSpellings(s.lasting, secrets)
+}
+
+// Add adds short-lived tokens that an upstream has issued. Newer ones push them out in time.
 func (s *Set) Add(secrets ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.recent = withSpellings(s.recent, secrets)
+	s.recent = s.recent[max(0, len(s.recent)-capacity):]
+}
+
+// withSpellings puts each spelling of the secrets at the end of the list.
+func withSpellings(list, secrets []string) []string {
 	for _, secret := range secrets {
 		for _, form := range []string{secret, url.QueryEscape(secret), url.PathEscape(secret)} {
-			s.known = append(slices.DeleteFunc(s.known, func(known string) bool { return known == form }), form)
+			list = append(slices.DeleteFunc(list, func(known string) bool { return known == form }), form)
 		}
 	}
-	s.known = s.known[max(0, len(s.known)-capacity):]
+	return list
 }
 
 // Mask returns text with a * for each byte of a secret. The length stays, so a packet stays valid.
 func (s *Set) Mask(text string) string {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	for _, secret := range s.known {
-		if secret != "" && strings.Contains(text, secret) {
-			text = strings.ReplaceAll(text, secret, strings.Repeat("*", len(secret)))
+	for _, list := range [][]string{s.lasting, s.recent} {
+		for _, secret := range list {
+			if secret != "" && strings.Contains(text, secret) {
+				text = strings.ReplaceAll(text, secret, strings.Repeat("*", len(secret)))
+			}
 		}
 	}
 	return text
