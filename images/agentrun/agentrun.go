@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -20,10 +21,11 @@ import (
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/keeper"
+	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// killed is the exit code of a command that outlasted its grace.
+// killed is the exit code of a command that outlasted its grace period.
 const killed = 128 + 9
 
 // Options is a run as the user asks for it. Every field may be empty.
@@ -72,7 +74,7 @@ func NewPlan(options Options) (*Plan, error) {
 	if p.env, err = parseEnv(options.Env); err != nil {
 		return nil, err
 	}
-	return p, p.keepSecrets()
+	return p, p.refuseCredentialCopies()
 }
 
 // Run runs the command in an image whose own policy is baked, and returns the command's exit code.
@@ -82,7 +84,10 @@ func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked p
 	if err != nil {
 		return 0, err
 	}
-	file := p.policy.over(baked)
+	file, warnings, err := p.policy.over(baked)
+	if err != nil {
+		return 0, err
+	}
 	launch, err := p.launch(img, file.Policy)
 	if err != nil {
 		return 0, err
@@ -103,7 +108,9 @@ func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked p
 	if err != nil {
 		return 0, err
 	}
-	p.shares.warn(p.options.Stderr)
+	for _, warning := range append(warnings, p.shares.warnings()...) {
+		fmt.Fprintln(p.options.Stderr, "imgtool: warning:", oneline.Text(warning))
+	}
 	running, signals, stop := forwardSignals(ctx)
 	defer stop()
 	if err := ctx.Err(); err != nil {
@@ -149,7 +156,7 @@ func (p *Plan) launch(img v1.Image, rules policy.Policy) (engine.Launch, error) 
 // mountPolicy gives the shim and the entrypoint the run's rules where they differ from the image's, so
 // that the shim and the keeper never disagree.
 func mountPolicy(launch *engine.Launch, rules, baked policy.Policy) (remove func(), err error) {
-	// The keeper applies the one and the engine the other.
+	// The keeper applies the egress rules and the engine sets the user, so neither needs a mount.
 	rules.Egress, rules.Launch.User = baked.Egress, baked.Launch.User
 	if bytes.Equal(rules.Encode(), baked.Encode()) {
 		return func() {}, nil

@@ -1,6 +1,7 @@
 package agentrun
 
 import (
+	"iter"
 	"os"
 	"path/filepath"
 	"strings"
@@ -22,44 +23,66 @@ func realPath(name string) (string, error) {
 	return filepath.EvalSymlinks(name)
 }
 
-// reaches reports whether a path, which need not exist, ends in the share or passes through it.
-// Whoever can change a folder or link on the way decides where the path leads.
-func reaches(name, share string) bool {
-	shared, err := os.Stat(share)
-	if err != nil {
-		return false
-	}
-	// Files are compared, not names, because a bind mount gives one folder two.
-	inside := func(at string) bool {
-		for ; ; at = filepath.Dir(at) {
-			if info, err := os.Stat(at); err == nil && os.SameFile(info, shared) {
-				return true
-			} else if at == "/" {
-				return false
+// lookups resolves a path, which need not exist, as the kernel does. It yields each folder in which
+// a name is looked up, with whether that name is a link, and last the place where the path ends.
+func lookups(name string) iter.Seq2[string, bool] {
+	return func(yield func(string, bool) bool) {
+		at := "/"
+		if !filepath.IsAbs(name) {
+			at, _ = realPath(".") // without a current folder, no relative path opens
+		}
+		for parts, links := strings.Split(name, "/"), 0; len(parts) > 0 && links <= maxLinks; {
+			part, next := parts[0], filepath.Join(at, parts[0])
+			parts = parts[1:]
+			target, err := os.Readlink(next)
+			if part != "" && part != "." && part != ".." && !yield(at, err == nil) {
+				return
 			}
+			switch {
+			case err != nil:
+				at = next
+				continue
+			case filepath.IsAbs(target):
+				at = "/"
+			}
+			parts, links = append(strings.Split(target, "/"), parts...), links+1
+		}
+		yield(at, false)
+	}
+}
+
+// inShare reports whether a place is the share or lies below it. It compares files, not names,
+// because a bind mount gives one folder two names.
+func inShare(place, share string) bool {
+	shared, err := os.Stat(share)
+	for ; err == nil; place = filepath.Dir(place) {
+		if info, err := os.Stat(place); err == nil && os.SameFile(info, shared) {
+			return true
+		}
+		if place == filepath.Dir(place) {
+			break
 		}
 	}
-	at := "/"
-	if !filepath.IsAbs(name) {
-		if at, err = realPath("."); err != nil {
+	return false
+}
+
+// reaches reports whether a path ends in the share or passes through it. Whoever can change a folder
+// or link on the way decides where the path leads.
+func reaches(name, share string) bool {
+	for place := range lookups(name) {
+		if inShare(place, share) {
 			return true
 		}
 	}
-	for parts, links := strings.Split(name, "/"), 0; len(parts) > 0 && links <= maxLinks; {
-		part, next := parts[0], filepath.Join(at, parts[0])
-		parts = parts[1:]
-		if part != "" && part != "." && part != ".." && inside(at) {
+	return false
+}
+
+// followsLinkIn reports whether a path follows a link that lies in the share.
+func followsLinkIn(name, share string) bool {
+	for folder, isLink := range lookups(name) {
+		if isLink && inShare(folder, share) {
 			return true
 		}
-		target, err := os.Readlink(next)
-		switch {
-		case err != nil:
-			at = next
-			continue
-		case filepath.IsAbs(target):
-			at = "/"
-		}
-		parts, links = append(strings.Split(target, "/"), parts...), links+1
 	}
-	return inside(at)
+	return false
 }

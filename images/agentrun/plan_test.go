@@ -11,7 +11,6 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/text/encoding/unicode"
 
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/shim/policy"
@@ -75,11 +74,17 @@ func TestRefusals(t *testing.T) {
 		"one of ssh's own keys": {"ssh's folder", func(t *testing.T, o *Options) {
 			o.Policy, o.Mounts = write(t, "p.yaml", "repositories: [{url: 'git@example.com:a.git'}]"), []string{write(t, "home/.ssh/id_rsa", "") + ":/k:ro"}
 		}},
-		"CA file":             {"the CA file", func(t *testing.T, o *Options) { o.Policy = write(t, "p.yaml", repository("ca_file: app/ca.pem")) }},
-		"keeper's folder":     {"TMPDIR", func(_ *testing.T, o *Options) { o.Mounts = []string{"tmp:/t:ro"} }},
-		"cache":               {"cache", func(_ *testing.T, o *Options) { o.Mounts = []string{"cache:/c"} }},
-		"part of the cache":   {"cache", func(_ *testing.T, o *Options) { o.Mounts = []string{"cache/imgtool/verified:/c"} }},
-		"planted link":        {"leads to", func(t *testing.T, o *Options) { o.Mounts = []string{link(t, "../home", "app/docs") + ":ro"} }},
+		"CA file":           {"the CA file", func(t *testing.T, o *Options) { o.Policy = write(t, "p.yaml", repository("ca_file: app/ca.pem")) }},
+		"keeper's folder":   {"TMPDIR", func(_ *testing.T, o *Options) { o.Mounts = []string{"tmp:/t:ro"} }},
+		"cache":             {"cache", func(_ *testing.T, o *Options) { o.Mounts = []string{"cache:/c"} }},
+		"part of the cache": {"cache", func(_ *testing.T, o *Options) { o.Mounts = []string{"cache/imgtool/verified:/c"} }},
+		"planted link":      {"leads to", func(t *testing.T, o *Options) { o.Mounts = []string{link(t, "../home", "app/docs") + ":ro"} }},
+		"planted link as the workspace": {`--workspace "data/sub": a link in`, func(t *testing.T, o *Options) {
+			o.Workspace, o.Mounts = link(t, "../home", "data/sub"), []string{"data"}
+		}},
+		"planted link that widens the workspace": {`--workspace "app/sub/up": a link in`, func(t *testing.T, o *Options) {
+			o.Workspace = link(t, "..", "app/sub/up")
+		}},
 		"credential variable": {`--env "TOKEN" holds`, func(_ *testing.T, o *Options) { o.Env = []string{"TOKEN"} }},
 		"credential in a value": {`--env "H" holds`, func(t *testing.T, o *Options) {
 			o.Policy, o.Env = write(t, "p.yaml", repository("credential: {env: TOKEN}")), []string{"H=Bearer " + secret}
@@ -116,6 +121,17 @@ func TestPolicyBesideTheCurrentFolder(t *testing.T) {
 	t.Chdir(enter(t) + "/app")
 	_, err := NewPlan(Options{Policy: "../app-conf/policy.yaml", Workspace: ".", Audit: "./../audit.jsonl"})
 	require.NoError(t, err)
+}
+
+func TestALinkThatNoAgentCouldHavePlantedIsFollowed(t *testing.T) {
+	enter(t)
+	for name, target := range map[string]string{"alias": "app", "data/app": "../app", "app/inner": "sub"} {
+		require.NoError(t, os.Symlink(target, name))
+	}
+	for workspace, mount := range map[string]string{"alias": "data", "data/app": "data:ro", "app": "app/inner:/inner"} {
+		_, err := NewPlan(Options{Workspace: workspace, Mounts: []string{mount}})
+		require.NoError(t, err, workspace)
+	}
 }
 
 func TestParseMount(t *testing.T) {
@@ -161,26 +177,6 @@ func TestLayOut(t *testing.T) {
 	}
 }
 
-func TestPolicyIsLaidOverTheImages(t *testing.T) {
-	enter(t)
-	baked := policy.Policy{
-		Version: 1,
-		Git:     policy.Git{Lanes: []string{"refs/a/*"}, Protected: []string{"refs/p"}, Workspaces: []string{"/w"}, Real: "/nix/git"},
-		Launch:  policy.Launch{User: "7:7", AllowSockets: []string{"/s"}},
-		Egress:  policy.Egress{Allow: []string{"example.com:443"}},
-	}
-	for _, name := range []string{"", "app-conf/policy.yaml"} {
-		p, err := loadPolicy(name)
-		require.NoError(t, err)
-		require.Equal(t, baked, p.over(baked).Policy)
-	}
-	p, err := loadPolicy(write(t, "p.yaml", "git: {lanes: [refs/b/*], protected: [refs/q]}\nlaunch: {user: '8:8'}\negress: {allow: []}"))
-	require.NoError(t, err)
-	want := baked
-	want.Git.Lanes, want.Git.Protected, want.Launch.User, want.Egress.Allow = []string{"refs/b/*"}, []string{"refs/p", "refs/q"}, "8:8", nil
-	require.Equal(t, string(want.Encode()), string(p.over(baked).Encode()))
-}
-
 func TestOnlyAPassIsRemembered(t *testing.T) {
 	enter(t)
 	img, err := random.Image(1, 1)
@@ -211,26 +207,4 @@ func TestNoticesOnATerminal(t *testing.T) {
 		fmt.Fprintln(out, line)
 	}
 	require.Equal(t, "a\r\nb\r\n", screen.String())
-}
-
-func TestACopyIsFoundHoweverEitherIsSaved(t *testing.T) {
-	enter(t)
-	const key = "first-line\nsecond-line"
-	windows := strings.ReplaceAll(key, "\n", "\r\n") + "\r\n"
-	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
-	require.NoError(t, err)
-	forms := []string{key, "\ufeff" + windows, wide}
-	for _, original := range forms {
-		write(t, "app-conf/token.txt", original)
-		_, err := NewPlan(Options{Policy: "app-conf/policy.yaml", Env: []string{"KEY=" + windows}})
-		require.ErrorContains(t, err, "holds the credential", "%q", original)
-		for _, copied := range forms {
-			write(t, "app/.env", copied)
-			_, err := NewPlan(Options{Policy: "app-conf/policy.yaml", Workspace: "app"})
-			require.ErrorContains(t, err, "holds the credential", "%q as %q", original, copied)
-		}
-	}
-	t.Setenv("TOKEN", "\ufeff"+secret+"\r")
-	_, err = NewPlan(Options{Policy: write(t, "env.yaml", repository("credential: {env: TOKEN}")), Env: []string{"COPY=" + secret}})
-	require.ErrorContains(t, err, "holds the credential")
 }

@@ -2,13 +2,18 @@ package agentrun
 
 import (
 	"slices"
+	"strings"
 
+	"github.com/imgtool/imgtool/images/internal/overlay"
+	"github.com/imgtool/imgtool/internal/grants"
+	"github.com/imgtool/imgtool/internal/publicip"
+	"github.com/imgtool/imgtool/shim/egress"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/policyfile"
 	"github.com/imgtool/imgtool/shim/yamlfile"
 )
 
-// runPolicy is the file given for a run, which is laid over the image's own policy.
+// runPolicy is the operator's policy file, which is laid over the image's own policy.
 type runPolicy struct {
 	*policyfile.File
 	doc *yamlfile.Doc
@@ -26,30 +31,48 @@ func loadPolicy(name string) (*runPolicy, error) {
 	return p, err
 }
 
-// over keeps the image's value for each key that the file leaves out, since the default may be looser.
-// Refs that the image protects stay protected.
-func (p *runPolicy) over(baked policy.Policy) *policyfile.File {
-	file := *p.File
-	for key, list := range map[string]struct {
-		run   *[]string
-		baked []string
-	}{
-		"git.lanes":            {&file.Git.Lanes, baked.Git.Lanes},
-		"git.workspaces":       {&file.Git.Workspaces, baked.Git.Workspaces},
-		"launch.allow_sockets": {&file.Launch.AllowSockets, baked.Launch.AllowSockets},
-		"egress.allow":         {&file.Egress.Allow, baked.Egress.Allow},
-	} {
-		if p.doc == nil || p.doc.Sub(key) == nil {
-			*list.run = list.baked
+// over returns the run's policy. A key that the operator leaves out keeps the image's value, since
+// the default may be looser. The warnings name what the image thereby grants itself, and what it
+// asks for in vain.
+func (p *runPolicy) over(baked policy.Policy) (file *policyfile.File, warnings []string, err error) {
+	asked, err := overlay.Policy(baked, p.doc)
+	if err != nil {
+		return nil, nil, err
+	}
+	file = new(*p.File)
+	if file.Policy, err = overlay.Policy(withoutHostAccess(baked), p.doc); err != nil {
+		return nil, nil, err
+	}
+	granted := grants.Of(file.Policy)
+	if own := except(granted, grants.Of(p.Policy)); own != "" {
+		warnings = append(warnings, "the image's own policy loosens this run: "+own+
+			"; to accept or replace that, set these keys in --policy FILE")
+	}
+	if ignored := except(grants.Of(asked), granted); ignored != "" {
+		warnings = append(warnings, "only --policy FILE can allow a socket or a private address, "+
+			"so this is ignored in the image's own policy: "+ignored)
+	}
+	return file, warnings, nil
+}
+
+// withoutHostAccess drops what leads to this machine or its network, which is not an image's to grant.
+// A name that resolves to a private address stays closed, since the keeper wants the address listed too.
+func withoutHostAccess(p policy.Policy) policy.Policy {
+	p.Launch.AllowSockets = nil
+	p.Egress.Allow = slices.DeleteFunc(slices.Clone(p.Egress.Allow), func(entry string) bool {
+		rule, err := egress.Parse(entry)
+		return err != nil || rule.Name == "localhost" || rule.Name == "" && !publicip.Range(rule.Prefix)
+	})
+	return p
+}
+
+// except describes the grants that are not among the others.
+func except(all, others []grants.Grant) string {
+	var left []string
+	for _, grant := range all {
+		if !slices.Contains(others, grant) {
+			left = append(left, grant.String())
 		}
 	}
-	if !file.NamesRealGit {
-		file.Git.Real = baked.Git.Real
-	}
-	if !file.NamesUser {
-		file.Launch.User = baked.Launch.User
-	}
-	added := slices.DeleteFunc(slices.Clone(file.Git.Protected), func(ref string) bool { return slices.Contains(baked.Git.Protected, ref) })
-	file.Git.Protected = slices.Concat(baked.Git.Protected, added)
-	return &file
+	return strings.Join(left, ", ")
 }

@@ -3,7 +3,6 @@ package agentrun
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -24,7 +23,9 @@ type shares struct {
 func parseShares(workspace string, specs []string) (shares, error) {
 	var s shares
 	var err error
+	var typed []string
 	if workspace != "" {
+		typed = append(typed, workspace)
 		if s.workspace, err = realPath(workspace); err != nil {
 			return s, fmt.Errorf("--workspace: %w; name a folder that exists", err)
 		}
@@ -32,7 +33,6 @@ func parseShares(workspace string, specs []string) (shares, error) {
 			return s, fmt.Errorf("--workspace: %q is not a folder; for one file use --mount", workspace)
 		}
 	}
-	var typed []string
 	for _, spec := range specs {
 		mount, err := parseMount(spec)
 		typed = append(typed, mount.Source)
@@ -44,15 +44,29 @@ func parseShares(workspace string, specs []string) (shares, error) {
 		}
 		s.mounts = append(s.mounts, mount)
 	}
-	for i, mount := range s.mounts {
-		// An earlier run may have left a link to anywhere in a folder that it could write.
-		for _, open := range s.all() {
-			if !open.ReadOnly && !paths.Within(mount.Source, open.Source) && reaches(typed[i], open.Source) {
-				return s, fmt.Errorf("--mount %q: a link in %q, which the agent can change, leads to %q; if you mean that, name it", typed[i], open.Source, mount.Source)
+	return s, s.refusePlantedLinks(typed)
+}
+
+// refusePlantedLinks refuses a share whose path, as it was typed, follows a link in a writable share
+// to somewhere else. An earlier run may have left such a link to anywhere. If the link lies in the
+// very share that it leads to, it has widened that share.
+func (s shares) refusePlantedLinks(typed []string) error {
+	all := s.all()
+	for i, share := range all {
+		for j, open := range all {
+			staysInside := i != j && paths.Within(share.Source, open.Source)
+			if open.ReadOnly || staysInside || !followsLinkIn(typed[i], open.Source) {
+				continue
 			}
+			flag := "--mount"
+			if share.Own {
+				flag = "--workspace"
+			}
+			return fmt.Errorf("%s %q: a link in %q, which the agent can change, leads to %q; if you mean that, name it",
+				flag, typed[i], open.Source, share.Source)
 		}
 	}
-	return s, nil
+	return nil
 }
 
 // all returns the mounts and the workspace.
@@ -63,12 +77,13 @@ func (s shares) all() []engine.Mount {
 	return append([]engine.Mount{{Source: s.workspace, Own: true}}, s.mounts...)
 }
 
-// warn says what the agent could leave in the workspace.
-func (s shares) warn(w io.Writer) {
+// warnings say what the agent could leave in the workspace.
+func (s shares) warnings() []string {
 	if s.workspace == "" {
-		return
+		return nil
 	}
-	fmt.Fprintf(w, "imgtool: warning: the agent can change all of %q, its git hooks and config included; check them before you run git there\n", s.workspace)
+	const warning = "the agent can change all of %q, its git hooks and config included; check them before you run git there"
+	return []string{fmt.Sprintf(warning, s.workspace)}
 }
 
 var errMountForm = errors.New("write SOURCE[:TARGET][:ro|rw], or type=bind,source=SOURCE,target=TARGET[,readonly]")

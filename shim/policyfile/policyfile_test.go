@@ -119,6 +119,17 @@ func TestAPolicyInsideAnotherDocument(t *testing.T) {
 	assert.EqualError(t, err, `spec.yaml:4: policy.git.real: "git" is not an absolute path`)
 }
 
+func TestAMergedKeyCountsAsSet(t *testing.T) {
+	file, err := parse("<<: {git: {<<: [{lanes: []}, {real: /bin/git}]}}\nlaunch: {<<: {user: '7:7'}}")
+	require.NoError(t, err)
+	assert.True(t, file.NamesRealGit && file.NamesUser)
+
+	_, err = parse("git:\n  <<:\n    real: /bin/git\n    lanes: [main]")
+	assert.ErrorContains(t, err, "p.yaml:4: git.lanes.0: ")
+	_, err = parse("&all {<<: *all}")
+	assert.ErrorContains(t, err, "contains itself")
+}
+
 func TestAnEndlessFileIsRefused(t *testing.T) {
 	_, err := Load("/dev/zero")
 	assert.ErrorContains(t, err, "limit of 1 MiB")

@@ -65,7 +65,7 @@ func (c shapeChecker) checkMap(node *yaml.Node, want reflect.Type, key string) e
 		return c.doc.errorAt(node, key, fmt.Errorf("found %s where a map belongs; %s", describe(node), remedy))
 	}
 	for pair := range slices.Chunk(node.Content, 2) {
-		name, value := pair[0], pair[1]
+		name, value := resolve(pair[0]), pair[1]
 		var err error
 		switch {
 		case name.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:

@@ -113,7 +113,7 @@ func (d *Doc) errorAt(node *yaml.Node, key string, err error) error {
 func (d *Doc) find(key string) (*yaml.Node, bool) {
 	node := d.node
 	for node != nil && key != "" {
-		child, rest := descend(resolve(node), key)
+		child, rest := descend(node, key, map[*yaml.Node]bool{})
 		if child == nil {
 			return node, false
 		}
@@ -122,15 +122,26 @@ func (d *Doc) find(key string) (*yaml.Node, bool) {
 	return node, node != nil
 }
 
-// descend takes the first step of a key. A map's own keys may hold dots, as labels do.
-func descend(node *yaml.Node, key string) (child *yaml.Node, rest string) {
+// descend takes the first step of a key, through aliases and merge keys as decoding does. A map's own
+// keys may hold dots, as labels do. seen ends a cycle of merges.
+func descend(node *yaml.Node, key string, seen map[*yaml.Node]bool) (child *yaml.Node, rest string) {
+	node = resolve(node)
+	if seen[node] {
+		return nil, ""
+	}
+	seen[node] = true
+	var merged []*yaml.Node
 	for i, item := range node.Content {
 		step := strconv.Itoa(i)
 		if node.Kind == yaml.MappingNode {
 			if i%2 == 0 {
 				continue
 			}
-			step = node.Content[i-1].Value
+			name := node.Content[i-1]
+			if name.ShortTag() == "!!merge" {
+				merged = mergeSources(item)
+			}
+			step = resolve(name).Value
 		}
 		if key == step {
 			return item, ""
@@ -139,7 +150,18 @@ func descend(node *yaml.Node, key string) (child *yaml.Node, rest string) {
 			child, rest = item, after
 		}
 	}
+	for i := 0; child == nil && i < len(merged); i++ {
+		child, rest = descend(merged[i], key, seen)
+	}
 	return child, rest
+}
+
+// mergeSources returns the maps that a merge key names. An earlier one goes before a later one.
+func mergeSources(value *yaml.Node) []*yaml.Node {
+	if value.Kind == yaml.SequenceNode {
+		return value.Content
+	}
+	return []*yaml.Node{value}
 }
 
 func join(parent, key string) string {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/agext/levenshtein"
 
+	"github.com/imgtool/imgtool/images/internal/overlay"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/policyfile"
 	"github.com/imgtool/imgtool/shim/yamlfile"
@@ -211,25 +212,16 @@ func (src *source) base() string {
 	return src.Base
 }
 
-// addPolicy lets each key that the spec names replace what it inherits, but for the protected
-// refs, which only ever grow.
+// addPolicy lays the spec's policy over the one that it inherits.
 func (s *Spec) addPolicy(src *source) error {
 	doc := src.Sub("policy")
 	own, err := policyfile.FromDoc(doc)
 	if err != nil || doc == nil {
 		return err
 	}
-	protected := slices.Clone(s.Policy.Git.Protected)
-	merged := s.Policy
-	if err := doc.Decode(&merged); err != nil {
+	if s.Policy.Policy, err = overlay.Policy(s.Policy.Policy, doc); err != nil {
 		return err
 	}
-	for _, ref := range merged.Git.Protected {
-		if !slices.Contains(protected, ref) {
-			protected = append(protected, ref)
-		}
-	}
-	s.Policy.Policy, s.Policy.Git.Protected = merged.Policy, protected
 	s.Policy.NamesRealGit = s.Policy.NamesRealGit || own.NamesRealGit
 	if own.NamesUser {
 		if src.User != "" && src.User != own.Launch.User {

@@ -87,6 +87,12 @@ func TestExtends(t *testing.T) {
 	assert.True(t, s.Policy.NamesRealGit)
 }
 
+func TestAPolicySetThroughAMergeKeyCounts(t *testing.T) {
+	s, err := load(t, "my.yaml", "extends: sandbox\n<<: {policy: {git: {lanes: [refs/heads/mine/*]}}}\n")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"refs/heads/mine/*"}, s.Policy.Git.Lanes)
+}
+
 func TestMistakesGetALineAndARemedy(t *testing.T) {
 	for text, want := range map[string]string{
 		"pakages: [jq]":           `:2: unknown key "pakages"; did you mean "packages"?`,

@@ -2,9 +2,8 @@ package static
 
 import (
 	"slices"
-	"strings"
 
-	"github.com/imgtool/imgtool/internal/paths"
+	"github.com/imgtool/imgtool/internal/grants"
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/egress"
@@ -54,30 +53,11 @@ func (img *Image) atPolicy(r check.Result) check.Result {
 
 func policyStrictness(img *Image) []check.Result {
 	const remedy = "if that is meant, require it with --policy FILE; otherwise take it out and " + hardenWithPolicy
-	p, standard := img.Policy, policy.Default()
 	var found []check.Result
-	for _, list := range []struct {
-		values, defaults []string
-		within           func(value, other string) bool
-		says             string
-	}{
-		{p.Git.Lanes, standard.Git.Lanes, laneWithin, "git.lanes allows pushes to %s"},
-		{p.Git.Workspaces, standard.Git.Workspaces, paths.Within, "git.workspaces allows destructive verbs below %s"},
-		{p.Launch.AllowSockets, nil, nil, "launch.allow_sockets allows the socket %s"},
-		{p.Egress.Allow, nil, nil, "egress.allow opens %s"},
-	} {
-		for _, value := range list.values {
-			if !slices.ContainsFunc(list.defaults, func(other string) bool { return list.within(value, other) }) {
-				found = append(found, img.atPolicy(warn(remedy, list.says, value)))
-			}
-		}
+	for _, grant := range grants.Of(*img.Policy) {
+		found = append(found, img.atPolicy(warn(remedy, "%s", grant)))
 	}
 	return found
-}
-
-// laneWithin tells whether a default lane, which ends in *, matches every ref that the lane does.
-func laneWithin(lane, standard string) bool {
-	return strings.HasPrefix(lane, strings.TrimSuffix(standard, "*"))
 }
 
 // policyMatch leaves the order within a list free, and also git.real and launch.user where the

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/imgtool/imgtool/internal/publicip"
 	"github.com/imgtool/imgtool/shim/egress"
 )
 
@@ -60,7 +61,7 @@ func (rules Rules) hold(addr netip.Addr, port uint16) bool {
 func (rules Rules) permitted(t Target, resolved []netip.Addr) ([]netip.Addr, error) {
 	var addrs []netip.Addr
 	for _, addr := range resolved {
-		if isPublic(addr) || rules.hold(addr, t.Port) {
+		if publicip.Addr(addr) || rules.hold(addr, t.Port) {
 			addrs = append(addrs, addr.Unmap())
 		}
 	}
@@ -81,35 +82,4 @@ func allowLine(t Target) string {
 		return ""
 	}
 	return fmt.Sprintf("egress: {allow: [%q]}", t)
-}
-
-var (
-	// Ranges that package netip counts as global, and that lead inside a site or a cloud.
-	inside = []netip.Prefix{
-		netip.MustParsePrefix("0.0.0.0/8"),
-		netip.MustParsePrefix("100.64.0.0/10"),    // carriers, VPN meshes, pod networks
-		netip.MustParsePrefix("168.63.129.16/32"), // Azure's host agent
-		netip.MustParsePrefix("192.0.0.0/24"),
-		netip.MustParsePrefix("198.18.0.0/15"),
-		netip.MustParsePrefix("240.0.0.0/4"),
-		netip.MustParsePrefix("2001::/32"), // Teredo
-	}
-	global6   = netip.MustParsePrefix("2000::/3")
-	nat64     = netip.MustParsePrefix("64:ff9b::/96")
-	sixToFour = netip.MustParsePrefix("2002::/16")
-)
-
-// isPublic judges an IPv6 address that stands for an IPv4 address by that one.
-func isPublic(addr netip.Addr) bool {
-	addr = addr.Unmap()
-	switch raw := addr.As16(); {
-	case nat64.Contains(addr):
-		addr = netip.AddrFrom4([4]byte(raw[12:]))
-	case sixToFour.Contains(addr):
-		addr = netip.AddrFrom4([4]byte(raw[2:6]))
-	case addr.Is6() && !global6.Contains(addr):
-		return false
-	}
-	return addr.IsGlobalUnicast() && !addr.IsPrivate() &&
-		!slices.ContainsFunc(inside, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
 }
