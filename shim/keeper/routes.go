@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/imgtool/imgtool/shim/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/lfs"
 	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
@@ -31,7 +32,7 @@ type repository struct {
 // alone, so no trick in a path can lead to another one.
 type routes struct {
 	all []*repository
-	// bySpelling is keyed by remote.Stem of a URL.
+	// bySpelling is keyed by giturl.Stem of a URL.
 	bySpelling map[string]*repository
 	// rewrites are numbered by their place.
 	rewrites []wire.Route
@@ -113,10 +114,10 @@ func (rs *routes) original(u *url.URL) (string, bool) {
 func (rs *routes) find(original string) (r *repository, name, asked string) {
 	for _, mark := range []string{"/info/lfs/", "/info/refs", "/" + remote.UploadPack, "/" + remote.ReceivePack} {
 		if at := strings.LastIndex(original, mark); at >= 0 {
-			if name, asked = original[:at], original[at+1:]; rs.bySpelling[remote.Stem(name)] != nil {
+			if name, asked = original[:at], original[at+1:]; rs.bySpelling[giturl.Stem(name)] != nil {
 				break
 			}
 		}
 	}
-	return rs.bySpelling[remote.Stem(name)], cmp.Or(name, original), asked
+	return rs.bySpelling[giturl.Stem(name)], cmp.Or(name, original), asked
 }

@@ -2,10 +2,11 @@ package policyfile
 
 import (
 	"errors"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/imgtool/imgtool/shim/internal/giturl"
 )
 
 // Repository is an upstream that the agent reaches through the keeper. Its paths are absolute once
@@ -31,11 +32,11 @@ type Credential struct {
 // resolve checks the repository and makes its paths absolute. An error comes with its key, and
 // never repeats a value, which may be a secret in the wrong place.
 func (r *Repository) resolve(folder string) (key string, err error) {
-	ssh, err := isSSH(r.URL)
+	u, err := checkURL(r.URL)
 	if err != nil {
 		return "url", err
 	}
-	if err := r.Credential.check(ssh); err != nil {
+	if err := r.Credential.check(u.Scheme == "ssh"); err != nil {
 		return "credential", err
 	}
 	for _, path := range []*string{&r.Credential.File, &r.Credential.SSHKey, &r.CAFile, &r.KnownHosts} {
@@ -46,27 +47,19 @@ func (r *Repository) resolve(folder string) (key string, err error) {
 	return "", nil
 }
 
-func isSSH(address string) (bool, error) {
-	wrong := errors.New("write the repository's clone URL, such as https://git.example.com/acme/app.git or git@git.example.com:acme/app.git")
-	if strings.HasPrefix(address, "-") || strings.ContainsFunc(address, func(r rune) bool { return r <= ' ' }) {
-		return false, wrong
+// checkURL parses a repository's URL, and refuses one that doesn't belong in a policy.
+func checkURL(text string) (giturl.URL, error) {
+	u, err := giturl.Parse(text)
+	switch {
+	case err != nil, u.Path == "", u.HasQuery, strings.HasPrefix(text, "-"),
+		strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' }):
+		return u, errors.New("write the repository's clone URL, such as " +
+			"https://git.example.com/acme/app.git or git@git.example.com:acme/app.git")
+	case u.HasCredential:
+		return u, errors.New("the agent sees this URL, so take the user and password out of it " +
+			"and give them under credential")
 	}
-	if !strings.Contains(address, "://") {
-		host, path, _ := strings.Cut(address, ":")
-		if host == "" || path == "" || strings.Contains(host, "/") || strings.HasPrefix(path, ":") {
-			return false, wrong
-		}
-		return true, nil
-	}
-	u, err := url.Parse(address)
-	if err != nil || u.Hostname() == "" || strings.Trim(u.Path, "/") == "" || u.RawQuery+u.Fragment != "" ||
-		u.Scheme != "https" && u.Scheme != "http" && u.Scheme != "ssh" {
-		return false, wrong
-	}
-	if _, password := u.User.Password(); password || u.User != nil && u.Scheme != "ssh" {
-		return false, errors.New("the agent sees this URL, so take the user and password out of it and give them under credential")
-	}
-	return u.Scheme == "ssh", nil
+	return u, nil
 }
 
 func (c Credential) check(ssh bool) error {

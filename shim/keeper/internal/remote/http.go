@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/imgtool/imgtool/shim/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
 	"github.com/imgtool/imgtool/shim/policyfile"
 	"github.com/imgtool/imgtool/shim/secretfile"
@@ -69,7 +70,7 @@ func (t *httpTransport) authorization() (http.Header, error) {
 
 func (t *httpTransport) base() string {
 	if t.dotGit.Load() {
-		return Stem(t.remote.URL) + ".git"
+		return giturl.Stem(t.remote.URL) + ".git"
 	}
 	return strings.TrimRight(t.remote.URL, "/")
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/imgtool/imgtool/shim/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
 	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
 	"github.com/imgtool/imgtool/shim/oneline"
@@ -49,7 +50,7 @@ type Remote struct {
 	// Secrets must mask any text from upstream before it goes on.
 	Secrets *secrets.Set
 
-	address address
+	address giturl.URL
 	network *outbound.Network
 	// Loading the system's certificates is too slow for every start.
 	web func() *http.Transport
@@ -57,9 +58,13 @@ type Remote struct {
 
 // New reads a repository's credential and connects to nothing.
 func New(repository policyfile.Repository, network *outbound.Network, known *secrets.Set) (*Remote, error) {
-	a, err := parseAddress(repository.URL)
+	a, err := giturl.Parse(repository.URL)
 	if err != nil {
 		return nil, err
+	}
+	// An ssh server would take a path that starts with a dash for an option.
+	if a.Host == "" || strings.HasPrefix(a.Path, "-") {
+		return nil, fmt.Errorf("%q is not USER@HOST:PATH", repository.URL)
 	}
 	authorities, err := readAuthorities(repository.CAFile)
 	if err != nil {
@@ -67,12 +72,17 @@ func New(repository policyfile.Repository, network *outbound.Network, known *sec
 	}
 	r := &Remote{URL: repository.URL, Secrets: known, address: a, network: network}
 	r.web = sync.OnceValue(func() *http.Transport { return network.TrustedTransport(trusting(authorities)) })
-	if a.scheme == "ssh" {
+	if a.Scheme == "ssh" {
 		r.Transport, err = newSSH(r, repository)
 	} else {
 		r.Transport, err = newHTTP(r, repository.Credential)
 	}
 	return r, err
+}
+
+// Spellings returns the giturl.Stem of each URL that names the repository, the policy's own first.
+func (r *Remote) Spellings() []string {
+	return append([]string{giturl.Stem(r.URL)}, r.address.Aliases()...)
 }
 
 func readAuthorities(path string) ([]byte, error) {
@@ -105,7 +115,7 @@ func trusting(authorities []byte) *tls.Config {
 // redirect and adds no credential. Any host but the repository's own must pass the check for
 // private addresses.
 func (r *Remote) RoundTrip(request *http.Request) (*http.Response, error) {
-	if strings.EqualFold(request.URL.Hostname(), r.address.host) {
+	if strings.EqualFold(request.URL.Hostname(), r.address.Host) {
 		return r.web().RoundTrip(request)
 	}
 	target, err := outbound.TargetOf(request.URL)

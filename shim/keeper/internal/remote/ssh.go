@@ -48,7 +48,7 @@ func (c *command) Close() error {
 
 // start returns once the program has begun to answer.
 func (t *sshTransport) start(ctx context.Context, program, argument, protocol string) (*command, error) {
-	line := strings.TrimSpace(program + " '" + strings.ReplaceAll(t.remote.address.path, "'", `'\''`) + "' " + argument)
+	line := strings.TrimSpace(program + " '" + strings.ReplaceAll(t.remote.address.Path, "'", `'\''`) + "' " + argument)
 	c, usedShell, err := t.run(ctx, line, protocol, !t.noShell.Load())
 	if err != nil && usedShell {
 		if c, _, err = t.run(ctx, line, protocol, false); err == nil {

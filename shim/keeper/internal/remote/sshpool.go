@@ -41,7 +41,7 @@ type sshPool struct {
 
 func newSSHPool(r *Remote, repository policyfile.Repository) (*sshPool, error) {
 	p := &sshPool{
-		remote: r, login: cmp.Or(r.address.user, repository.Credential.Username),
+		remote: r, login: cmp.Or(r.address.User, repository.Credential.Username),
 		handshakes: make(chan struct{}, maxHandshakes), idle: make(chan *ssh.Client, maxIdle),
 	}
 	if p.login == "" {
@@ -154,7 +154,7 @@ func (p *sshPool) dial(ctx context.Context) (client *ssh.Client, fresh bool, err
 	if err != nil {
 		return nil, false, err
 	}
-	at := p.remote.address.hostPort()
+	at := p.remote.address.HostPort()
 	conn, err := p.remote.network.DialTrusted(ctx, "tcp", at)
 	if err != nil {
 		return nil, false, err
@@ -189,7 +189,7 @@ func (p *sshPool) config(ctx context.Context) (*ssh.ClientConfig, error) {
 	}
 	return &ssh.ClientConfig{
 		User: p.login, Auth: []ssh.AuthMethod{auth},
-		HostKeyCallback: hosts.HostKeyCallback(), HostKeyAlgorithms: hosts.HostKeyAlgorithms(p.remote.address.hostPort()),
+		HostKeyCallback: hosts.HostKeyCallback(), HostKeyAlgorithms: hosts.HostKeyAlgorithms(p.remote.address.HostPort()),
 	}, nil
 }
 
