@@ -15,6 +15,7 @@ import (
 	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/effect"
 	"github.com/imgtool/imgtool/shim/gitshim/internal/realgit"
+	"github.com/imgtool/imgtool/shim/internal/denial"
 	"github.com/imgtool/imgtool/shim/internal/toolgap"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policy"
@@ -40,7 +41,7 @@ func Main(argv []string) int {
 	p, err := policy.Load()
 	if err != nil {
 		action := policy.Action{Doubt: err.Error(), Instead: "have the image's owner repair its policy"}
-		return deny(argv, command.Verb, policy.Default().Decide(action))
+		return deny(argv, command.Verb, *policy.Default().Decide(action))
 	}
 	if len(args) > 0 && args[0] == gate.SelfTestFlag {
 		return selfTest(ctx, p)
@@ -93,8 +94,8 @@ func (s *shim) judgeAndRun(ctx context.Context) int {
 	if err != nil {
 		e.Action.Doubt, e.Action.Instead = err.Error(), "remove that cause and run the command again"
 	}
-	if denial := s.policy.Decide(e.Action); denial != nil && !s.isGitsOwnCall(ctx) {
-		return deny(s.argv, e.Verb, denial)
+	if d := s.policy.Decide(e.Action); d != nil && !s.isGitsOwnCall(ctx) {
+		return deny(s.argv, e.Verb, *d)
 	}
 	if e.Input != nil {
 		return s.feed(e)
@@ -102,12 +103,13 @@ func (s *shim) judgeAndRun(ctx context.Context) int {
 	return complain(s.become(ctx, e.RunsCommands), exitNoGit)
 }
 
-func deny(argv []string, verb string, denial *policy.Denial) int {
-	// The record comes first, since a closed standard error ends the process. Its failure changes nothing.
-	_ = toolgap.Append(toolgap.Record{Kind: toolgap.KindGitDeny, Argv: argv, Rule: string(denial.Rule.ID)})
-	fmt.Fprintf(os.Stderr, "deny-gate: denied %s: %s (%s) [rule %s]; instead, %s; see %s\n",
-		shown(strings.TrimSpace("git "+verb)), denial.Rule.Denies, shown(denial.Target), denial.Rule.ID,
-		oneline.Text(denial.Instead), gate.RulesPage)
+// deny records and prints a denial, and returns its exit code.
+func deny(argv []string, verb string, d policy.Denial) int {
+	// The record comes first, since a closed standard error ends the process. The denial stands
+	// even if the record fails.
+	_ = toolgap.Append(toolgap.Record{Kind: toolgap.KindGitDeny, Argv: argv, Rule: string(d.Rule.ID)})
+	d.Target, d.Instead = shown(d.Target), oneline.Text(d.Instead)
+	fmt.Fprintln(os.Stderr, "deny-gate:", denial.Sentence(shown(strings.TrimSpace("git "+verb)), d))
 	return gate.ExitDenied
 }
 

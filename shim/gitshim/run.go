@@ -47,7 +47,7 @@ func (s *shim) feed(e *effect.Effect) int {
 			}
 			if denial := s.policy.Decide(e.Action); denial != nil {
 				// The signal makes git drop its transaction, where the end of input might commit it.
-				denied <- deny(s.argv, e.Verb, denial)
+				denied <- deny(s.argv, e.Verb, *denial)
 				_ = cmd.Process.Signal(syscall.SIGTERM)
 				return
 			}

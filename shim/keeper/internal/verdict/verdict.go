@@ -1,19 +1,15 @@
-// Package verdict words the rule table's decision on a push as the shim words it.
+// Package verdict turns the rule table's decision on a push into an error.
 package verdict
 
 import (
-	"fmt"
-
-	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/internal/denial"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
 // Refusal is a push that a rule denies.
 type Refusal struct{ policy.Denial }
 
-func (r *Refusal) Error() string {
-	return fmt.Sprintf("denied git push: %s (%s) [rule %s]; instead, %s; see %s", r.Rule.Denies, r.Target, r.Rule.ID, r.Instead, gate.RulesPage)
-}
+func (r *Refusal) Error() string { return denial.Sentence("git push", r.Denial) }
 
 // On returns a *Refusal if the policy denies these updates.
 func On(p policy.Policy, updates []policy.Update) error {
