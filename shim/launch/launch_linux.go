@@ -120,5 +120,5 @@ func refuse(check Check, remedy, reason string, args ...any) *Refusal {
 }
 
 func warn(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, program+":", oneline.Text(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(os.Stderr, "sandbox-egress-init:", oneline.Text(fmt.Sprintf(format, args...)))
 }

@@ -3,9 +3,7 @@
 // facts, and read the line with which a launch is refused.
 package launch
 
-import (
-	"strings"
-)
+import "github.com/imgtool/imgtool/shim/internal/refusaltext"
 
 // Check names one launch check.
 type Check string
@@ -35,12 +33,6 @@ const (
 	CheckKeeper Check = "keeper"
 )
 
-const (
-	program       = "sandbox-egress-init"
-	refusalPrefix = program + ": launch refused ["
-	remedyPrefix  = ". Remedy: "
-)
-
 // Refusal is a failed launch check. The entrypoint prints it and exits with gate.ExitRefused.
 type Refusal struct {
 	Check  Check
@@ -52,18 +44,11 @@ type Refusal struct {
 //
 //	sandbox-egress-init: launch refused [CHECK]: REASON. Remedy: REMEDY
 func (r Refusal) String() string {
-	return refusalPrefix + string(r.Check) + "]: " + r.Reason + remedyPrefix + r.Remedy
+	return refusaltext.Line{Check: string(r.Check), Reason: r.Reason, Remedy: r.Remedy}.String()
 }
 
 // ParseRefusal finds the entrypoint's refusal in what a launch printed.
 func ParseRefusal(output string) (Refusal, bool) {
-	for line := range strings.Lines(output) {
-		rest, isRefusal := strings.CutPrefix(strings.TrimRight(line, "\r\n"), refusalPrefix)
-		check, rest, named := strings.Cut(rest, "]: ")
-		// The reason may quote anything; the remedy is the entrypoint's own text.
-		if end := strings.LastIndex(rest, remedyPrefix); isRefusal && named && end >= 0 {
-			return Refusal{Check(check), rest[:end], rest[end+len(remedyPrefix):]}, true
-		}
-	}
-	return Refusal{}, false
+	line, found := refusaltext.Find(output)
+	return Refusal{Check(line.Check), line.Reason, line.Remedy}, found
 }

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/imgtool/imgtool/shim/launch"
+	"github.com/imgtool/imgtool/shim/internal/refusaltext"
 )
 
 // MaxSize is the most that Read takes. A receipt under the default policy has about 30 kB.
@@ -38,8 +38,8 @@ func Read(file io.Reader) (*Receipt, error) {
 }
 
 func cutObject(text []byte) (json.RawMessage, error) {
-	if refusal, refused := launch.ParseRefusal(string(text)); refused {
-		return nil, fmt.Errorf("the launch was refused [%s]: %s", refusal.Check, refusal.Reason)
+	if line, refused := refusaltext.Find(string(text)); refused {
+		return nil, fmt.Errorf("the launch was refused [%s]: %s", line.Check, line.Reason)
 	}
 	opening := regexp.MustCompile(`(?m)^[ \t]*\{`)
 	start := opening.FindIndex(text)
