@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -69,12 +70,16 @@ func TestGateIsTheSameFromAnotherCheckoutUntilItsSourceChanges(t *testing.T) {
 	want := must(ownGate(t).Digest())
 
 	other := t.TempDir()
-	for _, folder := range []string{"cmd", "shim", "layers"} {
-		require.NoError(t, os.CopyFS(filepath.Join(other, folder), os.DirFS(filepath.Join(testenv.Checkout(), folder))))
+	list := exec.Command("go", "list", "-deps", "-f", "{{if and .Module .Module.Main}}{{.Dir}}{{end}}",
+		"./cmd/deny-gate-git", "./cmd/deny-gate-keeper", "./cmd/deny-gate-proofs", "./cmd/sandbox-egress-init")
+	list.Dir = testenv.Checkout()
+	copyArgs := []string{"-R", "--parents", "-t", other, "go.mod", "go.sum"}
+	for dir := range strings.Lines(string(must(list.Output()))) {
+		copyArgs = append(copyArgs, must(filepath.Rel(list.Dir, strings.TrimSpace(dir))))
 	}
-	for _, file := range []string{"go.mod", "go.sum"} {
-		require.NoError(t, os.WriteFile(filepath.Join(other, file), must(os.ReadFile(filepath.Join(testenv.Checkout(), file))), 0o644))
-	}
+	cp := exec.Command("cp", copyArgs...)
+	cp.Dir = list.Dir
+	require.NoError(t, cp.Run())
 	testenv.EmptyCache(t)
 	t.Setenv("GOFLAGS", "-tags=other -buildvcs=true")
 	t.Setenv("GOAMD64", "v3")

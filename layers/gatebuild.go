@@ -25,8 +25,13 @@ import (
 //go:embed deny-gate.sh
 var profileScript []byte
 
-// The entrypoint comes last: it is linked with the SHA-256 of every other file, each in the
-// variable named here, which is how it knows a genuine gate.
+const linkFlags = "-s -w -buildid="
+
+var errNoGo = errors.New("go is not on PATH; install Go, or install imgtool from a release archive")
+
+// gatePrograms lists the gate's programs in the order of their builds. The entrypoint comes last:
+// it is linked with the SHA-256 of every other file, each in the variable named here, which is how
+// it knows a genuine gate.
 var gatePrograms = []struct{ source, path, sumVariable string }{
 	{"cmd/deny-gate-git", gate.Shim, "shimSum"},
 	{"cmd/deny-gate-proofs", gate.Proofs, "proofsSum"},
@@ -53,9 +58,6 @@ func cachedGate(ctx context.Context, sum, arch string, source func() (string, er
 	if layer, err := openGate(path); !errors.Is(err, fs.ErrNotExist) {
 		return layer, err
 	}
-	if _, err := exec.LookPath("go"); err != nil {
-		return nil, errors.New("go is not on PATH; install Go, or install imgtool from a release archive")
-	}
 	folder, err := source()
 	if err != nil {
 		return nil, err
@@ -79,14 +81,24 @@ func compileGate(ctx context.Context, source, arch string) ([]byte, error) {
 	if err := writeBelow(root, gate.File{Path: gate.Profile, Mode: 0o644}, profileScript); err != nil {
 		return nil, err
 	}
+	keepSignals, err := runtimeHasSignalVariables(ctx, source, arch)
+	if err != nil {
+		return nil, err
+	}
+	tags, sharedFlags := "", linkFlags
+	if keepSignals {
+		tags, sharedFlags = keepSignalsTag, linkFlags+" "+keepSignalsLinkFlag
+	}
 	sums := fmt.Sprintf(" -X main.profileSum=%x", sha256.Sum256(profileScript))
 	for _, program := range gatePrograms {
-		output, linkFlags := filepath.Join(root, program.path), "-s -w -buildid= -checklinkname=0"
+		output, flags := filepath.Join(root, program.path), sharedFlags
 		if program.path == gate.Entrypoint {
-			linkFlags += sums
+			flags += sums
 		}
-		if err := goBuild(ctx, source, arch, "-tags", "keepsignals", "-ldflags", linkFlags, "-o", output, "./"+program.source); err != nil {
-			return nil, err
+		_, err := runGo(ctx, source, arch,
+			"build", "-tags", tags, "-ldflags", flags, "-o", output, "./"+program.source)
+		if err != nil {
+			return nil, fmt.Errorf("compiling %s: %w", program.source, err)
 		}
 		binary, err := os.ReadFile(output)
 		if err != nil {
@@ -97,14 +109,26 @@ func compileGate(ctx context.Context, source, arch string) ([]byte, error) {
 	return packGate(os.DirFS(root))
 }
 
-// goBuild pins every setting that would otherwise carry the machine into the binary.
-func goBuild(ctx context.Context, source, arch string, args ...string) error {
-	command := exec.CommandContext(ctx, "go", append([]string{"build"}, args...)...)
-	command.Dir = source
-	command.Env = append(command.Environ(), "GOFLAGS=-trimpath -buildvcs=false", "CGO_ENABLED=0", "GOWORK=off",
-		"GOOS=linux", "GOARCH="+arch, "GOAMD64=v1", "GOARM64=v8.0", "GOEXPERIMENT=", "GOFIPS140=off")
-	if out, err := command.CombinedOutput(); err != nil {
-		return fmt.Errorf("compiling %s: %w: %s", args[len(args)-1], err, bytes.TrimSpace(out))
+// goEnv pins every setting that would otherwise carry the machine into the binary.
+func goEnv(arch string) []string {
+	return []string{
+		"GOFLAGS=-trimpath -buildvcs=false -pgo=off", "CGO_ENABLED=0", "GOWORK=off", "GOOS=linux",
+		"GOARCH=" + arch, "GOAMD64=v1", "GOARM64=v8.0", "GOEXPERIMENT=", "GOFIPS140=off",
 	}
-	return nil
+}
+
+// runGo runs the go command in the source's folder under goEnv, and returns its standard output.
+func runGo(ctx context.Context, source, arch string, args ...string) ([]byte, error) {
+	var stderr bytes.Buffer
+	command := exec.CommandContext(ctx, "go", args...)
+	command.Dir, command.Stderr = source, &stderr
+	command.Env = append(command.Environ(), goEnv(arch)...)
+	out, err := command.Output()
+	switch {
+	case errors.Is(err, exec.ErrNotFound):
+		return nil, errNoGo
+	case err != nil:
+		return nil, fmt.Errorf("go %s: %w: %s", args[0], err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return out, nil
 }

@@ -5,17 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
-	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"golang.org/x/mod/sumdb/dirhash"
 )
 
 const modulePath = "github.com/imgtool/imgtool"
@@ -23,7 +19,7 @@ const modulePath = "github.com/imgtool/imgtool"
 // BuildGate returns a cached build of the gate layer from a checkout of imgtool. Its blob is what
 // Gate looks for beside the executable, as imgtool-gate-linux-ARCH.tar.gz.
 func BuildGate(ctx context.Context, checkout, arch string) (v1.Layer, error) {
-	sum, err := hashCheckout(checkout)
+	sum, err := hashInputs(ctx, checkout, arch)
 	if err != nil {
 		return nil, fmt.Errorf("reading imgtool's source: %w", err)
 	}
@@ -36,18 +32,18 @@ func buildOwnGate(ctx context.Context, arch string) (v1.Layer, error) {
 	_, file, _, _ := runtime.Caller(0)
 	compiledIn := filepath.Dir(filepath.Dir(file))
 	_, err := os.Stat(filepath.Join(compiledIn, "go.mod"))
-	stillThere := err == nil && filepath.IsAbs(compiledIn)
+	hasSource := err == nil && filepath.IsAbs(compiledIn)
 
 	module := ownModule()
 	switch {
 	case module != nil:
 		return cachedGate(ctx, module.Sum, arch, func() (string, error) {
-			if stillThere {
+			if hasSource {
 				return compiledIn, nil
 			}
 			return download(ctx, module)
 		})
-	case stillThere:
+	case hasSource:
 		return BuildGate(ctx, compiledIn, arch)
 	}
 	return nil, errors.New("its source is gone; install imgtool with make install, go install or a release archive")
@@ -70,6 +66,9 @@ func ownModule() *debug.Module {
 // download returns the module's folder. The gate is built there as the main module, because go
 // install would stamp the version into it and make it differ from a checkout's.
 func download(ctx context.Context, module *debug.Module) (string, error) {
+	if _, err := exec.LookPath("go"); err != nil {
+		return "", errNoGo
+	}
 	command := exec.CommandContext(ctx, "go", "mod", "download", "-json", module.Path+"@"+module.Version)
 	command.Dir = os.TempDir()
 	// The executable's own record of the sum is checked below, so a private module needs no GOPRIVATE.
@@ -85,26 +84,4 @@ func download(ctx context.Context, module *debug.Module) (string, error) {
 		return "", fmt.Errorf("%s@%s is not the source that this imgtool was built from; install imgtool again", module.Path, module.Version)
 	}
 	return result.Dir, nil
-}
-
-// hashCheckout hashes every file that can change the gate.
-func hashCheckout(checkout string) (string, error) {
-	source := os.DirFS(checkout)
-	files := []string{"go.mod", "go.sum"}
-	folders := []string{"shim", "layers", "internal"}
-	for _, program := range gatePrograms {
-		folders = append(folders, program.source)
-	}
-	for _, folder := range folders {
-		err := fs.WalkDir(source, folder, func(name string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.Type().IsRegular() && !strings.HasSuffix(name, "_test.go") {
-				files = append(files, name)
-			}
-			return err
-		})
-		if err != nil {
-			return "", err
-		}
-	}
-	return dirhash.Hash1(files, func(name string) (io.ReadCloser, error) { return source.Open(name) })
 }

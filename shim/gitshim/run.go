@@ -11,6 +11,10 @@ import (
 	"github.com/imgtool/imgtool/shim/gitshim/internal/effect"
 )
 
+// restoreSignals undoes the Go runtime's signal settings. It does nothing in a build without
+// signals_linux.go, where git starts with Go's settings, as any Go program's child does.
+var restoreSignals = func() {}
+
 // become replaces the shim by the real git, and returns only if it can't.
 func (s *shim) become(ctx context.Context, runsCommands bool) (err error) {
 	argv, env := s.argv, s.git.Env

@@ -8,9 +8,10 @@ import (
 	"unsafe"
 )
 
-// The Go runtime replaces the caller's signal settings before main starts, and only these two of its
-// variables remember them. Naming them takes -ldflags=-checklinkname=0, so the gate's build sets that
-// flag and this file's tag together. A test compares the result with real git.
+// The Go runtime replaces the caller's signal settings before main starts, and only these two of
+// its variables remember them. The linker checks neither that they exist nor their types, so the
+// gate's build does (layers/gatesignals.go). Only if both match does it set this file's tag and
+// -ldflags=-checklinkname=0. A test compares the result with real git.
 
 //go:linkname callersHandlers runtime.fwdSig
 var callersHandlers [65]uintptr
@@ -18,8 +19,10 @@ var callersHandlers [65]uintptr
 //go:linkname callersMask runtime.initSigmask
 var callersMask [2]uint32
 
-// restoreSignals ignores and blocks what the caller did, for an exec from this goroutine.
-func restoreSignals() {
+func init() { restoreSignals = restoreCallersSignals }
+
+// restoreCallersSignals ignores and blocks what the caller did, for an exec from this goroutine.
+func restoreCallersSignals() {
 	const ignore, setMask, maskSize = 1, 2, 8
 	// Neither call can fail for a signal that the kernel let the caller set.
 	action := struct{ handler, flags, restorer, mask uintptr }{handler: ignore}
