@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"testing/iotest"
 )
 
 // tunnel asks the company proxy for the target by name, which is what such proxies filter on.
@@ -46,8 +45,8 @@ func (r *Route) connect(conn net.Conn) error {
 	if err := request.Write(conn); err != nil {
 		return err
 	}
-	// A byte at a time, because what follows the header belongs to the tunnel.
-	response, err := http.ReadResponse(bufio.NewReader(iotest.OneByteReader(io.LimitReader(conn, 64<<10))), request) //nolint:bodyclose // the body is the tunnel
+	header := bufio.NewReader(oneByteReader{io.LimitReader(conn, 64<<10)})
+	response, err := http.ReadResponse(header, request) //nolint:bodyclose // the body is the tunnel
 	if err != nil {
 		return err
 	}
@@ -56,3 +55,8 @@ func (r *Route) connect(conn net.Conn) error {
 	}
 	return nil
 }
+
+// oneByteReader keeps a bufio.Reader from reading past the header, into the tunnel's own bytes.
+type oneByteReader struct{ io.Reader }
+
+func (r oneByteReader) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(len(p), 1)]) }
