@@ -136,14 +136,18 @@ func BenchmarkKeeperDownload(b *testing.B) {
 	defer secure.Close()
 	require.NoError(b, os.WriteFile(filepath.Join(dir, "ca.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw}), 0o600))
 	_, through := keeperProcess(b, fmt.Sprintf("egress: {allow: ['%s', '%s']}", plain.Listener.Addr(), secure.Listener.Addr()))
-	for name, address := range map[string]string{"download-http": plain.URL, "download-https": secure.URL} {
+	// The kernel splices a tunnel's bytes, while plain HTTP is copied through the keeper.
+	for _, c := range []struct {
+		name, address string
+		target        float64
+	}{{"download-http", plain.URL, 2}, {"download-https", secure.URL, 1.5}} {
 		download := func(env []string) func() {
 			return func() {
-				keeperClient(b, env, dir, "curl", "-fsS", "--cacert", "ca.pem", "-o", "file", address)
+				keeperClient(b, env, dir, "curl", "-fsS", "--cacert", "ca.pem", "-o", "file", c.address)
 				require.NoError(b, os.Remove(filepath.Join(dir, "file")))
 			}
 		}
-		compare(b, name, 1.5, download(through), download(upstream.Env()))
+		compare(b, c.name, c.target, download(through), download(upstream.Env()))
 	}
 }
 

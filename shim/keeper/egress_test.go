@@ -113,6 +113,7 @@ func TestClientsWorkAsTheyAre(t *testing.T) {
 }
 
 func TestPlainDownloadsArriveWhole(t *testing.T) {
+	testenv.Need(t, "curl")
 	content := noise(3 << 20)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		w.WriteHeader(http.StatusEarlyHints)
@@ -124,9 +125,12 @@ func TestPlainDownloadsArriveWhole(t *testing.T) {
 	defer server.Close()
 	r := startEgress(t, &names{}, server.Listener.Addr().String())
 	for _, path := range []string{"/sized", "/chunked"} {
-		status, body := r.raw("GET " + server.URL + path + " HTTP/1.1\r\nHost: x\r\n\r\n")
-		require.Equal(t, http.StatusOK, status)
-		require.Equal(t, oidOf(content), oidOf(body))
+		dir := t.TempDir()
+		out, err := r.try(dir, "curl", "-fsS", "-o", "file", server.URL+path)
+		require.NoError(t, err, out)
+		body, err := os.ReadFile(filepath.Join(dir, "file"))
+		require.NoError(t, err)
+		require.Equal(t, oidOf(content), oidOf(string(body)))
 	}
 	require.Len(t, r.records(audit.Connect), 2)
 }

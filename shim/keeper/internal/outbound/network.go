@@ -143,9 +143,6 @@ func (r *Route) Dial(ctx context.Context) (net.Conn, error) {
 	return dialAny(ctx, r.addrs, r.target.Port)
 }
 
-// Direct reports whether the route passes no company proxy.
-func (r *Route) Direct() bool { return r.proxy == nil }
-
 // Address says for the log where the route leads.
 func (r *Route) Address() string {
 	if r.proxy != nil {

@@ -82,16 +82,12 @@ func (p *Proxy) tunnel(ctx context.Context, w http.ResponseWriter, route *outbou
 	// A write that fails here ends the tunnel below just the same.
 	_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n")
 	_, _ = io.CopyN(server, buffered, int64(buffered.Reader.Buffered()))
-	p.join(client, server)
-	return nil
-}
-
-func (p *Proxy) join(client, server net.Conn) {
 	// The kernel can splice only between the sockets themselves.
 	if wrapper, ok := client.(interface{ NetConn() net.Conn }); ok {
 		client = wrapper.NetConn()
 	}
 	duplex.Join(client, server, p.Idle)
+	return nil
 }
 
 func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, target outbound.Target, route *outbound.Route) {
@@ -101,23 +97,7 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, target outbound.
 		// A slow stream of known length, such as a log that is being written, must not wait in a buffer.
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0),
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			if !errors.Is(err, errSpliced) {
-				p.fail(w, target, err)
-			}
-		},
-	}
-	if isDownload(r) && route.Direct() {
-		server, err := route.Dial(r.Context())
-		if err != nil {
-			p.fail(w, target, err)
-			return
-		}
-		defer server.Close()
-		defer context.AfterFunc(r.Context(), func() { _ = server.Close() })()
-		d := &download{server: server}
-		forwarder.Transport = d
-		forwarder.ModifyResponse = func(response *http.Response) error { return p.splice(w, d, response) }
+		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { p.fail(w, target, err) },
 	}
 	forwarder.ServeHTTP(w, r)
 }
