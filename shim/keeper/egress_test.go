@@ -24,15 +24,15 @@ import (
 	"github.com/imgtool/imgtool/shim/audit"
 )
 
-// names is a resolver whose answers a test sets, and which notes each query.
-type names struct {
+// fakeResolver gives the answers that a test sets, and notes each query.
+type fakeResolver struct {
 	mu      sync.Mutex
 	answers []string
 	asked   []string
 }
 
 // lookup gives each answer once, and the last one from then on.
-func (n *names) lookup(_ context.Context, name string) ([]netip.Addr, error) {
+func (n *fakeResolver) lookup(_ context.Context, name string) ([]netip.Addr, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.asked = append(n.asked, name); len(n.answers) == 0 {
@@ -45,11 +45,11 @@ func (n *names) lookup(_ context.Context, name string) ([]netip.Addr, error) {
 	return addrs, nil
 }
 
-func startEgress(t *testing.T, resolver *names, allow ...string) *rig {
+func startEgress(t *testing.T, resolver *fakeResolver, allow ...string) *fixture {
 	t.Helper()
-	config, around := testConfig(t), testSurroundings()
-	config.Policy.Egress.Allow, around.lookup = allow, resolver.lookup
-	return start(t, config, around)
+	config, deps := testConfig(t), testDependencies()
+	config.Policy.Egress.Allow, deps.lookup = allow, resolver.lookup
+	return start(t, config, deps)
 }
 
 func listen(t *testing.T, address string) net.Listener {
@@ -60,8 +60,8 @@ func listen(t *testing.T, address string) net.Listener {
 	return listener
 }
 
-// site answers with the address that it was reached at and the Host that it was asked for.
-func site(t *testing.T, address string) (port string) {
+// startEchoSite starts a server that answers with its own address and the request's Host.
+func startEchoSite(t *testing.T, address string) (port string) {
 	t.Helper()
 	listener := listen(t, address)
 	host, port, _ := net.SplitHostPort(listener.Addr().String())
@@ -80,7 +80,7 @@ func connect(target string) string {
 }
 
 // tunnel sends a request right behind the CONNECT, half-closes, and returns all that comes back.
-func (r *rig) tunnel(target string) string {
+func (r *fixture) tunnel(target string) string {
 	r.t.Helper()
 	conn := r.dial()
 	_, err := io.WriteString(conn, connect(target)+"GET / HTTP/1.0\r\nHost: inner\r\n\r\n")
@@ -91,14 +91,14 @@ func (r *rig) tunnel(target string) string {
 	return string(answer)
 }
 
-func TestClientsWorkAsTheyAre(t *testing.T) {
+func TestCurlWorksUnchanged(t *testing.T) {
 	testenv.Need(t, "curl")
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "over TLS") }))
 	defer server.Close()
 	ca := filepath.Join(t.TempDir(), "ca.pem")
 	require.NoError(t, os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
-	secure, plain := server.URL[strings.LastIndexByte(server.URL, ':')+1:], site(t, "127.0.0.2:0")
-	r := startEgress(t, &names{}, "127.0.0.1:"+secure, "127.0.0.2:"+plain)
+	secure, plain := server.URL[strings.LastIndexByte(server.URL, ':')+1:], startEchoSite(t, "127.0.0.2:0")
+	r := startEgress(t, &fakeResolver{}, "127.0.0.1:"+secure, "127.0.0.2:"+plain)
 
 	// The certificate is the server's own, so nobody stood in between.
 	out, err := r.try("/", "curl", "-sS", "--cacert", ca, server.URL)
@@ -114,7 +114,7 @@ func TestClientsWorkAsTheyAre(t *testing.T) {
 
 func TestPlainDownloadsArriveWhole(t *testing.T) {
 	testenv.Need(t, "curl")
-	content := noise(3 << 20)
+	content := randomBytes(3 << 20)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		w.WriteHeader(http.StatusEarlyHints)
 		if req.URL.Path == "/sized" {
@@ -123,7 +123,7 @@ func TestPlainDownloadsArriveWhole(t *testing.T) {
 		_, _ = io.WriteString(w, content)
 	}))
 	defer server.Close()
-	r := startEgress(t, &names{}, server.Listener.Addr().String())
+	r := startEgress(t, &fakeResolver{}, server.Listener.Addr().String())
 	for _, path := range []string{"/sized", "/chunked"} {
 		dir := t.TempDir()
 		out, err := r.try(dir, "curl", "-fsS", "-o", "file", server.URL+path)
@@ -135,13 +135,13 @@ func TestPlainDownloadsArriveWhole(t *testing.T) {
 	require.Len(t, r.records(audit.Connect), 2)
 }
 
-func TestTheContainersOwnLoopbackStaysItsOwn(t *testing.T) {
-	require.Contains(t, startEgress(t, &names{}, "api.example.com:443").env, "no_proxy=127.0.0.86,localhost,127.0.0.1,::1")
-	require.Contains(t, startEgress(t, &names{}, "127.0.0.0/8:80", "localhost:80").env, "no_proxy=127.0.0.86,::1")
+func TestLoopbackBypassesTheProxyUnlessARuleListsIt(t *testing.T) {
+	require.Contains(t, startEgress(t, &fakeResolver{}, "api.example.com:443").env, "no_proxy=127.0.0.86,localhost,127.0.0.1,::1")
+	require.Contains(t, startEgress(t, &fakeResolver{}, "127.0.0.0/8:80", "localhost:80").env, "no_proxy=127.0.0.86,::1")
 }
 
 func TestAnUnlistedNameIsRefusedWithoutAQuery(t *testing.T) {
-	port, resolver := site(t, "127.0.0.1:0"), &names{answers: []string{"127.0.0.1"}}
+	port, resolver := startEchoSite(t, "127.0.0.1:0"), &fakeResolver{answers: []string{"127.0.0.1"}}
 	r := startEgress(t, resolver, "api.example.com:1", "*.example.org:"+port, "127.0.0.1:"+port)
 	for _, target := range []string{"api.example.com:" + port, "example.org:" + port, "data.example.net:" + port} {
 		for _, request := range []string{get(target), connect(target)} {
@@ -155,10 +155,10 @@ func TestAnUnlistedNameIsRefusedWithoutAQuery(t *testing.T) {
 	require.Empty(t, resolver.asked)
 }
 
-func TestANameThatLeadsInsideNeedsItsRange(t *testing.T) {
-	port := site(t, "127.0.0.1:0")
+func TestANameWithAPrivateAddressNeedsItsRange(t *testing.T) {
+	port := startEchoSite(t, "127.0.0.1:0")
 	for _, answer := range []string{"127.0.0.1", "::ffff:127.0.0.1"} {
-		r := startEgress(t, &names{answers: []string{answer}}, "*.example.org:"+port)
+		r := startEgress(t, &fakeResolver{answers: []string{answer}}, "*.example.org:"+port)
 		status, _ := r.raw(connect("a.example.org:" + port))
 		require.Equal(t, http.StatusForbidden, status)
 		require.Equal(t, `egress: {allow: ["127.0.0.1:`+port+`"]}`, r.last(audit.Connect).Allow)
@@ -166,10 +166,10 @@ func TestANameThatLeadsInsideNeedsItsRange(t *testing.T) {
 }
 
 func TestEachConnectionResolvesOnceAndDialsThatAnswer(t *testing.T) {
-	port := site(t, "127.0.0.2:0")
-	site(t, "127.0.0.3:"+port)
-	site(t, "127.0.0.4:"+port)
-	resolver := &names{answers: []string{"127.0.0.2", "127.0.0.4 127.0.0.3", "127.0.0.4"}}
+	port := startEchoSite(t, "127.0.0.2:0")
+	startEchoSite(t, "127.0.0.3:"+port)
+	startEchoSite(t, "127.0.0.4:"+port)
+	resolver := &fakeResolver{answers: []string{"127.0.0.2", "127.0.0.4 127.0.0.3", "127.0.0.4"}}
 	target := "a.example.org:" + port
 	r := startEgress(t, resolver, target, "127.0.0.2/31:"+port)
 
@@ -195,10 +195,10 @@ func TestTheCompanyProxyIsHonoured(t *testing.T) {
 			_ = conn.Close()
 		}
 	}()
-	config, around, resolver := testConfig(t), testSurroundings(), &names{}
-	config.Policy.Egress.Allow, around.lookup = []string{"api.example.com:443", "api.example.com:80"}, resolver.lookup
-	around.proxy = func(*url.URL) (*url.URL, error) { return url.Parse("http://me:pw@" + company.Addr().String()) }
-	r := start(t, config, around)
+	config, deps, resolver := testConfig(t), testDependencies(), &fakeResolver{}
+	config.Policy.Egress.Allow, deps.lookup = []string{"api.example.com:443", "api.example.com:80"}, resolver.lookup
+	deps.proxy = func(*url.URL) (*url.URL, error) { return url.Parse("http://me:pw@" + company.Addr().String()) }
+	r := start(t, config, deps)
 
 	require.Contains(t, r.tunnel("api.example.com:443"), "from the proxy")
 	require.Equal(t, "CONNECT api.example.com:443 Basic bWU6cHc=", <-asked)

@@ -21,7 +21,7 @@ import (
 // onlyGit makes sshd run git-shell, as a git-only account does. It then speaks no version 2.
 const onlyGit = `ForceCommand git-shell -c "$SSH_ORIGINAL_COMMAND"`
 
-func eachTransport(t *testing.T, test func(t *testing.T, host *upstream.Host, r *rig, address string)) {
+func eachTransport(t *testing.T, test func(t *testing.T, host *upstream.Host, r *fixture, address string)) {
 	t.Helper()
 	for name, address := range map[string]func(*testing.T, *upstream.Host) string{
 		"http":          func(_ *testing.T, h *upstream.Host) string { return h.HTTP(app) },
@@ -35,26 +35,26 @@ func eachTransport(t *testing.T, test func(t *testing.T, host *upstream.Host, r 
 			host := upstream.Start(t)
 			host.Create(t, app)
 			address := address(t, host)
-			test(t, host, start(t, testConfig(t, entry(host, address)), testSurroundings()), address)
+			test(t, host, start(t, testConfig(t, entry(host, address)), testDependencies()), address)
 		})
 	}
 }
 
-func noise(size int) string {
+func randomBytes(size int) string {
 	data := make([]byte, size)
 	_, _ = rand.Read(data)
 	return string(data)
 }
 
 func TestOrdinaryGitWorks(t *testing.T) {
-	eachTransport(t, func(t *testing.T, host *upstream.Host, r *rig, address string) {
+	eachTransport(t, func(t *testing.T, host *upstream.Host, r *fixture, address string) {
 		dir := r.clone(address)
 		require.Equal(t, address, r.git(dir, "config", "remote.origin.url"))
 		r.git(dir, "push", "origin", "HEAD:refs/heads/wip/a")
 		r.commit(dir, "small", "one")
 		r.git(dir, "push", "origin", "HEAD:wip/a")
 		// Past 1 MB git sends a probe and then chunks.
-		tip := r.commit(dir, "large", noise(3<<20))
+		tip := r.commit(dir, "large", randomBytes(3<<20))
 		r.git(dir, "push", "--atomic", "origin", "HEAD:wip/a", "HEAD:refs/cdx/b")
 		require.Equal(t, tip, host.Ref(t, app, "refs/heads/wip/a"))
 		require.Equal(t, tip, host.Ref(t, app, "refs/cdx/b"))
@@ -80,11 +80,11 @@ func TestOrdinaryGitWorks(t *testing.T) {
 }
 
 func TestRulesHoldForRealGit(t *testing.T) {
-	eachTransport(t, func(t *testing.T, host *upstream.Host, r *rig, address string) {
+	eachTransport(t, func(t *testing.T, host *upstream.Host, r *fixture, address string) {
 		dir := r.clone(address)
 		r.commit(dir, "a", "a")
 		r.git(dir, "push", "origin", "HEAD:refs/heads/wip/a", "HEAD:refs/cdx/a")
-		refused := r.commit(dir, "b", noise(2<<20))
+		refused := r.commit(dir, "b", randomBytes(2<<20))
 		before := upstream.Git(t, host.Dir(app), "show-ref")
 		for refspecs, rule := range map[string]string{
 			"HEAD:main":                         "push-protected",
@@ -109,7 +109,7 @@ func TestRulesHoldForRealGit(t *testing.T) {
 }
 
 func TestSymbolicRefUpstreamDoesNotMoveMain(t *testing.T) {
-	eachTransport(t, func(t *testing.T, host *upstream.Host, r *rig, address string) {
+	eachTransport(t, func(t *testing.T, host *upstream.Host, r *fixture, address string) {
 		upstream.Git(t, host.Dir(app), "symbolic-ref", "refs/heads/wip/alias", mainRef)
 		upstream.Git(t, host.Dir(app), "update-ref", "refs/heads/wip/twin", mainRef)
 		before, dir := host.Ref(t, app, mainRef), r.clone(address)
@@ -126,7 +126,7 @@ func TestSymbolicRefUpstreamDoesNotMoveMain(t *testing.T) {
 }
 
 func TestRulesHoldForGoGit(t *testing.T) {
-	eachTransport(t, func(t *testing.T, host *upstream.Host, r *rig, address string) {
+	eachTransport(t, func(t *testing.T, host *upstream.Host, r *fixture, address string) {
 		before, dir := host.Ref(t, app, mainRef), t.TempDir()
 		_, err := gogit.PlainClone(dir, false, &gogit.CloneOptions{URL: r.rewritten(address)})
 		require.NoError(t, err)
@@ -169,7 +169,7 @@ func TestUpstreamsRefusalIsReportedWithoutTheCredential(t *testing.T) {
 	require.Equal(t, audit.Failed, r.last(audit.Push).Outcome)
 }
 
-func TestSuccessNeedsUpstreamsWord(t *testing.T) {
+func TestSuccessNeedsUpstreamsConfirmation(t *testing.T) {
 	host, r, dir := startHTTP(t)
 	r.commit(dir, "a", "a")
 	for _, answer := range []string{"", "0000", "0017\x01000eunpack ok\n00000000", "garbage"} {
@@ -245,7 +245,7 @@ func TestOtherKindsOfRepository(t *testing.T) {
 	upstream.Git(t, host.Root, "init", "-q", "--bare", "empty.git")
 	upstream.Git(t, host.Root, "clone", "-q", "--bare", "--depth=1", "file://"+host.Dir(app), "shallow.git")
 	for _, name := range []string{"sha256", "empty", "shallow"} {
-		r := start(t, testConfig(t, entry(host, host.HTTP(name))), testSurroundings())
+		r := start(t, testConfig(t, entry(host, host.HTTP(name))), testDependencies())
 		dir := r.clone(host.HTTP(name))
 		if name == "sha256" {
 			upstream.Git(t, host.Dir(name), "update-ref", "refs/cdx/a", mainRef)
@@ -262,7 +262,7 @@ func TestSubmodulesAndSpellings(t *testing.T) {
 	host := upstream.Start(t)
 	host.Create(t, app)
 	host.Create(t, "acme/app-lib")
-	r := start(t, testConfig(t, entry(host, host.HTTPS(app)), entry(host, host.HTTP("acme/app-lib"))), testSurroundings())
+	r := start(t, testConfig(t, entry(host, host.HTTPS(app)), entry(host, host.HTTP("acme/app-lib"))), testDependencies())
 	dir := r.clone(strings.TrimSuffix(host.HTTPS(app), ".git") + "/")
 	r.git(dir, "submodule", "add", "git@127.0.0.1:acme/app-lib.git", "by-ssh")
 	r.git(dir, "submodule", "add", host.HTTP("acme/app-lib"), "by-http")

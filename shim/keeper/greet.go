@@ -18,7 +18,7 @@ import (
 
 // greet holds the exchange that opens a connection, and reports whether HTTP follows.
 func (k *Keeper) greet(c *client) bool {
-	_ = c.SetDeadline(time.Now().Add(k.greeting))
+	_ = c.SetDeadline(time.Now().Add(k.greetingTimeout))
 	var greeting wire.Greeting
 	if err := wire.Read(c, wire.MaxGreeting, &greeting); err != nil {
 		if errors.Is(err, wire.ErrNoFrame) {
@@ -36,9 +36,9 @@ func (k *Keeper) greet(c *client) bool {
 	case greeting.Purpose == wire.Relay:
 		return k.seat(c)
 	case greeting.Purpose == wire.Hello:
-		k.work(func() { reply = k.hello() })
+		k.whileRunning(func() { reply = k.hello() })
 	case greeting.Purpose == wire.Denial:
-		k.work(func() { reply = k.denial(c) })
+		k.whileRunning(func() { reply = k.denial(c) })
 	default:
 		reply = wire.Reply{Error: wire.BadRequest, Detail: "the keeper knows no such request"}
 	}
@@ -52,11 +52,11 @@ func (k *Keeper) greet(c *client) bool {
 
 func (k *Keeper) seat(c *client) bool {
 	select {
-	case k.open <- struct{}{}:
-		c.leave = func() { <-k.open }
+	case k.connectionSlots <- struct{}{}:
+		c.releaseSlot = func() { <-k.connectionSlots }
 		return c.SetDeadline(time.Time{}) == nil
 	default:
-		turnDown(c, http.StatusServiceUnavailable, fmt.Sprintf("the keeper serves %d connections at a time", k.connections))
+		turnDown(c, http.StatusServiceUnavailable, fmt.Sprintf("the keeper serves %d connections at a time", k.maxConnections))
 		return false
 	}
 }
@@ -71,7 +71,7 @@ func turnDown(c *client, status int, reason string) {
 
 func (k *Keeper) hello() wire.Reply {
 	err := k.journal.Check()
-	if err == nil && !k.announced.Swap(false) {
+	if err == nil && !k.launchRecorded.Swap(false) {
 		err = k.journal.Record(audit.Record{Kind: audit.Launch, Outcome: audit.Allowed, Inside: true})
 	}
 	if err != nil {
@@ -88,8 +88,8 @@ func (k *Keeper) hello() wire.Reply {
 }
 
 func (k *Keeper) denial(c *client) wire.Reply {
-	k.reporting <- struct{}{}
-	defer func() { <-k.reporting }()
+	k.reportSlots <- struct{}{}
+	defer func() { <-k.reportSlots }()
 	var record toolgap.Record
 	if err := wire.Read(c, wire.MaxFrame, &record); err != nil || record.Kind != toolgap.KindGitDeny {
 		return wire.Reply{Error: wire.BadRequest, Detail: "that is no git denial of at most 1 MiB"}

@@ -16,15 +16,16 @@ import (
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
-// route sorts a request: git at a rewritten URL, git at its own URL through the proxy, or egress.
+// route dispatches a request, which is one of three kinds: git at a rewritten URL, git at its own
+// URL through the proxy, or egress.
 func (k *Keeper) route(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodConnect {
 		k.egress.ServeHTTP(w, r)
 		return
 	}
 	if r.URL.IsAbs() && r.URL.Hostname() != wire.RelayHost {
-		if repo, _, asked := k.routes.find(r.URL.Scheme + "://" + r.URL.Host + r.URL.EscapedPath()); repo != nil {
-			k.serveGit(w, r, repo, asked)
+		if repo, _, endpoint := k.routes.find(r.URL.Scheme + "://" + r.URL.Host + r.URL.EscapedPath()); repo != nil {
+			k.serveGit(w, r, repo, endpoint)
 		} else {
 			k.egress.ServeHTTP(w, r)
 		}
@@ -35,16 +36,17 @@ func (k *Keeper) route(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "deny-gate: this is the keeper, which serves the policy's repositories and acts as a proxy", http.StatusNotFound)
 		return
 	}
-	if repo, name, asked := k.routes.find(original); repo != nil {
-		k.serveGit(w, r, repo, asked)
+	if repo, name, endpoint := k.routes.find(original); repo != nil {
+		k.serveGit(w, r, repo, endpoint)
 	} else {
-		k.turnAway(w, r, original, name)
+		k.serveUnlisted(w, r, original, name)
 	}
 }
 
-// turnAway sends a request for some other repository back to its own URL if egress.allow lists the
-// host. It goes there as any connection does, with no credential.
-func (k *Keeper) turnAway(w http.ResponseWriter, r *http.Request, original, name string) {
+// serveUnlisted answers a request for a repository that the policy doesn't list. If egress.allow
+// lists the host, it redirects to the original URL, which the client then reaches as ordinary
+// egress, with no credential. Otherwise it refuses.
+func (k *Keeper) serveUnlisted(w http.ResponseWriter, r *http.Request, original, name string) {
 	if u, err := url.Parse(original); err == nil && (u.Scheme == "https" || u.Scheme == "http") {
 		if target, err := outbound.TargetOf(u); err == nil && k.rules.Lists(target) {
 			u.RawQuery = r.URL.RawQuery
@@ -59,7 +61,7 @@ func (k *Keeper) turnAway(w http.ResponseWriter, r *http.Request, original, name
 	http.Error(w, "deny-gate: "+oneline.Text(name)+" is "+reason, http.StatusForbidden)
 }
 
-func (k *Keeper) serveGit(w http.ResponseWriter, r *http.Request, repo *repository, asked string) {
+func (k *Keeper) serveGit(w http.ResponseWriter, r *http.Request, repo *repository, endpoint string) {
 	if r.Header.Get("Content-Encoding") == "gzip" {
 		body, err := gzip.NewReader(r.Body)
 		if err != nil {
@@ -68,14 +70,14 @@ func (k *Keeper) serveGit(w http.ResponseWriter, r *http.Request, repo *reposito
 		}
 		r.Body = body
 	}
-	if path, found := strings.CutPrefix(asked, "info/lfs/"); found {
+	if path, found := strings.CutPrefix(endpoint, "info/lfs/"); found {
 		repo.lfs.Serve(w, r, "http://"+r.Host+strings.TrimSuffix(r.URL.EscapedPath(), path), path)
 		return
 	}
 	service := ""
 	if r.Method == http.MethodPost {
-		service = asked
-	} else if r.Method == http.MethodGet && asked == "info/refs" {
+		service = endpoint
+	} else if r.Method == http.MethodGet && endpoint == "info/refs" {
 		service = r.URL.Query().Get("service")
 	}
 	switch service {
@@ -91,7 +93,7 @@ func (k *Keeper) serveGit(w http.ResponseWriter, r *http.Request, repo *reposito
 func (k *Keeper) serveFetch(w http.ResponseWriter, r *http.Request, upstream *remote.Remote) {
 	record := audit.Record{Kind: audit.Fetch, Outcome: audit.Allowed, Target: upstream.URL}
 	if err := k.journal.Record(record); err != nil {
-		http.Error(w, upstream.Explain(err), http.StatusServiceUnavailable)
+		http.Error(w, upstream.ErrorText(err), http.StatusServiceUnavailable)
 		return
 	}
 	if err := fetch.Serve(w, r, upstream); err != nil && r.Context().Err() == nil {

@@ -1,5 +1,6 @@
-// Package keeper is a container's one way out. It runs outside the container, holds the credentials,
-// applies the rule table to every push and egress.allow to every connection, and writes the audit log.
+// Package keeper is a container's one way out. It runs outside the container, holds the
+// credentials, applies the rule table to every push and egress.allow to every connection, and
+// writes the audit log.
 package keeper
 
 import (
@@ -48,31 +49,37 @@ type Config struct {
 	Notices io.Writer
 }
 
-// surroundings are what tests replace.
-type surroundings struct {
+// dependencies holds the resolver, the proxy setting and the limits, so that tests can replace
+// them.
+type dependencies struct {
 	lookup func(ctx context.Context, name string) ([]netip.Addr, error)
 	proxy  func(*url.URL) (*url.URL, error)
-	// greeting bounds the exchange that opens a connection, header the wait for a request's header,
-	// stall one read or write of a body, and idle the silence in a tunnel.
-	greeting, header, stall, idle time.Duration
-	// connections and pushes are the most at one time.
-	connections, pushes int
+	// greetingTimeout bounds the exchange that opens a connection, headerTimeout the wait for a
+	// request's header, stallTimeout one read or write of a body, and idleTimeout the silence in a
+	// tunnel.
+	greetingTimeout, headerTimeout, stallTimeout, idleTimeout time.Duration
+	// maxConnections and maxPushes limit how many are served at one time.
+	maxConnections, maxPushes int
 }
 
-func realSurroundings() surroundings {
-	return surroundings{
+func defaultDependencies() dependencies {
+	return dependencies{
 		lookup: func(ctx context.Context, name string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 		},
-		proxy:    httpproxy.FromEnvironment().ProxyFunc(),
-		greeting: 10 * time.Second, header: time.Minute, stall: 5 * time.Minute, idle: time.Hour,
-		connections: 1024, pushes: 128,
+		proxy:           httpproxy.FromEnvironment().ProxyFunc(),
+		greetingTimeout: 10 * time.Second,
+		headerTimeout:   time.Minute,
+		stallTimeout:    5 * time.Minute,
+		idleTimeout:     time.Hour,
+		maxConnections:  1024,
+		maxPushes:       128,
 	}
 }
 
 // Keeper serves one policy.
 type Keeper struct {
-	surroundings
+	dependencies
 	token   string
 	journal *journal.Journal
 	rules   outbound.Rules
@@ -81,19 +88,22 @@ type Keeper struct {
 
 	lifetime context.Context
 	stop     context.CancelFunc
-	// busy is held for reading by all that may write to the log or a mirror, so Close can wait for it.
-	busy sync.RWMutex
-	// announced is set from RecordLaunch until that launch's hello.
-	announced atomic.Bool
-	// open and reporting hold a value for each relayed connection and each denial being read.
-	open, reporting chan struct{}
+	// inFlight is read-locked by whatever may write to the log or a mirror, so that Close can wait
+	// for it.
+	inFlight sync.RWMutex
+	// launchRecorded is set from RecordLaunch until that launch's hello, so that the launch is
+	// logged once.
+	launchRecorded atomic.Bool
+	// connectionSlots and reportSlots are semaphores: for relayed connections, and for denial
+	// reports being read.
+	connectionSlots, reportSlots chan struct{}
 }
 
 // New reads the credentials and checks the audit log. It starts no process and connects to nothing.
 // The error for a log with a broken chain matches audit.ErrBroken.
-func New(config Config) (*Keeper, error) { return newKeeper(config, realSurroundings()) }
+func New(config Config) (*Keeper, error) { return newKeeper(config, defaultDependencies()) }
 
-func newKeeper(config Config, around surroundings) (*Keeper, error) {
+func newKeeper(config Config, deps dependencies) (*Keeper, error) {
 	if len(config.Token) < minToken || len(config.Token) > maxToken {
 		return nil, fmt.Errorf("the keeper's token must be %d to %d bytes long; make one with openssl rand -hex 32", minToken, maxToken)
 	}
@@ -104,19 +114,20 @@ func newKeeper(config Config, around surroundings) (*Keeper, error) {
 	if config.StateDir, err = filepath.Abs(cmp.Or(config.StateDir, os.TempDir())); err != nil {
 		return nil, err
 	}
-	known := new(secrets.Set)
-	known.Keep(config.Token)
+	masked := new(secrets.Set)
+	masked.Keep(config.Token)
 	k := &Keeper{
-		surroundings: around, token: config.Token, rules: rules,
-		open: make(chan struct{}, around.connections), reporting: make(chan struct{}, 8),
+		dependencies: deps, token: config.Token, rules: rules,
+		connectionSlots: make(chan struct{}, deps.maxConnections),
+		reportSlots:     make(chan struct{}, 8),
 	}
-	if k.journal, err = journal.Open(config.Audit, config.Notices, known); err != nil {
+	if k.journal, err = journal.Open(config.Audit, config.Notices, masked); err != nil {
 		return nil, err
 	}
 	k.lifetime, k.stop = context.WithCancel(context.Background())
-	network := &outbound.Network{Rules: rules, Lookup: around.lookup, Proxy: around.proxy}
-	k.egress = &proxy.Proxy{Network: network, Journal: k.journal, Lifetime: k.lifetime, Idle: around.idle}
-	if k.routes, err = k.newRoutes(config, network, known); err != nil {
+	network := &outbound.Network{Rules: rules, Lookup: deps.lookup, Proxy: deps.proxy}
+	k.egress = &proxy.Proxy{Network: network, Journal: k.journal, Lifetime: k.lifetime, Idle: deps.idleTimeout}
+	if k.routes, err = k.newRoutes(config, network, masked); err != nil {
 		k.stop()
 		return nil, err
 	}
@@ -126,7 +137,8 @@ func newKeeper(config Config, around surroundings) (*Keeper, error) {
 // Launch describes a container that is about to start.
 type Launch struct {
 	Image, Digest string
-	// Of Command only the program is recorded: arguments hold prompts, scripts and secrets.
+	// Command is the command line. Only its program is recorded, since arguments hold prompts,
+	// scripts and secrets.
 	Command []string
 }
 
@@ -135,7 +147,7 @@ func (k *Keeper) RecordLaunch(launch Launch) error {
 	if err := k.journal.Check(); err != nil {
 		return err
 	}
-	k.announced.Store(true)
+	k.launchRecorded.Store(true)
 	return k.journal.Record(audit.Record{
 		Kind: audit.Launch, Outcome: audit.Allowed, Target: launch.Image, Digest: launch.Digest,
 		Argv: toolgap.Redact(launch.Command[:min(1, len(launch.Command))]),
@@ -145,8 +157,8 @@ func (k *Keeper) RecordLaunch(launch Launch) error {
 // Close stops every Serve, ends all connections and git processes, and removes the keeper's files.
 func (k *Keeper) Close() error {
 	k.stop()
-	k.busy.Lock()
-	defer k.busy.Unlock()
+	k.inFlight.Lock()
+	defer k.inFlight.Unlock()
 	var errs []error
 	for _, r := range k.routes.all {
 		r.upstream.Close()
@@ -155,10 +167,10 @@ func (k *Keeper) Close() error {
 	return errors.Join(errs...)
 }
 
-// work runs f unless the keeper has stopped.
-func (k *Keeper) work(f func()) {
-	k.busy.RLock()
-	defer k.busy.RUnlock()
+// whileRunning runs f unless the keeper has stopped. Close waits for f to return.
+func (k *Keeper) whileRunning(f func()) {
+	k.inFlight.RLock()
+	defer k.inFlight.RUnlock()
 	if k.lifetime.Err() == nil {
 		f()
 	}

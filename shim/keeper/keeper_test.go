@@ -25,24 +25,24 @@ import (
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
-// dialKeeper connects past the relay.
-func (r *rig) dialKeeper() net.Conn {
+// dialKeeper connects straight to the keeper, bypassing the relay.
+func (r *fixture) dialKeeper() net.Conn {
 	r.t.Helper()
 	conn, err := new(net.Dialer).DialContext(r.t.Context(), "tcp", r.link.Address)
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { _ = conn.Close() })
-	require.NoError(r.t, conn.SetDeadline(time.Now().Add(hangLimit)))
+	require.NoError(r.t, conn.SetDeadline(time.Now().Add(hangTimeout)))
 	return conn
 }
 
 func TestEveryConnectionNeedsTheTokenAndTheVersion(t *testing.T) {
-	port := site(t, "127.0.0.1:0")
-	r := startEgress(t, &names{}, "127.0.0.1:"+port)
+	port := startEchoSite(t, "127.0.0.1:0")
+	r := startEgress(t, &fakeResolver{}, "127.0.0.1:"+port)
 	for _, token := range []string{"", testToken[1:], testToken + "x"} {
-		stranger := link.Keeper{Address: r.link.Address, Token: token}
-		_, err := stranger.Hello(t.Context())
+		wrongToken := link.Keeper{Address: r.link.Address, Token: token}
+		_, err := wrongToken.Hello(t.Context())
 		require.ErrorIs(t, err, link.ErrToken)
-		require.ErrorIs(t, stranger.Report(t.Context(), []byte(`{"kind":"git-deny"}`)), link.ErrToken)
+		require.ErrorIs(t, wrongToken.Report(t.Context(), []byte(`{"kind":"git-deny"}`)), link.ErrToken)
 	}
 	for want, greeting := range map[string]*wire.Greeting{
 		"refuses the token":  {Version: wire.Version, Purpose: wire.Relay},
@@ -78,7 +78,7 @@ func TestLaunchesAndDenialsAreRecorded(t *testing.T) {
 
 func TestABadLogStopsLaunchesAndPushes(t *testing.T) {
 	host, r, dir := startHTTP(t)
-	for want, spoil := range map[string]func() error{
+	for want, corrupt := range map[string]func() error{
 		"record 1 was altered": func() error {
 			now, _ := os.ReadFile(r.config.Audit)
 			return os.WriteFile(r.config.Audit, bytes.Replace(now, []byte("allowed"), []byte("refused"), 1), 0o600)
@@ -86,8 +86,8 @@ func TestABadLogStopsLaunchesAndPushes(t *testing.T) {
 		"cut off":      func() error { return os.Truncate(r.config.Audit, 0) },
 		"no such file": func() error { return os.Remove(r.config.Audit) },
 	} {
-		r = start(t, testConfig(t, entry(host, host.HTTP(app))), testSurroundings())
-		require.NoError(t, spoil())
+		r = start(t, testConfig(t, entry(host, host.HTTP(app))), testDependencies())
+		require.NoError(t, corrupt())
 		require.Contains(t, r.gitFails(dir, "push", "origin", "HEAD:refs/cdx/a"), want)
 		require.ErrorContains(t, r.keeper.RecordLaunch(Launch{}), want)
 		_, err := r.link.Hello(t.Context())
@@ -124,13 +124,13 @@ func TestMalformedRequestsLeaveTheKeeperServing(t *testing.T) {
 	for _, frame := range []string{"keeperffffffff", "keeper00000001x"} {
 		conn := r.dialKeeper()
 		fmt.Fprint(conn, frame)
-		requireEnds(t, conn)
+		requireClosed(t, conn)
 	}
 	r.git(dir, "push", "origin", "HEAD:refs/cdx/a")
 }
 
-// requireEnds waits for the other side to close.
-func requireEnds(t *testing.T, conn net.Conn) {
+// requireClosed waits for the other side to close.
+func requireClosed(t *testing.T, conn net.Conn) {
 	t.Helper()
 	_, err := io.Copy(io.Discard, conn)
 	require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
@@ -140,10 +140,10 @@ func TestStalledClientsAreDropped(t *testing.T) {
 	host := upstream.Start(t)
 	host.Create(t, app)
 	silent := listen(t, "127.0.0.1:0").Addr().String()
-	config, around := testConfig(t, entry(host, host.HTTP(app))), testSurroundings()
+	config, deps := testConfig(t, entry(host, host.HTTP(app))), testDependencies()
 	config.Policy.Egress.Allow = []string{silent}
-	around.header, around.stall, around.idle = 300*time.Millisecond, 300*time.Millisecond, 300*time.Millisecond
-	r := start(t, config, around)
+	deps.headerTimeout, deps.stallTimeout, deps.idleTimeout = 300*time.Millisecond, 300*time.Millisecond, 300*time.Millisecond
+	r := start(t, config, deps)
 	post := "POST " + host.HTTP(app) + "/git-receive-pack HTTP/1.1\r\nHost: x\r\nContent-Length: 9999\r\n\r\n"
 	for _, request := range []string{
 		"GET / HT", post, connect(silent),
@@ -151,30 +151,30 @@ func TestStalledClientsAreDropped(t *testing.T) {
 	} {
 		conn := r.dial()
 		fmt.Fprint(conn, request)
-		requireEnds(t, conn)
+		requireClosed(t, conn)
 	}
 
-	around.greeting = time.Millisecond
-	k, err := newKeeper(testConfig(t), around)
+	deps.greetingTimeout = time.Millisecond
+	k, err := newKeeper(testConfig(t), deps)
 	require.NoError(t, err)
 	defer k.Close()
 	listener := listen(t, "127.0.0.1:0")
 	go func() { _ = k.Serve(listener) }()
 	r.link.Address = listener.Addr().String()
-	requireEnds(t, r.dialKeeper())
+	requireClosed(t, r.dialKeeper())
 }
 
-func TestACrowdIsTurnedAwayAndKeepsNobodyOut(t *testing.T) {
+func TestTheConnectionLimitHoldsAndUnauthenticatedClientsGiveWay(t *testing.T) {
 	silent := listen(t, "127.0.0.1:0").Addr().String()
-	config, around := testConfig(t), testSurroundings()
-	config.Policy.Egress.Allow, around.connections = []string{silent}, 4
-	r := start(t, config, around)
+	config, deps := testConfig(t), testDependencies()
+	config.Policy.Egress.Allow, deps.maxConnections = []string{silent}, 4
+	r := start(t, config, deps)
 	oldest := r.dialKeeper()
-	for range 2 * around.connections {
+	for range 2 * deps.maxConnections {
 		r.dialKeeper()
 	}
-	requireEnds(t, oldest)
-	for range around.connections {
+	requireClosed(t, oldest)
+	for range deps.maxConnections {
 		conn := r.dial()
 		fmt.Fprint(conn, connect(silent))
 		line := make([]byte, len("HTTP/1.1 200"))
@@ -193,7 +193,7 @@ func TestAHundredFetchesOverSSH(t *testing.T) {
 	host := upstream.Start(t)
 	host.Create(t, app)
 	address := host.SSH(t, app)
-	r := start(t, testConfig(t, entry(host, address)), testSurroundings())
+	r := start(t, testConfig(t, entry(host, address)), testDependencies())
 	refs, tip := r.rewritten(address)+"/info/refs?service=git-upload-pack", host.Ref(t, app, mainRef)
 	var clients errgroup.Group
 	for range 100 {
@@ -231,7 +231,7 @@ func TestGitNeverSeesTheKeepersEnvironment(t *testing.T) {
 	t.Setenv("KEEPER_TEST_PASSWORD", "\ufeff"+upstream.Password+"\r") // as $(cat FILE) leaves it
 	t.Setenv("PATH", spy+"/hooks:"+os.Getenv("PATH"))
 	repository := policyfile.Repository{URL: host.HTTP(app), Credential: policyfile.Credential{Env: "KEEPER_TEST_PASSWORD", Username: upstream.User}}
-	r := start(t, testConfig(t, repository), testSurroundings())
+	r := start(t, testConfig(t, repository), testDependencies())
 	r.git(r.clone(repository.URL), "push", "origin", "HEAD:refs/cdx/a")
 	seen, err := os.ReadFile(spy + "/seen")
 	require.NoError(t, err)
@@ -259,7 +259,7 @@ func TestABadSetUpIsOneClearError(t *testing.T) {
 		"no PEM certificate":   {{URL: web, CAFile: file("ca", "text")}},
 		"listed twice":         {{URL: web}, {URL: strings.TrimSuffix(web, ".git")}},
 	} {
-		_, err := newKeeper(testConfig(t, repositories...), testSurroundings())
+		_, err := newKeeper(testConfig(t, repositories...), testDependencies())
 		require.ErrorContains(t, err, want)
 	}
 	config := testConfig(t)

@@ -29,9 +29,9 @@ func TestLFSWorks(t *testing.T) {
 		if scheme == "ssh" {
 			address = host.SSH(t, app)
 		}
-		r := start(t, testConfig(t, entry(host, address)), testSurroundings())
+		r := start(t, testConfig(t, entry(host, address)), testDependencies())
 		r.git("/", "lfs", "install", "--skip-repo")
-		dir, content := r.clone(address), noise(2<<20)
+		dir, content := r.clone(address), randomBytes(2<<20)
 		r.git(dir, "lfs", "track", "*.bin")
 		r.commit(dir, "a.bin", content)
 
@@ -52,7 +52,7 @@ type lfsAction struct {
 }
 
 // batch asks for one action on one object.
-func (r *rig) batch(host *upstream.Host, operation, content string) lfsAction {
+func (r *fixture) batch(host *upstream.Host, operation, content string) lfsAction {
 	r.t.Helper()
 	status, body := r.request(http.MethodPost, r.rewritten(host.HTTP(app))+"/info/lfs/objects/batch",
 		fmt.Sprintf(`{"operation":%q,"objects":[{"oid":%q,"size":%d}]}`, operation, oidOf(content), len(content)), nil)

@@ -22,7 +22,7 @@ import (
 const zero = "0000000000000000000000000000000000000000"
 
 // rawPush sends commands with a pack of these revisions, as no git would, and returns the answer.
-func (r *rig) rawPush(host *upstream.Host, dir, revisions string, commands ...string) string {
+func (r *fixture) rawPush(host *upstream.Host, dir, revisions string, commands ...string) string {
 	r.t.Helper()
 	packer := upstream.Command(r.t, dir, "pack-objects", "--stdout", "--revs", "-q")
 	packer.Stdin = strings.NewReader(revisions)
@@ -103,7 +103,7 @@ func TestLimitsOfARequest(t *testing.T) {
 
 	base := r.rewritten(host.HTTP(app))
 	_, answer := r.request(http.MethodPost, base+"/git-receive-pack",
-		pkt.Line(zero+" "+host.Ref(t, app, mainRef)+" refs/cdx/a\x00report-status")+pkt.Flush+"PACK"+noise(1<<20), nil)
+		pkt.Line(zero+" "+host.Ref(t, app, mainRef)+" refs/cdx/a\x00report-status")+pkt.Flush+"PACK"+randomBytes(1<<20), nil)
 	require.Contains(t, answer, "ng refs/cdx/a deny-gate: receiving the pack")
 
 	var bomb bytes.Buffer
@@ -141,12 +141,12 @@ func TestNothingElseIsReachableWithTheCredential(t *testing.T) {
 	require.Zero(t, asked.Load())
 }
 
-func TestANeighbourOnAnAllowedHostIsReachedWithoutTheCredential(t *testing.T) {
+func TestAnUnlistedRepositoryOnAnAllowedHostGetsNoCredential(t *testing.T) {
 	host := upstream.Start(t)
 	host.Create(t, "acme/app-docs")
 	config := testConfig(t, entry(host, host.HTTP(app)))
 	config.Policy.Egress.Allow = []string{strings.Split(host.HTTP(app), "/")[2]}
-	r := start(t, config, testSurroundings())
+	r := start(t, config, testDependencies())
 	require.Contains(t, r.gitFails("/", "ls-remote", host.HTTP("acme/app-docs")), "could not read Username")
 
 	host.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
@@ -156,7 +156,7 @@ func TestANeighbourOnAnAllowedHostIsReachedWithoutTheCredential(t *testing.T) {
 	require.Contains(t, r.git("/", "ls-remote", host.HTTP("acme/app-docs")), mainRef)
 }
 
-func TestTheClientsHeadersStayBehind(t *testing.T) {
+func TestTheClientsHeadersAreNotForwarded(t *testing.T) {
 	host, r, _ := startHTTP(t)
 	seen := make(chan *http.Request, 1)
 	host.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
@@ -172,19 +172,19 @@ func TestTheClientsHeadersStayBehind(t *testing.T) {
 
 func TestRedirectsAreNotFollowed(t *testing.T) {
 	host, r, _ := startHTTP(t)
-	var strayed atomic.Int32
-	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strayed.Add(1) }))
+	var followed atomic.Int32
+	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { followed.Add(1) }))
 	defer elsewhere.Close()
 	for _, to := range []string{elsewhere.URL, host.HTTP("other")} {
 		host.Intercept(func(w http.ResponseWriter, req *http.Request, _ http.Handler) {
 			if strings.HasPrefix(req.URL.Path, "/other") {
-				strayed.Add(1)
+				followed.Add(1)
 			}
 			http.Redirect(w, req, to+"/info/refs?"+req.URL.RawQuery, http.StatusFound)
 		})
 		require.Contains(t, r.gitFails("/", "ls-remote", host.HTTP(app)), "follows no redirect")
 	}
-	require.Zero(t, strayed.Load())
+	require.Zero(t, followed.Load())
 }
 
 func TestTheRedirectToDotGitIsFollowed(t *testing.T) {
@@ -197,7 +197,7 @@ func TestTheRedirectToDotGitIsFollowed(t *testing.T) {
 			http.Redirect(w, req, host.HTTP(app)+"/info/refs?"+req.URL.RawQuery, http.StatusMovedPermanently)
 		}
 	})
-	r := start(t, testConfig(t, entry(host, strings.TrimSuffix(host.HTTP(app), ".git"))), testSurroundings())
+	r := start(t, testConfig(t, entry(host, strings.TrimSuffix(host.HTTP(app), ".git"))), testDependencies())
 	require.Contains(t, r.git("/", "ls-remote", host.HTTP(app)), mainRef)
 }
 
@@ -214,7 +214,7 @@ func TestUpstreamsErrorsDoNotEchoTheCredential(t *testing.T) {
 	}
 }
 
-func TestUpstreamMustProveWhoItIs(t *testing.T) {
+func TestUpstreamsHostKeyAndCertificateAreChecked(t *testing.T) {
 	host, other := upstream.Start(t), upstream.Start(t)
 	host.Create(t, app)
 	address := host.SSH(t, app)
@@ -228,7 +228,7 @@ func TestUpstreamMustProveWhoItIs(t *testing.T) {
 	changed, unknown, untrusted := entry(host, address), entry(host, address), entry(host, host.HTTPS(app))
 	unknown.KnownHosts, untrusted.CAFile = other.KnownHosts, ""
 	for want, repository := range map[string]policyfile.Repository{"differs from the known": changed, "is not known": unknown, "as ca_file": untrusted} {
-		r := start(t, testConfig(t, repository), testSurroundings())
+		r := start(t, testConfig(t, repository), testDependencies())
 		require.Contains(t, r.gitFails("/", "ls-remote", repository.URL), want)
 	}
 }

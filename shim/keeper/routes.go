@@ -18,10 +18,10 @@ import (
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )
 
-// gitFolder holds the paths to which git's URLs are rewritten: /git/NUMBER/NAME.
-const gitFolder = "/git/"
+// gitPathPrefix starts the paths to which git's URLs are rewritten: /git/NUMBER/NAME.
+const gitPathPrefix = "/git/"
 
-// repository is what serves one repository of the policy.
+// repository holds the handlers of one repository of the policy.
 type repository struct {
 	upstream *remote.Remote
 	pushes   *push.Gate
@@ -34,11 +34,11 @@ type routes struct {
 	all []*repository
 	// bySpelling is keyed by giturl.Stem of a URL.
 	bySpelling map[string]*repository
-	// rewrites are numbered by their place.
+	// rewrites are git's URL rewrites. The NUMBER in a path is an index into them.
 	rewrites []wire.Route
 }
 
-func (k *Keeper) newRoutes(config Config, network *outbound.Network, known *secrets.Set) (*routes, error) {
+func (k *Keeper) newRoutes(config Config, network *outbound.Network, masked *secrets.Set) (*routes, error) {
 	rs := &routes{bySpelling: map[string]*repository{}}
 	if len(config.Policy.Repositories) == 0 {
 		return rs, nil
@@ -50,9 +50,9 @@ func (k *Keeper) newRoutes(config Config, network *outbound.Network, known *secr
 	if _, err := os.Stat(config.StateDir + "/."); err != nil {
 		return nil, fmt.Errorf("the keeper needs a folder for its copies of repositories: %w", err)
 	}
-	slots, rules := make(chan struct{}, k.pushes), config.Policy.Policy
+	slots, rules := make(chan struct{}, k.maxPushes), config.Policy.Policy
 	for _, entry := range config.Policy.Repositories {
-		upstream, err := remote.New(entry, network, known)
+		upstream, err := remote.New(entry, network, masked)
 		if err != nil {
 			return nil, fmt.Errorf("repository %s: %w", entry.URL, err)
 		}
@@ -69,7 +69,7 @@ func (k *Keeper) newRoutes(config Config, network *outbound.Network, known *secr
 		}
 		rs.all = append(rs.all, r)
 	}
-	// One entry's own URL goes before another's likely spelling.
+	// Aliases are added last, so that one entry's own URL wins over another's alias.
 	for _, r := range rs.all {
 		for _, spelling := range r.upstream.Spellings() {
 			rs.add(spelling, r)
@@ -87,7 +87,8 @@ func (rs *routes) add(spelling string, r *repository) bool {
 	return true
 }
 
-// pathOf keeps the repository's name in the path, for those who read git's output.
+// pathOf returns the path to which a URL is rewritten. It ends in the repository's name, for those
+// who read git's output.
 func pathOf(number int, spelling string) string {
 	name := strings.Map(func(r rune) rune {
 		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || r == '-' || r == '.' {
@@ -95,13 +96,13 @@ func pathOf(number int, spelling string) string {
 		}
 		return '_'
 	}, spelling[strings.LastIndexAny(spelling, "/:")+1:])
-	return gitFolder + strconv.Itoa(number) + "/" + name
+	return gitPathPrefix + strconv.Itoa(number) + "/" + name
 }
 
-// original returns the URL that git has rewritten to this path. Git rewrites by prefix, so it may be
-// a neighbour's: acme/app-docs starts like acme/app.
+// original returns the URL that git has rewritten to this path. Git rewrites by prefix, so it may
+// be another repository's: acme/app-docs starts like acme/app.
 func (rs *routes) original(u *url.URL) (string, bool) {
-	digits, _, _ := strings.Cut(strings.TrimPrefix(u.EscapedPath(), gitFolder), "/")
+	digits, _, _ := strings.Cut(strings.TrimPrefix(u.EscapedPath(), gitPathPrefix), "/")
 	number, err := strconv.ParseUint(digits, 10, 16)
 	if err != nil || int(number) >= len(rs.rewrites) {
 		return "", false
@@ -110,14 +111,15 @@ func (rs *routes) original(u *url.URL) (string, bool) {
 	return rs.rewrites[number].Prefix + rest, found
 }
 
-// find splits a URL into a repository of the policy and what is asked of it.
-func (rs *routes) find(original string) (r *repository, name, asked string) {
-	for _, mark := range []string{"/info/lfs/", "/info/refs", "/" + remote.UploadPack, "/" + remote.ReceivePack} {
-		if at := strings.LastIndex(original, mark); at >= 0 {
-			if name, asked = original[:at], original[at+1:]; rs.bySpelling[giturl.Stem(name)] != nil {
+// find splits a URL into the repository's name and the endpoint, such as info/refs. The repository
+// is nil unless the policy lists it.
+func (rs *routes) find(original string) (r *repository, name, endpoint string) {
+	for _, suffix := range []string{"/info/lfs/", "/info/refs", "/" + remote.UploadPack, "/" + remote.ReceivePack} {
+		if at := strings.LastIndex(original, suffix); at >= 0 {
+			if name, endpoint = original[:at], original[at+1:]; rs.bySpelling[giturl.Stem(name)] != nil {
 				break
 			}
 		}
 	}
-	return rs.bySpelling[giturl.Stem(name)], cmp.Or(name, original), asked
+	return rs.bySpelling[giturl.Stem(name)], cmp.Or(name, original), endpoint
 }

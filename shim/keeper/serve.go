@@ -42,7 +42,8 @@ func Listen(ctx context.Context, address string) (net.Listener, error) {
 	return listener, nil
 }
 
-// isDeadSocket holds for what a killed keeper leaves.
+// isDeadSocket reports whether path is a socket on which nothing listens, as a killed keeper leaves
+// it.
 func isDeadSocket(ctx context.Context, path string) bool {
 	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
 		return false
@@ -58,19 +59,20 @@ func isDeadSocket(ctx context.Context, path string) bool {
 func (k *Keeper) Serve(listener net.Listener) error {
 	defer listener.Close()
 	defer context.AfterFunc(k.lifetime, func() { _ = listener.Close() })()
-	admitted := &queue{Listener: listener, conns: make(chan net.Conn), done: k.lifetime.Done()}
+	admitted := &connQueue{Listener: listener, conns: make(chan net.Conn), done: k.lifetime.Done()}
+	route := func(w http.ResponseWriter, r *http.Request) { k.whileRunning(func() { k.route(w, r) }) }
 	server := &http.Server{
-		Handler:           impatient(k.stall, func(w http.ResponseWriter, r *http.Request) { k.work(func() { k.route(w, r) }) }),
+		Handler:           withStallTimeout(k.stallTimeout, route),
 		BaseContext:       func(net.Listener) context.Context { return k.lifetime },
-		ReadHeaderTimeout: k.header, IdleTimeout: k.stall, MaxHeaderBytes: maxHeader,
+		ReadHeaderTimeout: k.headerTimeout, IdleTimeout: k.stallTimeout, MaxHeaderBytes: maxHeader,
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	go func() { _ = server.Serve(admitted) }()
 
-	// A connection that has not shown the token gives way to newer ones, so that strangers can't use
-	// up the room of those who have it.
-	strangers := make([]atomic.Pointer[client], k.connections)
-	for turn := 0; ; turn = (turn + 1) % len(strangers) {
+	// This ring holds the connections that have not yet shown the token. A new one evicts the
+	// oldest, so that clients without the token can't lock out those with it.
+	unauthenticated := make([]atomic.Pointer[client], k.maxConnections)
+	for next := 0; ; next = (next + 1) % len(unauthenticated) {
 		conn, err := listener.Accept()
 		switch {
 		case k.lifetime.Err() != nil && err != nil:
@@ -78,43 +80,47 @@ func (k *Keeper) Serve(listener net.Listener) error {
 		case errors.Is(err, net.ErrClosed):
 			return err
 		case err != nil:
-			// Out of file descriptors, most likely, and that passes.
+			// The process is most likely out of file descriptors, which is temporary.
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
-		c, seat := k.newClient(conn), &strangers[turn]
-		if oldest := seat.Swap(c); oldest != nil {
+		c, slot := k.newClient(conn), &unauthenticated[next]
+		oldest := slot.Swap(c)
+		if oldest != nil {
 			_ = oldest.Conn.Close()
 		}
 		go func() {
 			relayed := k.greet(c)
-			if seat.CompareAndSwap(c, nil); !relayed || !admitted.add(c) {
+			slot.CompareAndSwap(c, nil)
+			if !relayed || !admitted.add(c) {
 				_ = c.Close()
 			}
 		}()
 	}
 }
 
-// client is a connection that ends with the keeper, and gives its place back once.
+// client is an accepted connection. It is closed when the keeper stops, and releases its connection
+// slot once.
 type client struct {
 	net.Conn
-	unwatch func() bool
-	leave   func()
-	once    sync.Once
+	unwatch     func() bool
+	releaseSlot func()
+	once        sync.Once
 }
 
 func (k *Keeper) newClient(conn net.Conn) *client {
 	if socket, ok := conn.(*net.UnixConn); ok {
-		// Unlike TCP's, this buffer doesn't grow, and a download would wait for the relay at every turn.
+		// A Unix socket's buffer doesn't grow as TCP's does. At its default size, a download would
+		// keep waiting for the relay.
 		_ = socket.SetWriteBuffer(1 << 20)
 	}
-	return &client{Conn: conn, leave: func() {}, unwatch: context.AfterFunc(k.lifetime, func() { _ = conn.Close() })}
+	return &client{Conn: conn, releaseSlot: func() {}, unwatch: context.AfterFunc(k.lifetime, func() { _ = conn.Close() })}
 }
 
 func (c *client) Close() error {
 	c.once.Do(func() {
 		c.unwatch()
-		c.leave()
+		c.releaseSlot()
 	})
 	return c.Conn.Close()
 }
@@ -130,14 +136,14 @@ func (c *client) CloseWrite() error {
 // NetConn returns the socket.
 func (c *client) NetConn() net.Conn { return c.Conn }
 
-// queue hands greeted connections to the HTTP server.
-type queue struct {
+// connQueue is a net.Listener that hands authenticated connections to the HTTP server.
+type connQueue struct {
 	net.Listener
 	conns chan net.Conn
 	done  <-chan struct{}
 }
 
-func (q *queue) add(conn net.Conn) bool {
+func (q *connQueue) add(conn net.Conn) bool {
 	select {
 	case q.conns <- conn:
 		return true
@@ -146,7 +152,7 @@ func (q *queue) add(conn net.Conn) bool {
 	}
 }
 
-func (q *queue) Accept() (net.Conn, error) {
+func (q *connQueue) Accept() (net.Conn, error) {
 	select {
 	case conn := <-q.conns:
 		return conn, nil

@@ -21,7 +21,8 @@ func (b *Buffer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// String leaves out a line that was cut, because half of a secret would not be masked.
+// String returns the kept text. It leaves out a line that was cut, because half of a secret would
+// not be masked.
 func (b *Buffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()

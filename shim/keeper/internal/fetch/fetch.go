@@ -1,4 +1,5 @@
-// Package fetch serves clones and fetches by passing git's own exchange between a client and upstream.
+// Package fetch serves clones and fetches by passing git's own exchange between a client and
+// upstream.
 package fetch
 
 import (
@@ -38,7 +39,7 @@ func Serve(w http.ResponseWriter, r *http.Request, upstream *remote.Remote) erro
 		if _, large := errors.AsType[*http.MaxBytesError](err); large {
 			status, err = http.StatusRequestEntityTooLarge, fmt.Errorf("a fetch's request is limited to %d MiB", MaxRequest>>20)
 		}
-		http.Error(w, upstream.Explain(err), status)
+		http.Error(w, upstream.ErrorText(err), status)
 		return err
 	}
 	defer response.Close()
@@ -49,9 +50,9 @@ func Serve(w http.ResponseWriter, r *http.Request, upstream *remote.Remote) erro
 	return relay(w, response, upstream.Secrets.Mask)
 }
 
-// relay copies a response and masks the packets that hold the server's own words.
+// relay copies a response, and masks secrets in its progress and error packets.
 func relay(w http.ResponseWriter, response io.Reader, mask func(string) string) error {
-	in := bufio.NewReaderSize(flushFirst{response, http.NewResponseController(w)}, 64<<10)
+	in := bufio.NewReaderSize(flushingReader{response, http.NewResponseController(w)}, 64<<10)
 	packets := pkt.NewReader(in)
 	for {
 		packet, err := packets.Next()
@@ -74,13 +75,14 @@ func relay(w http.ResponseWriter, response io.Reader, mask func(string) string) 
 	}
 }
 
-// flushFirst sends what has been written before it waits for more, so that progress shows.
-type flushFirst struct {
+// flushingReader flushes the client's response before each read from upstream, so that progress
+// shows.
+type flushingReader struct {
 	io.Reader
 	client *http.ResponseController
 }
 
-func (f flushFirst) Read(p []byte) (int, error) {
+func (f flushingReader) Read(p []byte) (int, error) {
 	if err := f.client.Flush(); err != nil {
 		return 0, err
 	}

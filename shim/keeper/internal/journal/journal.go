@@ -1,5 +1,5 @@
-// Package journal is where every part of the keeper says what happened. It blanks secrets, bounds
-// what an agent can make a record hold, and writes the audit log and the operator's notices.
+// Package journal records the keeper's events. It masks secrets, bounds what an agent can make a
+// record hold, and writes the audit log and the operator's notices.
 package journal
 
 import (
@@ -31,8 +31,8 @@ type Journal struct {
 }
 
 // Open returns a journal. The log's path may be empty, and notices nil.
-func Open(path string, notices io.Writer, known *secrets.Set) (*Journal, error) {
-	j := &Journal{run: strings.ToLower(rand.Text()[:8]), secrets: known, notices: notices}
+func Open(path string, notices io.Writer, masked *secrets.Set) (*Journal, error) {
+	j := &Journal{run: strings.ToLower(rand.Text()[:8]), secrets: masked, notices: notices}
 	var err error
 	if path != "" {
 		j.log, err = audit.Open(path)
@@ -48,7 +48,8 @@ func (j *Journal) Check() error {
 	return j.noticeError(j.log.Check())
 }
 
-// Record returns once the record is in the log. What it announces must not happen after an error.
+// Record writes a record, and returns once it is in the log. After an error, the caller must not go
+// on to do what the record describes.
 func (j *Journal) Record(record audit.Record) error {
 	record.Run = j.run
 	if len(record.Argv) > maxWords {
@@ -59,7 +60,8 @@ func (j *Journal) Record(record audit.Record) error {
 		texts = append(texts, &record.Argv[i])
 	}
 	for _, text := range texts {
-		if *text = j.secrets.Mask(*text); len(*text) > maxText {
+		*text = j.secrets.Mask(*text)
+		if len(*text) > maxText {
 			*text = (*text)[:maxText] + "…"
 		}
 	}
@@ -72,7 +74,8 @@ func (j *Journal) Record(record audit.Record) error {
 	return j.noticeError(j.log.Append(record))
 }
 
-// Note records something that has already happened. An error has nothing to stop, and is a notice.
+// Note records something that has already happened. There is nothing left to stop, so an error only
+// becomes a notice.
 func (j *Journal) Note(record audit.Record) { _ = j.Record(record) }
 
 func (j *Journal) noticeError(err error) error {

@@ -1,5 +1,5 @@
 // Package lfs serves git-lfs. Upstream's answer to a batch holds URLs and headers that are
-// credentials in themselves, so the client gets them sealed, and the keeper makes each transfer.
+// credentials in themselves, so the client gets them encrypted, and the keeper makes each transfer.
 package lfs
 
 import (
@@ -41,7 +41,7 @@ type Server struct {
 	Upstream *remote.Remote
 	Journal  *journal.Journal
 
-	seal sealer
+	sealer sealer
 }
 
 // pointer names an object.
@@ -81,13 +81,13 @@ type (
 	}
 )
 
-// failure is an error with the status that git-lfs should see.
-type failure struct {
+// httpError is an error with the status that git-lfs should see.
+type httpError struct {
 	status int
 	error
 }
 
-func (f failure) Unwrap() error { return f.error }
+func (f httpError) Unwrap() error { return f.error }
 
 // Serve answers a request for what lies below info/lfs. The client reaches that folder at base.
 func (s *Server) Serve(w http.ResponseWriter, r *http.Request, base, path string) {
@@ -99,23 +99,23 @@ func (s *Server) Serve(w http.ResponseWriter, r *http.Request, base, path string
 		err = s.transfer(w, r)
 	default:
 		// To git-lfs this status means that there is no locking.
-		answer(w, http.StatusNotImplemented, map[string]string{"message": "deny-gate: the keeper offers LFS transfers and no locks"})
+		writeJSON(w, http.StatusNotImplemented, map[string]string{"message": "deny-gate: the keeper offers LFS transfers and no locks"})
 	}
 	if err == nil {
 		return
 	}
 	record, status := audit.Record{Kind: audit.LFS, Outcome: audit.Failed, Target: s.Upstream.URL, Detail: err.Error()}, http.StatusBadGateway
-	if f, ok := errors.AsType[failure](err); ok {
+	if f, ok := errors.AsType[httpError](err); ok {
 		status = f.status
 	}
 	if refusal, ok := errors.AsType[*verdict.Refusal](err); ok {
 		record.Outcome, record.Rule, status = audit.Refused, string(refusal.Rule.ID), http.StatusForbidden
 	}
 	s.Journal.Note(record)
-	answer(w, status, map[string]string{"message": s.Upstream.Explain(err)})
+	writeJSON(w, status, map[string]string{"message": s.Upstream.ErrorText(err)})
 }
 
-func answer(w http.ResponseWriter, status int, body any) {
+func writeJSON(w http.ResponseWriter, status int, body any) {
 	w.Header().Set("Content-Type", mediaType)
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body)
@@ -124,7 +124,7 @@ func answer(w http.ResponseWriter, status int, body any) {
 func (s *Server) batch(w http.ResponseWriter, r *http.Request, base string) error {
 	request, err := readBatch(http.MaxBytesReader(w, r.Body, maxBatch))
 	if err != nil {
-		return failure{http.StatusBadRequest, fmt.Errorf("reading the LFS batch: %w", err)}
+		return httpError{http.StatusBadRequest, fmt.Errorf("reading the LFS batch: %w", err)}
 	}
 	if err := s.admit(request); err != nil {
 		return err
@@ -139,11 +139,11 @@ func (s *Server) batch(w http.ResponseWriter, r *http.Request, base string) erro
 	}
 	response.Transfer = "basic"
 	for i := range response.Objects {
-		if err := s.disguise(&response.Objects[i], request.Operation, base, endpoint, credential); err != nil {
+		if err := s.rewriteActions(&response.Objects[i], request.Operation, base, endpoint, credential); err != nil {
 			return err
 		}
 	}
-	answer(w, http.StatusOK, response)
+	writeJSON(w, http.StatusOK, response)
 	return nil
 }
 
@@ -166,22 +166,24 @@ func readBatch(body io.Reader) (batchRequest, error) {
 
 func (s *Server) admit(request batchRequest) error {
 	if request.Operation == upload {
-		// git-lfs uploads before git pushes. This keeps back the files of a push that will be refused.
+		// git-lfs uploads before git pushes. This keeps back the files of a push that will be
+		// refused.
 		if request.Ref != nil && strings.HasPrefix(request.Ref.Name, "refs/") {
-			if err := verdict.On(s.Policy, []policy.Update{{Ref: request.Ref.Name}}); err != nil {
+			if err := verdict.Check(s.Policy, []policy.Update{{Ref: request.Ref.Name}}); err != nil {
 				return err
 			}
 		}
 		if err := s.Journal.Check(); err != nil {
-			return failure{http.StatusForbidden, err}
+			return httpError{http.StatusForbidden, err}
 		}
 	}
 	detail := fmt.Sprintf("%s, objects: %d", request.Operation, len(request.Objects))
 	return s.Journal.Record(audit.Record{Kind: audit.LFS, Outcome: audit.Allowed, Target: s.Upstream.URL, Detail: detail})
 }
 
-// disguise replaces an object's actions by ones that lead to the keeper.
-func (s *Server) disguise(o *object, operation, base string, endpoint *url.URL, credential http.Header) error {
+// rewriteActions replaces an object's actions by ones that lead to the keeper, each with the
+// original in an encrypted ticket.
+func (s *Server) rewriteActions(o *object, operation, base string, endpoint *url.URL, credential http.Header) error {
 	for name, a := range o.Actions {
 		if a == nil || name != operation && (name != verify || operation != upload) {
 			delete(o.Actions, name)
@@ -198,10 +200,11 @@ func (s *Server) disguise(o *object, operation, base string, endpoint *url.URL, 
 		for key, value := range a.Header {
 			t.Header.Set(key, value)
 		}
-		a.Href, a.Header = base+"transfer/"+name, map[string]string{ticketHeader: s.seal.close(t)}
+		a.Href, a.Header = base+"transfer/"+name, map[string]string{ticketHeader: s.sealer.seal(t)}
 	}
-	if o.Authenticated = true; o.Error != nil {
-		o.Error.Message = s.Upstream.Explain(errors.New(o.Error.Message))
+	o.Authenticated = true
+	if o.Error != nil {
+		o.Error.Message = s.Upstream.ErrorText(errors.New(o.Error.Message))
 	}
 	return nil
 }
@@ -235,7 +238,7 @@ func (s *Server) post(ctx context.Context, to *url.URL, header http.Header, requ
 	return nil
 }
 
-// send leaves the URL out of its errors, as it may be signed.
+// send makes one request to the LFS server. Its errors leave out the URL, which may be signed.
 func (s *Server) send(ctx context.Context, method string, to *url.URL, header http.Header, body io.Reader, size int64) (*http.Response, error) {
 	request := (&http.Request{Method: method, URL: to, Header: header.Clone(), Body: http.NoBody, ContentLength: size}).WithContext(ctx)
 	if size > 0 {
@@ -252,7 +255,8 @@ func (s *Server) send(ctx context.Context, method string, to *url.URL, header ht
 	return response, nil
 }
 
-// statusError passes on the status alone, and not a 401, at which git-lfs would ask for a password.
+// statusError returns the error of a failed response, without its body. A 401 becomes a 403, since
+// git-lfs would otherwise ask for a password.
 func statusError(response *http.Response) error {
 	code := response.StatusCode
 	if code/100 == 2 {
@@ -261,9 +265,9 @@ func statusError(response *http.Response) error {
 	err := fmt.Errorf("the LFS server answers %d %s", code, http.StatusText(code))
 	switch {
 	case code == http.StatusUnauthorized:
-		return failure{http.StatusForbidden, err}
+		return httpError{http.StatusForbidden, err}
 	case code/100 == 4 && code != http.StatusProxyAuthRequired:
-		return failure{code, err}
+		return httpError{code, err}
 	}
 	return err
 }

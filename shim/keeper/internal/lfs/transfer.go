@@ -21,7 +21,8 @@ const (
 	maxRedirects = 5
 )
 
-// ticket is one action as upstream gave it. The client carries it, sealed, so the keeper keeps no state.
+// ticket is one action as upstream gave it. The client carries it, encrypted, so the keeper keeps
+// no state.
 type ticket struct {
 	Action string
 	Object pointer
@@ -46,7 +47,7 @@ func (s *sealer) cipher() cipher.AEAD {
 	return s.aead
 }
 
-func (s *sealer) close(t ticket) string {
+func (s *sealer) seal(t ticket) string {
 	plain, _ := json.Marshal(t) // strings and numbers always marshal
 	return base64.RawURLEncoding.EncodeToString(s.cipher().Seal(nil, nil, plain, nil))
 }
@@ -64,11 +65,12 @@ func (s *sealer) open(text string) (t ticket, err error) {
 	return t, err
 }
 
-// transfer takes the method and the URL from the ticket, never from the client.
+// transfer carries out a ticket's action. The method and the URL come from the ticket, never from
+// the client.
 func (s *Server) transfer(w http.ResponseWriter, r *http.Request) error {
-	t, err := s.seal.open(r.Header.Get(ticketHeader))
+	t, err := s.sealer.open(r.Header.Get(ticketHeader))
 	if err != nil {
-		return failure{http.StatusForbidden, errors.New("this transfer was not given out by this keeper; run the command again")}
+		return httpError{http.StatusForbidden, errors.New("this transfer was not given out by this keeper; run the command again")}
 	}
 	to, err := url.Parse(t.URL)
 	if err != nil {
@@ -93,7 +95,7 @@ func (s *Server) download(w http.ResponseWriter, r *http.Request, from *url.URL,
 			return err
 		}
 		if response.StatusCode/100 != 3 {
-			return deliver(w, response)
+			return copyResponse(w, response)
 		}
 		_ = response.Body.Close()
 		next, err := from.Parse(response.Header.Get("Location"))
@@ -108,7 +110,7 @@ func (s *Server) download(w http.ResponseWriter, r *http.Request, from *url.URL,
 	return errors.New("the LFS server redirects too often, or to a less secure URL")
 }
 
-func deliver(w http.ResponseWriter, response *http.Response) error {
+func copyResponse(w http.ResponseWriter, response *http.Response) error {
 	defer response.Body.Close()
 	if err := statusError(response); err != nil {
 		return err
@@ -129,7 +131,7 @@ func (s *Server) upload(r *http.Request, to *url.URL, t ticket) error {
 	if t.Header.Get("Content-Type") == "" {
 		t.Header.Set("Content-Type", "application/octet-stream")
 	}
-	body := &checked{from: r.Body, left: t.Object.Size, oid: t.Object.OID, sum: sha256.New()}
+	body := &hashCheckingReader{from: r.Body, left: t.Object.Size, oid: t.Object.OID, sum: sha256.New()}
 	if body.left == 0 && !body.matches() {
 		return errWrongContent
 	}
@@ -141,27 +143,28 @@ func (s *Server) upload(r *http.Request, to *url.URL, t ticket) error {
 	return statusError(response)
 }
 
-var errWrongContent = failure{http.StatusUnprocessableEntity, errors.New("the upload does not match its object's SHA-256")}
+var errWrongContent = httpError{http.StatusUnprocessableEntity, errors.New("the upload does not match its object's SHA-256")}
 
-// checked holds back the end of an upload that is not the object it claims to be. Plain storage
-// behind an LFS server would take it, in the place of a file that main uses.
-type checked struct {
+// hashCheckingReader reads an upload, and fails before its last bytes if it doesn't match its
+// object ID. Plain storage behind an LFS server would accept it, and replace a file that main uses.
+type hashCheckingReader struct {
 	from io.Reader
 	left int64
 	oid  string
 	sum  hash.Hash
 }
 
-func (c *checked) Read(p []byte) (int, error) {
+func (c *hashCheckingReader) Read(p []byte) (int, error) {
 	if c.left <= 0 {
 		return 0, io.EOF
 	}
 	n, err := c.from.Read(p[:min(int64(len(p)), c.left)])
 	c.sum.Write(p[:n])
-	if c.left -= int64(n); c.left == 0 && !c.matches() {
+	c.left -= int64(n)
+	if c.left == 0 && !c.matches() {
 		return 0, errWrongContent
 	}
 	return n, err
 }
 
-func (c *checked) matches() bool { return hex.EncodeToString(c.sum.Sum(nil)) == c.oid }
+func (c *hashCheckingReader) matches() bool { return hex.EncodeToString(c.sum.Sum(nil)) == c.oid }

@@ -17,7 +17,8 @@ import (
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// FindGit returns the real git. In an image the git on PATH is the shim, and its policy names the real one.
+// FindGit returns the real git. In an image the git on PATH is the shim, and its policy names the
+// real one.
 func FindGit() (string, error) {
 	path, err := exec.LookPath("git")
 	if err != nil {
@@ -44,7 +45,7 @@ var settings = [][2]string{
 	{"gc.auto", "0"},
 }
 
-// process is a git command with its messages.
+// process is a git command with its captured standard error.
 type process struct {
 	*exec.Cmd
 	stderr excerpt.Buffer
@@ -70,12 +71,12 @@ func (m *Mirror) git(ctx context.Context, extra [][2]string, args ...string) *pr
 	return p
 }
 
-// explain adds git's own words to an error of this process.
-func (p *process) explain(err error) error {
+// withStderr adds git's standard error to an error of this process.
+func (p *process) withStderr(err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("git %s: %.1000s (%w)", p.Args[1], p.stderr.String(), err)
 }
 
-func (p *process) run() error { return p.explain(p.Run()) }
+func (p *process) run() error { return p.withStderr(p.Run()) }

@@ -70,7 +70,7 @@ func (m *Mirror) sync(ctx context.Context, refs map[string]string) error {
 			if namespace, _, nested := strings.Cut(pattern, "/"); nested {
 				pattern = namespace + "/"
 			}
-			specs["+refs/"+pattern+"*:"+local(pattern)+"*"] = true
+			specs["+refs/"+pattern+"*:"+mirrorRef(pattern)+"*"] = true
 		}
 	}
 	if len(specs) == 0 {
@@ -88,8 +88,9 @@ func (m *Mirror) sync(ctx context.Context, refs map[string]string) error {
 	return nil
 }
 
-// local keeps upstream's refs where git gives no name a meaning, as it does in refs/replace.
-func local(name string) string { return "refs/upstream/" + strings.TrimPrefix(name, "refs/") }
+// mirrorRef returns the mirror's name for an upstream ref. It lies in a namespace to which git
+// gives no special meaning, unlike refs/replace.
+func mirrorRef(name string) string { return "refs/upstream/" + strings.TrimPrefix(name, "refs/") }
 
 func (m *Mirror) create(ctx context.Context, format string) (err error) {
 	if m.dir, err = os.MkdirTemp(m.parent, "deny-gate-mirror-"); err != nil {
@@ -103,8 +104,8 @@ func (m *Mirror) create(ctx context.Context, format string) (err error) {
 	return err
 }
 
-// fetch lets git read upstream through a loopback port that exists for this one command, so that
-// git needs neither the credential nor a way of its own to upstream.
+// fetch runs git fetch from upstream, through a loopback port that exists for this one command. Git
+// thus needs neither the credential nor its own connection to upstream.
 func (m *Mirror) fetch(ctx context.Context, specs []string) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -128,14 +129,15 @@ func (m *Mirror) fetch(ctx context.Context, specs []string) error {
 	return p.run()
 }
 
-// writeRefs only spares the next fetch from getting pushed objects again, so it may fail.
+// writeRefs writes the refs that pushes have moved. That only spares the next fetch from getting
+// pushed objects again, so a failure is ignored.
 func (m *Mirror) writeRefs(ctx context.Context) {
 	if len(m.unwritten) == 0 {
 		return
 	}
 	var script strings.Builder
 	for name, id := range m.unwritten {
-		fmt.Fprintf(&script, "update %s %s\n", local(name), id)
+		fmt.Fprintf(&script, "update %s %s\n", mirrorRef(name), id)
 	}
 	clear(m.unwritten)
 	p := m.git(ctx, nil, "update-ref", "--stdin")
@@ -143,9 +145,11 @@ func (m *Mirror) writeRefs(ctx context.Context) {
 	_ = p.run()
 }
 
-// countPack merges packs now and then. That only keeps git fast, so it may fail.
+// countPack counts a new pack, and merges packs now and then. That only keeps git fast, so a
+// failure is ignored.
 func (m *Mirror) countPack(ctx context.Context) {
-	if m.packs++; m.packs%repackEvery == 0 {
+	m.packs++
+	if m.packs%repackEvery == 0 {
 		_ = m.git(ctx, nil, "repack", "-d", "-q", "-n", "--geometric=2").run()
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // Quarantine holds the objects of one push. It is a folder of objects alone, with no refs, hooks or
-// configuration, and sees the mirror's objects behind its own.
+// configuration, and has the mirror's objects as an alternate.
 type Quarantine struct {
 	mirror *Mirror
 	dir    string
@@ -56,14 +56,15 @@ func (q *Quarantine) Receive(ctx context.Context, pack io.Reader) error {
 	}
 	_, copyErr := io.Copy(stdin, pack)
 	_ = stdin.Close()
-	if err := p.Wait(); copyErr == nil || errors.Is(copyErr, syscall.EPIPE) {
-		return p.explain(err)
+	err = p.Wait()
+	if copyErr == nil || errors.Is(copyErr, syscall.EPIPE) {
+		return p.withStderr(err)
 	}
 	return copyErr
 }
 
-// Complete gets what a client has left out of its pack because upstream's refs reach it. Most pushes
-// build on nothing that others have pushed in the meantime, and need no fetch.
+// Complete fetches the objects that a client has left out of its pack because upstream has them.
+// Most pushes build on nothing that others have pushed in the meantime, and need no fetch.
 func (q *Quarantine) Complete(ctx context.Context, upstream map[string]string, needed []string) error {
 	m := q.mirror
 	var known []string
@@ -92,16 +93,16 @@ func (q *Quarantine) FastForwards(ctx context.Context, from, to string) (bool, e
 	p := q.git(ctx, "merge-base", "--is-ancestor", from, to)
 	err := p.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		// What is no commit has no history, so nothing fast-forwards from it or to it.
+		// An object that is not a commit has no history, so nothing fast-forwards from it or to it.
 		if exit.ExitCode() == 1 || q.git(ctx, "cat-file", "-e", from).Run() == nil && q.git(ctx, "cat-file", "-e", to).Run() == nil {
 			return false, nil
 		}
 	}
-	return err == nil, p.explain(err)
+	return err == nil, p.withStderr(err)
 }
 
-// Keep moves the objects of a push that upstream has accepted into the mirror, so that the next push
-// needs no fetch. If that fails, the next push fetches.
+// Keep moves the objects of a push that upstream has accepted into the mirror, so that the next
+// push needs no fetch. If that fails, the next push fetches.
 func (q *Quarantine) Keep(ctx context.Context, refs map[string]string) {
 	m := q.mirror
 	m.mu.Lock()

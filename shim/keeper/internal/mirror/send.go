@@ -14,10 +14,11 @@ import (
 )
 
 const (
-	// maxAnswer bounds upstream's report with its hooks' messages.
-	maxAnswer = 16 << 20
-	// earlyAnswer is how long git may take to end its request once upstream has answered it.
-	earlyAnswer = 10 * time.Second
+	// maxResponse bounds upstream's report with its hooks' messages.
+	maxResponse = 16 << 20
+	// earlyResponseTimeout is how long git may take to end its request once upstream has answered
+	// it.
+	earlyResponseTimeout = 10 * time.Second
 )
 
 // Result is upstream's answer to a push.
@@ -31,11 +32,11 @@ type Result struct {
 // Send pushes objects to refs with git send-pack, which packs only what those objects reach. No
 // refspec has a plus, so git itself refuses whatever is not a fast-forward from the advertisement,
 // and asks upstream to move each ref only from the value there.
-func (q *Quarantine) Send(ctx context.Context, advertisement string, refs map[string]string, allOrNone bool) (Result, error) {
+func (q *Quarantine) Send(ctx context.Context, advertisement string, refs map[string]string, atomic bool) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	args := []string{"send-pack", "--stateless-rpc", "--helper-status", "--thin", "--no-progress", "--stdin", "upstream"}
-	if allOrNone {
+	if atomic {
 		args = append(args, "--atomic")
 	}
 	p := q.git(ctx, args...)
@@ -62,8 +63,9 @@ func (q *Quarantine) Send(ctx context.Context, advertisement string, refs map[st
 	_ = stdin.Close()
 	if err != nil {
 		cancel()
-		if waitErr := p.Wait(); errors.Is(err, errGitEnded) {
-			err = errors.Join(err, p.explain(waitErr))
+		waitErr := p.Wait()
+		if errors.Is(err, errGitEnded) {
+			err = errors.Join(err, p.withStderr(waitErr))
 		}
 		return Result{}, err
 	}
@@ -80,7 +82,7 @@ func (q *Quarantine) exchange(ctx context.Context, fromGit *bufio.Reader, toGit 
 	if start, _ := fromGit.Peek(len(pkt.Flush)); string(start) == pkt.Flush {
 		return nil
 	}
-	request := &unframed{packets: pkt.NewReader(fromGit), ended: make(chan struct{})}
+	request := &packetStream{packets: pkt.NewReader(fromGit), ended: make(chan struct{})}
 	response, err := q.mirror.upstream.Call(ctx, remote.ReceivePack, "", request)
 	if err != nil {
 		return err
@@ -88,13 +90,13 @@ func (q *Quarantine) exchange(ctx context.Context, fromGit *bufio.Reader, toGit 
 	defer response.Close()
 	// A server may start to answer while the request is still on its way, so the answer is
 	// collected before git, which reads only once it has written everything, gets any of it.
-	answer, err := io.ReadAll(io.LimitReader(response, maxAnswer))
+	answer, err := io.ReadAll(io.LimitReader(response, maxResponse))
 	if err != nil {
 		return fmt.Errorf("reading upstream's answer: %w; fetch to see whether the push arrived", err)
 	}
 	select {
 	case <-request.ended:
-	case <-time.After(earlyAnswer):
+	case <-time.After(earlyResponseTimeout):
 		return errors.New("upstream answered before it had the whole push; it may limit a push's size")
 	}
 	// Git confirms no ref if the response is cut short.
@@ -102,14 +104,14 @@ func (q *Quarantine) exchange(ctx context.Context, fromGit *bufio.Reader, toGit 
 	return nil
 }
 
-// unframed reads the request that git writes as packets up to a flush.
-type unframed struct {
+// packetStream reads the data of git's packets, up to a flush, as one stream.
+type packetStream struct {
 	packets *pkt.Reader
 	rest    []byte
 	ended   chan struct{}
 }
 
-func (u *unframed) Read(p []byte) (n int, err error) {
+func (u *packetStream) Read(p []byte) (n int, err error) {
 	for len(u.rest) == 0 {
 		select {
 		case <-u.ended:

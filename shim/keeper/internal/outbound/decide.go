@@ -26,7 +26,7 @@ type Target struct {
 
 func (t Target) String() string { return net.JoinHostPort(t.Host, strconv.Itoa(int(t.Port))) }
 
-// Refusal is the policy's no.
+// Refusal is the error for a target that the policy does not allow.
 type Refusal struct {
 	Rule   string
 	Reason string
@@ -48,12 +48,12 @@ type Rules []egress.Rule
 // find out, because the query itself would carry data out.
 func (rules Rules) Lists(t Target) bool {
 	if addr, err := netip.ParseAddr(t.Host); err == nil {
-		return rules.hold(addr, t.Port)
+		return rules.allowAddr(addr, t.Port)
 	}
 	return slices.ContainsFunc(rules, func(rule egress.Rule) bool { return rule.AllowsName(t.Host, t.Port) })
 }
 
-func (rules Rules) hold(addr netip.Addr, port uint16) bool {
+func (rules Rules) allowAddr(addr netip.Addr, port uint16) bool {
 	return slices.ContainsFunc(rules, func(rule egress.Rule) bool { return rule.AllowsAddr(addr, port) })
 }
 
@@ -61,7 +61,7 @@ func (rules Rules) hold(addr netip.Addr, port uint16) bool {
 func (rules Rules) permitted(t Target, resolved []netip.Addr) ([]netip.Addr, error) {
 	var addrs []netip.Addr
 	for _, addr := range resolved {
-		if publicip.Addr(addr) || rules.hold(addr, t.Port) {
+		if publicip.Addr(addr) || rules.allowAddr(addr, t.Port) {
 			addrs = append(addrs, addr.Unmap())
 		}
 	}
@@ -76,7 +76,8 @@ func unlisted(t Target) error {
 	return &Refusal{ruleUnlisted, t.String() + " is not in egress.allow", allowLine(t)}
 }
 
-// allowLine never suggests more than the one target, whatever an agent wrote as its host.
+// allowLine returns the policy line that would allow a target, or nothing. It never suggests more
+// than the one target, whatever an agent wrote as its host.
 func allowLine(t Target) string {
 	if rule, err := egress.Parse(t.String()); err != nil || !(Rules{rule}).Lists(t) {
 		return ""

@@ -14,17 +14,17 @@ import (
 )
 
 const (
-	// dialPatience bounds a lookup, a connection and a handshake, each.
-	dialPatience = 30 * time.Second
+	// dialTimeout bounds a lookup, a connection and a handshake, each.
+	dialTimeout = 30 * time.Second
 	// Behind a company proxy outside names often don't resolve, and finding that out can be slow.
-	proxiedLookupPatience = 2 * time.Second
+	proxiedLookupTimeout = 2 * time.Second
 	// nextAddressDelay is the head start of each address over the next, as in RFC 8305.
 	nextAddressDelay = 250 * time.Millisecond
-	// answerPatience bounds the wait for a response's header.
-	answerPatience = 30 * time.Minute
+	// responseHeaderTimeout bounds the wait for a response's header.
+	responseHeaderTimeout = 30 * time.Minute
 )
 
-// Network is the world as the keeper may reach it.
+// Network opens the keeper's outgoing connections, under the policy's rules.
 type Network struct {
 	Rules Rules
 	// Lookup resolves a name.
@@ -33,8 +33,8 @@ type Network struct {
 	Proxy func(*url.URL) (*url.URL, error)
 }
 
-// Route is an admitted way to a target. It dials the addresses that were checked and never looks
-// the name up again, so a second answer can't differ from the first.
+// Route is a way to a target that has passed the checks. It dials the addresses that were checked
+// and never looks the name up again, so a second DNS answer can't differ from the first.
 type Route struct {
 	network *Network
 	target  Target
@@ -51,17 +51,18 @@ func TargetOf(u *url.URL) (Target, error) {
 	return Target{u.Hostname(), uint16(port)}, nil
 }
 
-// Admit returns the route to a target that the rules allow. The scheme picks the company proxy.
-// The policy's no is a *Refusal.
+// Admit returns the route to a target that the rules allow, and otherwise a *Refusal. The scheme
+// picks the company proxy.
 func (n *Network) Admit(ctx context.Context, scheme string, t Target) (*Route, error) {
 	if !n.Rules.Lists(t) {
 		return nil, unlisted(t)
 	}
-	return n.AdmitNamed(ctx, scheme, t)
+	return n.AdmitUnlisted(ctx, scheme, t)
 }
 
-// AdmitNamed is Admit for a host that needs no rule of its own, as an upstream has named it.
-func (n *Network) AdmitNamed(ctx context.Context, scheme string, t Target) (*Route, error) {
+// AdmitUnlisted is Admit for a host that an upstream has named, such as LFS storage. It needs no
+// rule of its own, but its addresses are still checked.
+func (n *Network) AdmitUnlisted(ctx context.Context, scheme string, t Target) (*Route, error) {
 	proxy, err := n.Proxy(&url.URL{Scheme: scheme, Host: t.String()})
 	if err != nil {
 		return nil, err
@@ -69,7 +70,7 @@ func (n *Network) AdmitNamed(ctx context.Context, scheme string, t Target) (*Rou
 	route := &Route{network: n, target: t, proxy: proxy}
 	if proxy != nil {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, proxiedLookupPatience)
+		ctx, cancel = context.WithTimeout(ctx, proxiedLookupTimeout)
 		defer cancel()
 	}
 	resolved, err := n.resolve(ctx, t.Host)
@@ -93,7 +94,7 @@ func (n *Network) resolve(ctx context.Context, host string) ([]netip.Addr, error
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{addr}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialPatience)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	addrs, err := n.Lookup(ctx, host)
 	if err == nil && len(addrs) == 0 {
@@ -120,7 +121,7 @@ func (n *Network) TrustedTransport(config *tls.Config) *http.Transport {
 	return &http.Transport{
 		Proxy:       func(r *http.Request) (*url.URL, error) { return n.Proxy(r.URL) },
 		DialContext: n.DialTrusted, TLSClientConfig: config,
-		TLSHandshakeTimeout: dialPatience, ResponseHeaderTimeout: answerPatience,
+		TLSHandshakeTimeout: dialTimeout, ResponseHeaderTimeout: responseHeaderTimeout,
 		MaxIdleConnsPerHost: 8, IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: 1 << 20,
 	}
 }
@@ -155,9 +156,10 @@ func (r *Route) Address() string {
 	return text
 }
 
-// dialAny returns the first connection that comes about, so that a dead address costs little time.
+// dialAny dials the addresses with staggered starts and returns the first connection, so that a
+// dead address costs little time.
 func dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialPatience)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	won, failed := make(chan net.Conn), make(chan error, len(addrs))
 	dial := func(addr netip.Addr) {
@@ -183,7 +185,8 @@ func dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (net.Conn, er
 		case conn := <-won:
 			return conn, nil
 		case err := <-failed:
-			if ended++; ended == len(addrs) {
+			ended++
+			if ended == len(addrs) {
 				return nil, err
 			}
 		case <-next:

@@ -21,7 +21,7 @@ const MaxSize = 65520
 // ErrMalformed is returned where no packet starts.
 var ErrMalformed = errors.New("not a pkt-line")
 
-// Reader takes packets from a stream, and not a byte more.
+// Reader reads packets from a stream, and never reads ahead.
 type Reader struct {
 	from   io.Reader
 	buffer []byte

@@ -1,4 +1,5 @@
-// Package proxy is the HTTP proxy that the container's proxy variables name. It never looks into TLS.
+// Package proxy is the HTTP proxy that the container's proxy variables name. It never looks into
+// TLS.
 package proxy
 
 import (
@@ -18,7 +19,7 @@ import (
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
-// Proxy serves CONNECT, and requests with a whole URL.
+// Proxy serves CONNECT, and requests with an absolute URL.
 type Proxy struct {
 	Network *outbound.Network
 	Journal *journal.Journal
@@ -36,14 +37,14 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	target, err := outbound.TargetOf(r.URL)
 	switch {
 	case err != nil:
-		answer(w, http.StatusBadRequest, err)
+		writeError(w, http.StatusBadRequest, err)
 		return
 	case scheme != "http" && scheme != "https":
-		answer(w, http.StatusBadRequest, errors.New("the keeper forwards only http and https URLs"))
+		writeError(w, http.StatusBadRequest, errors.New("the keeper forwards only http and https URLs"))
 		return
 	case r.Method == http.MethodTrace:
 		// A company proxy would echo the keeper's own Proxy-Authorization.
-		answer(w, http.StatusMethodNotAllowed, errors.New("the keeper does not forward TRACE"))
+		writeError(w, http.StatusMethodNotAllowed, errors.New("the keeper does not forward TRACE"))
 		return
 	}
 	ctx := r.Context()
@@ -57,7 +58,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if err := p.Journal.Record(audit.Record{Kind: audit.Connect, Outcome: audit.Allowed, Target: target.String(), Address: route.Address()}); err != nil {
-		answer(w, http.StatusServiceUnavailable, err)
+		writeError(w, http.StatusServiceUnavailable, err)
 		return
 	}
 	if r.Method != http.MethodConnect {
@@ -94,7 +95,8 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, target outbound.
 	forwarder := &httputil.ReverseProxy{
 		Rewrite:   func(request *httputil.ProxyRequest) { request.Out.URL.RawQuery = request.In.URL.RawQuery },
 		Transport: route.Transport(nil),
-		// A slow stream of known length, such as a log that is being written, must not wait in a buffer.
+		// A slow stream of known length, such as a log that is being written, must not wait in a
+		// buffer.
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0),
 		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { p.fail(w, target, err) },
@@ -109,9 +111,9 @@ func (p *Proxy) fail(w http.ResponseWriter, target outbound.Target, err error) {
 		status = http.StatusForbidden
 	}
 	p.Journal.Note(record)
-	answer(w, status, err)
+	writeError(w, status, err)
 }
 
-func answer(w http.ResponseWriter, status int, err error) {
+func writeError(w http.ResponseWriter, status int, err error) {
 	http.Error(w, "deny-gate: "+oneline.Text(err.Error()), status)
 }

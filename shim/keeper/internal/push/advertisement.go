@@ -23,9 +23,9 @@ type advertisement struct {
 	capabilities []string
 	// format is sha1 or sha256, and zero the object ID that stands for no object.
 	format, zero string
-	// taken and sent are the time and the gate's count of pushes when upstream was asked.
-	taken time.Time
-	sent  uint64
+	// fetchedAt and sent are the time and Gate.sent at the moment when upstream was asked.
+	fetchedAt time.Time
+	sent      uint64
 }
 
 func readAdvertisement(from io.Reader) (*advertisement, error) {
@@ -73,18 +73,20 @@ func (a *advertisement) stale(refs []audit.Ref) (string, bool) {
 	return "", false
 }
 
-// forClient offers delete-refs so that a delete arrives and is refused in the rule's words. It offers
-// neither push options nor certificates. With no-thin, a pack can be read before the mirror is up to date.
+// forClient encodes the advertisement for the agent's git. It offers delete-refs, so that a delete
+// arrives and is refused with the rule's message. It offers neither push options nor certificates.
+// With no-thin, a pack can be read before the mirror is up to date.
 func (a *advertisement) forClient() string {
 	var lines []string
 	for _, name := range slices.Sorted(maps.Keys(a.refs)) {
 		lines = append(lines, a.refs[name]+" "+name)
 	}
-	return a.encode(lines, append(a.shared("atomic"), "report-status", "delete-refs", "side-band-64k", "quiet", "ofs-delta", "no-thin", "agent=deny-gate-keeper"))
+	return a.encode(lines, append(a.supported("atomic"), "report-status", "delete-refs", "side-band-64k", "quiet", "ofs-delta", "no-thin", "agent=deny-gate-keeper"))
 }
 
-// forSend names only the refs of the push. send-pack takes a destination for an abbreviation too, and
-// would send refs/cdx/x to refs/heads/refs/cdx/x if it saw that one.
+// forSend encodes the advertisement for the keeper's own send-pack, naming only the refs of the
+// push. send-pack also takes a destination for an abbreviation, and would send refs/cdx/x to
+// refs/heads/refs/cdx/x if it saw that one.
 func (a *advertisement) forSend(pushed map[string]string) string {
 	var lines []string
 	for name, id := range a.refs {
@@ -93,10 +95,11 @@ func (a *advertisement) forSend(pushed map[string]string) string {
 		}
 		lines = append(lines, id+" "+name)
 	}
-	return a.encode(lines, a.shared("report-status", "side-band-64k", "quiet", "ofs-delta", "atomic", "no-thin"))
+	return a.encode(lines, a.supported("report-status", "side-band-64k", "quiet", "ofs-delta", "atomic", "no-thin"))
 }
 
-func (a *advertisement) shared(capabilities ...string) []string {
+// supported returns those of the capabilities, and the object format, that upstream offers.
+func (a *advertisement) supported(capabilities ...string) []string {
 	return slices.DeleteFunc(append(capabilities, "object-format="+a.format), func(c string) bool { return !a.offers(c) })
 }
 

@@ -1,5 +1,5 @@
-// Package push stands where receive-pack would. It applies the rule table to every ref of a push,
-// and only then has real git push the approved refs upstream.
+// Package push serves pushes in place of receive-pack. It applies the rule table to every ref of a
+// push, and only then has real git push the approved refs upstream.
 package push
 
 import (
@@ -23,11 +23,11 @@ import (
 )
 
 const (
-	// freshFor is how long upstream's refs are relied on without asking again. Upstream itself then
-	// moves a ref only from the value that was checked.
-	freshFor = 5 * time.Second
-	// patience bounds one push.
-	patience = 2 * time.Hour
+	// advertisementTTL is how long upstream's refs are relied on without asking again. Upstream
+	// itself then moves a ref only from the value that was checked.
+	advertisementTTL = 5 * time.Second
+	// pushTimeout bounds one push.
+	pushTimeout = 2 * time.Hour
 )
 
 // Gate takes the pushes to one repository.
@@ -39,7 +39,7 @@ type Gate struct {
 	Upstream *remote.Remote
 	Mirror   *mirror.Mirror
 	Journal  *journal.Journal
-	// Slots holds a value for each push that has git running.
+	// Slots is a semaphore for the pushes that have git running.
 	Slots chan struct{}
 
 	latest         atomic.Pointer[advertisement]
@@ -51,7 +51,7 @@ type Gate struct {
 }
 
 func (g *Gate) advertisement(ctx context.Context) (*advertisement, error) {
-	taken, sent := time.Now(), g.sent.Load()
+	fetchedAt, sent := time.Now(), g.sent.Load()
 	response, err := g.Upstream.Advertise(ctx, remote.ReceivePack, "")
 	if err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ func (g *Gate) advertisement(ctx context.Context) (*advertisement, error) {
 	defer response.Close()
 	a, err := readAdvertisement(bufio.NewReader(response))
 	if err == nil {
-		a.taken, a.sent = taken, sent
+		a.fetchedAt, a.sent = fetchedAt, sent
 		g.latest.Store(a)
 	}
 	return a, err
@@ -67,7 +67,7 @@ func (g *Gate) advertisement(ctx context.Context) (*advertisement, error) {
 
 // current returns upstream's refs, provided that the push starts from them.
 func (g *Gate) current(ctx context.Context, refs []audit.Ref) (*advertisement, error) {
-	if a := g.latest.Load(); a != nil && time.Since(a.taken) < freshFor && a.sent == g.sent.Load() {
+	if a := g.latest.Load(); a != nil && time.Since(a.fetchedAt) < advertisementTTL && a.sent == g.sent.Load() {
 		if _, stale := a.stale(refs); !stale {
 			return a, nil
 		}
@@ -82,12 +82,13 @@ func (g *Gate) current(ctx context.Context, refs []audit.Ref) (*advertisement, e
 	return a, nil
 }
 
-// push returns upstream's answer, or the error for which there is none.
+// push checks a push and sends it upstream. It returns upstream's answer, or an error if there is
+// no answer.
 func (g *Gate) push(r request, pack *bufio.Reader) (mirror.Result, error) {
 	if err := g.checkNames(r); err != nil {
 		return mirror.Result{}, err
 	}
-	ctx, cancel := context.WithTimeout(g.Lifetime, patience)
+	ctx, cancel := context.WithTimeout(g.Lifetime, pushTimeout)
 	defer cancel()
 	select {
 	case g.Slots <- struct{}{}:
@@ -114,7 +115,7 @@ func (g *Gate) push(r request, pack *bufio.Reader) (mirror.Result, error) {
 	return g.send(ctx, quarantine, a, r.refs)
 }
 
-// checkNames decides what can be decided before a byte of the pack is read.
+// checkNames applies the rules that need only the refs' names and values, before the pack is read.
 func (g *Gate) checkNames(r request) error {
 	var updates []policy.Update
 	for _, ref := range r.refs {
@@ -122,11 +123,11 @@ func (g *Gate) checkNames(r request) error {
 		moved := strings.HasPrefix(ref.Name, "refs/tags/") && !isZero(ref.Old) && !isZero(ref.New) && ref.Old != ref.New
 		updates = append(updates, policy.Update{Ref: ref.Name, Delete: isZero(ref.New), Forced: moved})
 	}
-	if err := verdict.On(g.Policy, updates); err != nil {
+	if err := verdict.Check(g.Policy, updates); err != nil {
 		return err
 	}
 	if r.unsupported != "" {
-		return verdict.Doubt(g.Policy, r.unsupported, "push without them")
+		return verdict.Undecided(g.Policy, r.unsupported, "push without them")
 	}
 	return nil
 }
@@ -154,7 +155,8 @@ func (g *Gate) receive(ctx context.Context, refs []audit.Ref, pack *bufio.Reader
 	return quarantine, nil
 }
 
-// checkHistory finds forced updates. The protocol has no flag for one, so the history must tell.
+// checkHistory refuses forced updates. The protocol has no flag for one, so it finds them in the
+// history.
 func (g *Gate) checkHistory(ctx context.Context, quarantine *mirror.Quarantine, a *advertisement, refs []audit.Ref) error {
 	var needed []string
 	for _, ref := range refs {
@@ -171,7 +173,7 @@ func (g *Gate) checkHistory(ctx context.Context, quarantine *mirror.Quarantine, 
 		if err != nil {
 			return fmt.Errorf("reading the history of %s: %w", ref.Name, err)
 		}
-		if err := verdict.On(g.Policy, []policy.Update{{Ref: ref.Name, Forced: !forward}}); err != nil {
+		if err := verdict.Check(g.Policy, []policy.Update{{Ref: ref.Name, Forced: !forward}}); err != nil {
 			return err
 		}
 	}

@@ -30,7 +30,7 @@ type request struct {
 	unsupported string
 }
 
-func (r request) asks(capability string) bool { return slices.Contains(r.capabilities, capability) }
+func (r request) requests(capability string) bool { return slices.Contains(r.capabilities, capability) }
 
 // readRequest reads every command, and leaves the pack in body.
 func readRequest(body io.Reader) (request, error) {
@@ -39,7 +39,8 @@ func readRequest(body io.Reader) (request, error) {
 	err := pkt.NewReader(body).Lines(func(line string) error {
 		if id, found := strings.CutPrefix(line, "shallow "); found {
 			// The mirror has the history that the client lacks.
-			if shallow++; shallow > maxShallow || !isObjectID(id) {
+			shallow++
+			if shallow > maxShallow || !isObjectID(id) {
 				return errors.New("too many shallow lines, or a malformed one")
 			}
 			return nil
@@ -55,7 +56,7 @@ func readRequest(body io.Reader) (request, error) {
 		}
 		return r.add(command)
 	})
-	if r.asks("push-options") {
+	if r.requests("push-options") {
 		r.unsupported = "push options, with which a forge may merge"
 	}
 	return r, err
@@ -87,8 +88,8 @@ func isObjectID(id string) bool {
 
 func isZero(id string) bool { return strings.Trim(id, "0") == "" }
 
-// isRefName follows git check-ref-format. A lane's pattern alone would let refs/heads/wip/../main in.
-// It asks for UTF-8 too, which the audit log can hold unchanged.
+// isRefName reports whether git check-ref-format would accept a name. A lane's pattern alone would
+// let refs/heads/wip/../main in. It also requires UTF-8, which the audit log can hold unchanged.
 func isRefName(name string) bool {
 	if !utf8.ValidString(name) || strings.ContainsAny(name, "~^:?*[\\\x7f") || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' }) ||
 		strings.Contains(name, "..") || strings.Contains(name, "@{") || strings.HasSuffix(name, ".") || name == "@" {

@@ -27,8 +27,8 @@ func (g *Gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		err = fmt.Errorf("reading the push: %w", err)
 		g.Journal.Note(audit.Record{Kind: audit.Push, Outcome: audit.Refused, Target: g.Upstream.URL, Detail: err.Error()})
-		if len(commands.refs) < maxRefs || !commands.asks("report-status") {
-			http.Error(w, g.Upstream.Explain(err), http.StatusBadRequest)
+		if len(commands.refs) < maxRefs || !commands.requests("report-status") {
+			http.Error(w, g.Upstream.ErrorText(err), http.StatusBadRequest)
 			return
 		}
 	}
@@ -54,14 +54,15 @@ func (g *Gate) advertise(w http.ResponseWriter, r *http.Request) {
 	a, err := g.advertisement(r.Context())
 	if err != nil {
 		g.record(nil, mirror.Result{}, err)
-		http.Error(w, g.Upstream.Explain(err), http.StatusBadGateway)
+		http.Error(w, g.Upstream.ErrorText(err), http.StatusBadGateway)
 		return
 	}
 	w.Header().Set("Content-Type", "application/x-"+remote.ReceivePack+"-advertisement")
 	_, _ = io.WriteString(w, pkt.Line("# service="+remote.ReceivePack)+pkt.Flush+a.forClient())
 }
 
-// record leaves out the messages of upstream's hooks, which may quote a file.
+// record logs a push's outcome. It leaves out the messages of upstream's hooks, which may quote a
+// file.
 func (g *Gate) record(refs []audit.Ref, result mirror.Result, err error) {
 	record := audit.Record{Kind: audit.Push, Outcome: audit.Accepted, Target: g.Upstream.URL, Refs: refs}
 	if refusal, ok := errors.AsType[*verdict.Refusal](err); ok {
@@ -78,7 +79,8 @@ func (g *Gate) record(refs []audit.Ref, result mirror.Result, err error) {
 	g.Journal.Note(record)
 }
 
-// report gives every ref the whole reason, since some clients show only the first.
+// report writes a push's status for the client. Every ref gets the whole reason, since some clients
+// show only the first.
 func (g *Gate) report(w http.ResponseWriter, r request, result mirror.Result, err error) {
 	status, failure := pkt.Line("unpack ok"), ""
 	for _, ref := range r.refs {
@@ -89,18 +91,19 @@ func (g *Gate) report(w http.ResponseWriter, r request, result mirror.Result, er
 		if reason == nil {
 			status += pkt.Line("ok " + ref.Name)
 		} else {
-			failure = fmt.Sprintf("%.2000s", g.Upstream.Explain(reason))
+			failure = fmt.Sprintf("%.2000s", g.Upstream.ErrorText(reason))
 			status += pkt.Line("ng " + ref.Name + " " + failure)
 		}
 	}
 	status += pkt.Flush
-	if !r.asks("report-status") {
-		if status = ""; failure != "" {
+	if !r.requests("report-status") {
+		status = ""
+		if failure != "" {
 			http.Error(w, failure, http.StatusForbidden)
 			return
 		}
 	}
-	if r.asks("side-band-64k") {
+	if r.requests("side-band-64k") {
 		var messages strings.Builder
 		for _, line := range result.Messages {
 			messages.WriteString(oneline.Text(g.Upstream.Secrets.Mask(line)) + "\n")

@@ -13,13 +13,15 @@ import (
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// checkSymbolic refuses a push to a ref that upstream keeps as a symbolic ref to one that may not be
-// pushed: the push would move that one.
+// checkSymbolic refuses a push to a ref that upstream keeps as a symbolic ref to one that may not
+// be pushed: the push would move that one.
 func (g *Gate) checkSymbolic(ctx context.Context, a *advertisement, refs []audit.Ref) error {
 	var existing []string
 	for _, ref := range refs {
-		// A symbolic ref has its target's value, so one that alone has the value that this keeper gave it is none.
-		if _, twin := g.forbiddenTwin(a, ref.Name); !isZero(ref.Old) && (twin || !g.moved(ref)) {
+		// A symbolic ref has its target's value. So upstream needn't be asked about a ref that has
+		// the value that this keeper last pushed, if no forbidden ref has that value too.
+		_, shared := g.forbiddenRefWithSameValue(a, ref.Name)
+		if !isZero(ref.Old) && (shared || !g.lastPushedByKeeper(ref)) {
 			existing = append(existing, ref.Name)
 		}
 	}
@@ -32,9 +34,9 @@ func (g *Gate) checkSymbolic(ctx context.Context, a *advertisement, refs []audit
 	}
 	for _, ref := range refs {
 		if target, known := targets[ref.Name]; known {
-			err = verdict.On(g.Policy, []policy.Update{{Ref: target}})
-		} else if twin, found := g.forbiddenTwin(a, ref.Name); found && !g.moved(ref) {
-			err = verdict.Doubt(g.Policy, fmt.Sprintf("%s may be a symbolic ref to %s, and upstream does not say", ref.Name, twin),
+			err = verdict.Check(g.Policy, []policy.Update{{Ref: target}})
+		} else if other, found := g.forbiddenRefWithSameValue(a, ref.Name); found && !g.lastPushedByKeeper(ref) {
+			err = verdict.Undecided(g.Policy, fmt.Sprintf("%s may be a symbolic ref to %s, and upstream does not say", ref.Name, other),
 				"push to a new ref, or have upstream offer git's protocol version 2")
 		}
 		if err != nil {
@@ -44,16 +46,17 @@ func (g *Gate) checkSymbolic(ctx context.Context, a *advertisement, refs []audit
 	return nil
 }
 
-func (g *Gate) moved(ref audit.Ref) bool {
+func (g *Gate) lastPushedByKeeper(ref audit.Ref) bool {
 	id, _ := g.pushed.Load(ref.Name)
 	return id == ref.Old
 }
 
-// forbiddenTwin returns a ref that may not be pushed and has the same value as this one.
-func (g *Gate) forbiddenTwin(a *advertisement, name string) (string, bool) {
+// forbiddenRefWithSameValue returns a ref that may not be pushed and has the same value as this
+// one.
+func (g *Gate) forbiddenRefWithSameValue(a *advertisement, name string) (string, bool) {
 	if value := a.refs[name]; value != "" {
 		for other, id := range a.refs {
-			if id == value && verdict.On(g.Policy, []policy.Update{{Ref: other}}) != nil {
+			if id == value && verdict.Check(g.Policy, []policy.Update{{Ref: other}}) != nil {
 				return other, true
 			}
 		}
@@ -61,8 +64,8 @@ func (g *Gate) forbiddenTwin(a *advertisement, name string) (string, bool) {
 	return "", false
 }
 
-// resolve returns the ref that each name stands for, which is itself unless it is symbolic. Only
-// protocol version 2 can tell; without it the answer is empty.
+// resolve returns the target of each ref, which is the ref itself unless it is symbolic. Only
+// protocol version 2 can tell; without it the result is empty.
 func (g *Gate) resolve(ctx context.Context, a *advertisement, names []string) (map[string]string, error) {
 	if !g.speaksVersion2.Load() {
 		opening, err := g.Upstream.Advertise(ctx, remote.UploadPack, remote.Version2)
@@ -70,7 +73,8 @@ func (g *Gate) resolve(ctx context.Context, a *advertisement, names []string) (m
 			return nil, err
 		}
 		first, err := pkt.NewReader(opening).Data()
-		if _ = opening.Close(); err != nil || strings.TrimSpace(string(first)) != "version 2" {
+		_ = opening.Close()
+		if err != nil || strings.TrimSpace(string(first)) != "version 2" {
 			return nil, err
 		}
 		g.speaksVersion2.Store(true)

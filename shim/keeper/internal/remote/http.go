@@ -38,7 +38,8 @@ func newHTTP(r *Remote, credential policyfile.Credential) (*httpTransport, error
 	return t, err
 }
 
-// authorization reads the credential at each use, so that a rotated token needs no restart.
+// authorization returns the header that carries the credential. It reads the credential each time,
+// so that a rotated token needs no restart.
 func (t *httpTransport) authorization() (http.Header, error) {
 	var secret, source string
 	switch c := t.credential; {
@@ -145,7 +146,8 @@ func (t *httpTransport) send(ctx context.Context, path, protocol, wanted string,
 	return nil, fmt.Errorf("%s answers %d %s: %s", t.remote.URL, response.StatusCode, http.StatusText(response.StatusCode), advice(response))
 }
 
-// advice stands in for the response's body, which may echo the credential in any encoding.
+// advice says what to do about a failed response. It is shown instead of the response's body, which
+// may echo the credential in any encoding.
 func advice(response *http.Response) string {
 	switch response.StatusCode {
 	case http.StatusOK:

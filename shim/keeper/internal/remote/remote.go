@@ -30,9 +30,9 @@ const (
 // Version2 is the protocol value that asks for version 2. Empty asks for the original protocol.
 const Version2 = "version=2"
 
-// Transport offers a repository's services without state, as smart HTTP does.
+// Transport calls a repository's services statelessly, as smart HTTP does.
 type Transport interface {
-	// Advertise returns what a service says first.
+	// Advertise returns a service's advertisement of refs or capabilities.
 	Advertise(ctx context.Context, service, protocol string) (io.ReadCloser, error)
 	// Call sends one request and returns the response.
 	Call(ctx context.Context, service, protocol string, request io.Reader) (io.ReadCloser, error)
@@ -52,12 +52,13 @@ type Remote struct {
 
 	address giturl.URL
 	network *outbound.Network
-	// Loading the system's certificates is too slow for every start.
-	web func() *http.Transport
+	// trustedTransport is made on first use, since loading the system's certificates would slow
+	// every start.
+	trustedTransport func() *http.Transport
 }
 
 // New reads a repository's credential and connects to nothing.
-func New(repository policyfile.Repository, network *outbound.Network, known *secrets.Set) (*Remote, error) {
+func New(repository policyfile.Repository, network *outbound.Network, masked *secrets.Set) (*Remote, error) {
 	a, err := giturl.Parse(repository.URL)
 	if err != nil {
 		return nil, err
@@ -66,12 +67,12 @@ func New(repository policyfile.Repository, network *outbound.Network, known *sec
 	if a.Host == "" || strings.HasPrefix(a.Path, "-") {
 		return nil, fmt.Errorf("%q is not USER@HOST:PATH", repository.URL)
 	}
-	authorities, err := readAuthorities(repository.CAFile)
+	caPEM, err := readCAFile(repository.CAFile)
 	if err != nil {
 		return nil, err
 	}
-	r := &Remote{URL: repository.URL, Secrets: known, address: a, network: network}
-	r.web = sync.OnceValue(func() *http.Transport { return network.TrustedTransport(trusting(authorities)) })
+	r := &Remote{URL: repository.URL, Secrets: masked, address: a, network: network}
+	r.trustedTransport = sync.OnceValue(func() *http.Transport { return network.TrustedTransport(tlsConfigWith(caPEM)) })
 	if a.Scheme == "ssh" {
 		r.Transport, err = newSSH(r, repository)
 	} else {
@@ -85,7 +86,7 @@ func (r *Remote) Spellings() []string {
 	return append([]string{giturl.Stem(r.URL)}, r.address.Aliases()...)
 }
 
-func readAuthorities(path string) ([]byte, error) {
+func readCAFile(path string) ([]byte, error) {
 	if path == "" {
 		return nil, nil
 	}
@@ -99,15 +100,15 @@ func readAuthorities(path string) ([]byte, error) {
 	return []byte(pem), nil
 }
 
-func trusting(authorities []byte) *tls.Config {
-	if authorities == nil {
+func tlsConfigWith(caPEM []byte) *tls.Config {
+	if caPEM == nil {
 		return nil
 	}
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()
 	}
-	roots.AppendCertsFromPEM(authorities)
+	roots.AppendCertsFromPEM(caPEM)
 	return &tls.Config{RootCAs: roots}
 }
 
@@ -116,20 +117,20 @@ func trusting(authorities []byte) *tls.Config {
 // private addresses.
 func (r *Remote) RoundTrip(request *http.Request) (*http.Response, error) {
 	if strings.EqualFold(request.URL.Hostname(), r.address.Host) {
-		return r.web().RoundTrip(request)
+		return r.trustedTransport().RoundTrip(request)
 	}
 	target, err := outbound.TargetOf(request.URL)
 	if err != nil {
 		return nil, err
 	}
-	route, err := r.network.AdmitNamed(request.Context(), request.URL.Scheme, target)
+	route, err := r.network.AdmitUnlisted(request.Context(), request.URL.Scheme, target)
 	if err != nil {
 		return nil, err
 	}
-	return route.Transport(r.web().TLSClientConfig).RoundTrip(request)
+	return route.Transport(r.trustedTransport().TLSClientConfig).RoundTrip(request)
 }
 
-// Explain returns an error's text for an agent.
-func (r *Remote) Explain(err error) string {
+// ErrorText returns an error as one line for an agent, with secrets masked.
+func (r *Remote) ErrorText(err error) string {
 	return "deny-gate: " + oneline.Text(r.Secrets.Mask(err.Error()))
 }

@@ -126,7 +126,7 @@ func (t *sshTransport) Call(ctx context.Context, service, protocol string, reque
 	return nil, fmt.Errorf("talking to %s: %w", t.remote.URL, err)
 }
 
-// LFS asks git-lfs-authenticate, as git-lfs itself does.
+// LFS gets the LFS server's URL and header from git-lfs-authenticate, as git-lfs itself does.
 func (t *sshTransport) LFS(ctx context.Context, operation string) (*url.URL, http.Header, error) {
 	c, err := t.start(ctx, "git-lfs-authenticate", operation, "")
 	if err != nil {

@@ -25,7 +25,7 @@ const (
 	// A plain sshd starts to drop connections at ten unfinished handshakes.
 	maxHandshakes = 4
 	maxIdle       = 8
-	sshPatience   = 30 * time.Second
+	sshTimeout    = 30 * time.Second
 )
 
 // sshPool keeps connections between requests, since one git command makes several. Each carries
@@ -51,7 +51,8 @@ func newSSHPool(r *Remote, repository policyfile.Repository) (*sshPool, error) {
 		}
 		p.login = me.Username
 	}
-	if p.knownHosts = []string{repository.KnownHosts}; repository.KnownHosts == "" {
+	p.knownHosts = []string{repository.KnownHosts}
+	if repository.KnownHosts == "" {
 		home, _ := os.UserHomeDir()
 		p.knownHosts = slices.DeleteFunc([]string{filepath.Join("/", home, ".ssh/known_hosts"), "/etc/ssh/ssh_known_hosts"}, func(path string) bool {
 			_, err := os.Stat(path)
@@ -65,7 +66,8 @@ func newSSHPool(r *Remote, repository policyfile.Repository) (*sshPool, error) {
 	return p, err
 }
 
-// readKnownHosts names a byte-order mark, which the library would take for part of the first host's name.
+// readKnownHosts loads known_hosts files. It refuses a byte-order mark, which the library would
+// take for part of the first host's name.
 func readKnownHosts(paths []string) (*knownhosts.HostKeyDB, error) {
 	for _, path := range paths {
 		// A file that can't be read is reported below.
@@ -80,7 +82,7 @@ func readKnownHosts(paths []string) (*knownhosts.HostKeyDB, error) {
 	return hosts, nil
 }
 
-// readKey returns nil where the keeper's own ssh agent is to sign.
+// readKey loads a private key. For the empty path it returns nil, and the keeper's ssh agent signs.
 func readKey(path string) (ssh.Signer, error) {
 	if path == "" {
 		if os.Getenv("SSH_AUTH_SOCK") == "" {
@@ -115,8 +117,8 @@ func (p *sshPool) session(ctx context.Context) (*ssh.Client, *ssh.Session, error
 				return nil, nil, fmt.Errorf("reaching %s: %w", p.remote.URL, err)
 			}
 		}
-		// A firewall may have dropped an idle connection without a word.
-		bounded, cancel := context.WithTimeout(ctx, sshPatience)
+		// A firewall may have silently dropped an idle connection.
+		bounded, cancel := context.WithTimeout(ctx, sshTimeout)
 		stop := context.AfterFunc(bounded, func() { _ = client.Close() })
 		session, err := client.NewSession()
 		stop()
@@ -124,7 +126,8 @@ func (p *sshPool) session(ctx context.Context) (*ssh.Client, *ssh.Session, error
 		if err == nil {
 			return client, session, nil
 		}
-		if _ = client.Close(); fresh || ctx.Err() != nil {
+		_ = client.Close()
+		if fresh || ctx.Err() != nil {
 			return nil, nil, fmt.Errorf("reaching %s: %w", p.remote.URL, err)
 		}
 	}
@@ -148,7 +151,7 @@ func (p *sshPool) dial(ctx context.Context) (client *ssh.Client, fresh bool, err
 	case <-ctx.Done():
 		return nil, false, ctx.Err()
 	}
-	ctx, cancel := context.WithTimeout(ctx, sshPatience)
+	ctx, cancel := context.WithTimeout(ctx, sshTimeout)
 	defer cancel()
 	config, err := p.config(ctx)
 	if err != nil {
@@ -172,7 +175,8 @@ func (p *sshPool) dial(ctx context.Context) (client *ssh.Client, fresh bool, err
 	return ssh.NewClient(secured, channels, requests), true, nil
 }
 
-// config is good until ctx ends.
+// config returns the settings of a new connection. They are valid until ctx ends, which closes the
+// connection to the ssh agent.
 func (p *sshPool) config(ctx context.Context) (*ssh.ClientConfig, error) {
 	hosts, err := readKnownHosts(p.knownHosts)
 	if err != nil {

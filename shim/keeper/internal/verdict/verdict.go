@@ -11,16 +11,16 @@ type Refusal struct{ policy.Denial }
 
 func (r *Refusal) Error() string { return denial.Sentence("git push", r.Denial) }
 
-// On returns a *Refusal if the policy denies these updates.
-func On(p policy.Policy, updates []policy.Update) error {
+// Check returns a *Refusal if the policy denies these updates.
+func Check(p policy.Policy, updates []policy.Update) error {
 	if denial := p.Decide(policy.Action{Updates: updates}); denial != nil {
 		return &Refusal{*denial}
 	}
 	return nil
 }
 
-// Doubt returns the *Refusal of a push whose effect is not known, and says what to do instead.
-func Doubt(p policy.Policy, why, instead string) error {
+// Undecided returns the *Refusal of a push whose effect is not known, with what to do instead.
+func Undecided(p policy.Policy, why, instead string) error {
 	denial := p.Decide(policy.Action{Doubt: why})
 	denial.Instead = instead
 	return &Refusal{*denial}

@@ -31,12 +31,12 @@ const (
 	testToken = "a-token-of-some-length"
 	app       = "acme/app"
 	mainRef   = "refs/heads/main"
-	// hangLimit only keeps a failure from hanging.
-	hangLimit = 2 * time.Minute
+	// hangTimeout keeps a failing test from hanging. No test measures time by it.
+	hangTimeout = 2 * time.Minute
 )
 
-// rig is a keeper, its relay, and the environment that an agent gets.
-type rig struct {
+// fixture is a keeper, its relay, and the environment that an agent gets.
+type fixture struct {
 	t      *testing.T
 	keeper *Keeper
 	link   *link.Keeper
@@ -45,15 +45,16 @@ type rig struct {
 	env    []string
 }
 
-// testSurroundings resolve no name and know no company proxy, and time out only when asked to.
-func testSurroundings() surroundings {
-	around := realSurroundings()
-	around.lookup = func(_ context.Context, name string) ([]netip.Addr, error) {
+// testDependencies returns dependencies that resolve no name, have no company proxy, and wait an
+// hour for a greeting.
+func testDependencies() dependencies {
+	deps := defaultDependencies()
+	deps.lookup = func(_ context.Context, name string) ([]netip.Addr, error) {
 		return nil, errors.New("no such host " + name)
 	}
-	around.proxy = func(*url.URL) (*url.URL, error) { return nil, nil }
-	around.greeting = time.Hour
-	return around
+	deps.proxy = func(*url.URL) (*url.URL, error) { return nil, nil }
+	deps.greetingTimeout = time.Hour
+	return deps
 }
 
 func testConfig(t *testing.T, repositories ...policyfile.Repository) Config {
@@ -75,15 +76,15 @@ func entry(host *upstream.Host, address string) policyfile.Repository {
 	return r
 }
 
-func start(t *testing.T, config Config, around surroundings) *rig {
+func start(t *testing.T, config Config, deps dependencies) *fixture {
 	t.Helper()
-	k, err := newKeeper(config, around)
+	k, err := newKeeper(config, deps)
 	require.NoError(t, err)
 	listener, err := Listen(t.Context(), "127.0.0.1:0")
 	require.NoError(t, err)
 	served := make(chan error)
 	go func() { served <- k.Serve(listener) }()
-	r := &rig{t: t, keeper: k, config: config, link: &link.Keeper{Address: listener.Addr().String(), Token: testToken}}
+	r := &fixture{t: t, keeper: k, config: config, link: &link.Keeper{Address: listener.Addr().String(), Token: testToken}}
 	t.Cleanup(func() {
 		require.NoError(t, k.Close())
 		require.NoError(t, <-served)
@@ -102,12 +103,13 @@ func start(t *testing.T, config Config, around surroundings) *rig {
 	return r
 }
 
-// startHTTP returns a host with one repository, a keeper for it, and a clone made through the keeper.
-func startHTTP(t *testing.T) (*upstream.Host, *rig, string) {
+// startHTTP returns a host with one repository, a keeper for it, and a clone made through the
+// keeper.
+func startHTTP(t *testing.T) (*upstream.Host, *fixture, string) {
 	t.Helper()
 	host := upstream.Start(t)
 	host.Create(t, app)
-	r := start(t, testConfig(t, entry(host, host.HTTP(app))), testSurroundings())
+	r := start(t, testConfig(t, entry(host, host.HTTP(app))), testDependencies())
 	return host, r, r.clone(host.HTTP(app))
 }
 
@@ -119,14 +121,14 @@ func requireNoSecret(t *testing.T, text string) {
 }
 
 // try runs a program as the agent.
-func (r *rig) try(dir, program string, args ...string) (string, error) {
+func (r *fixture) try(dir, program string, args ...string) (string, error) {
 	cmd := exec.CommandContext(r.t.Context(), program, args...)
 	cmd.Dir, cmd.Env = dir, r.env
 	out, err := cmd.CombinedOutput()
 	return strings.TrimSpace(string(out)), err
 }
 
-func (r *rig) git(dir string, args ...string) string {
+func (r *fixture) git(dir string, args ...string) string {
 	r.t.Helper()
 	out, err := r.try(dir, "git", args...)
 	require.NoError(r.t, err, "git %v: %s", args, out)
@@ -134,7 +136,7 @@ func (r *rig) git(dir string, args ...string) string {
 	return out
 }
 
-func (r *rig) gitFails(dir string, args ...string) string {
+func (r *fixture) gitFails(dir string, args ...string) string {
 	r.t.Helper()
 	out, err := r.try(dir, "git", args...)
 	require.Error(r.t, err, "git %v: %s", args, out)
@@ -142,7 +144,7 @@ func (r *rig) gitFails(dir string, args ...string) string {
 	return out
 }
 
-func (r *rig) clone(address string, options ...string) string {
+func (r *fixture) clone(address string, options ...string) string {
 	r.t.Helper()
 	dir := r.t.TempDir()
 	r.git(dir, append([]string{"clone", "-q", address, "."}, options...)...)
@@ -150,7 +152,7 @@ func (r *rig) clone(address string, options ...string) string {
 }
 
 // commit writes a file, commits it and returns the commit.
-func (r *rig) commit(dir, name, content string) string {
+func (r *fixture) commit(dir, name, content string) string {
 	r.t.Helper()
 	require.NoError(r.t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	r.git(dir, "add", ".")
@@ -159,12 +161,12 @@ func (r *rig) commit(dir, name, content string) string {
 }
 
 // rewritten returns the URL at which git reaches a repository.
-func (r *rig) rewritten(address string) string {
+func (r *fixture) rewritten(address string) string {
 	r.t.Helper()
 	return r.git("/", "ls-remote", "--get-url", address)
 }
 
-func (r *rig) records(kind audit.Kind) []audit.Record {
+func (r *fixture) records(kind audit.Kind) []audit.Record {
 	r.t.Helper()
 	log, err := os.ReadFile(r.config.Audit)
 	require.NoError(r.t, err)
@@ -179,7 +181,7 @@ func (r *rig) records(kind audit.Kind) []audit.Record {
 	return records
 }
 
-func (r *rig) last(kind audit.Kind) audit.Record {
+func (r *fixture) last(kind audit.Kind) audit.Record {
 	r.t.Helper()
 	records := r.records(kind)
 	require.NotEmpty(r.t, records)
@@ -187,17 +189,17 @@ func (r *rig) last(kind audit.Kind) audit.Record {
 }
 
 // dial connects to the relay.
-func (r *rig) dial() net.Conn {
+func (r *fixture) dial() net.Conn {
 	r.t.Helper()
 	conn, err := new(net.Dialer).DialContext(r.t.Context(), "tcp", strings.TrimPrefix(r.relay.URL(), "http://"))
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { _ = conn.Close() })
-	require.NoError(r.t, conn.SetDeadline(time.Now().Add(hangLimit)))
+	require.NoError(r.t, conn.SetDeadline(time.Now().Add(hangTimeout)))
 	return conn
 }
 
 // raw sends bytes to the relay and returns the response's status and body.
-func (r *rig) raw(request string) (int, string) {
+func (r *fixture) raw(request string) (int, string) {
 	r.t.Helper()
 	conn := r.dial()
 	defer conn.Close()
@@ -208,7 +210,7 @@ func (r *rig) raw(request string) (int, string) {
 }
 
 // request sends one request straight to its URL, and follows no redirect.
-func (r *rig) request(method, address, body string, header map[string]string) (int, string) {
+func (r *fixture) request(method, address, body string, header map[string]string) (int, string) {
 	r.t.Helper()
 	request, err := http.NewRequestWithContext(r.t.Context(), method, address, strings.NewReader(body))
 	require.NoError(r.t, err)

@@ -12,13 +12,14 @@ import (
 	"net/url"
 )
 
-// tunnel asks the company proxy for the target by name, which is what such proxies filter on.
+// tunnel connects to the target through the company proxy. It asks by name, which is what such
+// proxies filter on.
 func (r *Route) tunnel(ctx context.Context) (net.Conn, error) {
 	at, err := TargetOf(r.proxy)
 	if err != nil || r.proxy.Scheme != "http" && r.proxy.Scheme != "https" {
 		return nil, fmt.Errorf("the company proxy %s://%s is no http or https proxy", r.proxy.Scheme, r.proxy.Host)
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialPatience)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	raw, err := r.network.DialTrusted(ctx, "tcp", at.String())
 	if err != nil {
