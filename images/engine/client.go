@@ -12,8 +12,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
-	"syscall"
 	"time"
 )
 
@@ -23,6 +21,8 @@ const patience = time.Minute
 // client is Podman or Docker, through its command line.
 type client struct {
 	name, version string
+	// storage tells this engine's containers and images from those of another of the same name.
+	storage string
 	// global goes before every verb, and create after that verb.
 	global, create []string
 	// rootless means that the engine's root is an ordinary user.
@@ -37,8 +37,7 @@ func (c *client) Version(context.Context) (string, error) { return c.version, ni
 // command is left to finish after ctx has ended: killing a client doesn't stop its daemon, which
 // might then make something after the clean-up.
 func (c *client) command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, c.name, append(c.global[:len(c.global):len(c.global)], args...)...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd := detached(ctx, slices.Concat([]string{c.name}, c.global, args))
 	cmd.Cancel, cmd.WaitDelay = nil, patience
 	return cmd
 }
@@ -54,14 +53,19 @@ func (c *client) query(ctx context.Context, answer any, args ...string) error {
 	cmd.Cancel = func() error { return cmd.Process.Kill() }
 	var out bytes.Buffer
 	cmd.Stdout = &out
-	wait, err := begin(cmd)
-	if err == nil {
-		err = wait()
-	}
-	if err != nil {
+	if err := runToEnd(cmd); err != nil {
 		return err
 	}
 	return json.Unmarshal(out.Bytes(), answer)
+}
+
+// runToEnd runs a command, and returns its standard error as the error if it fails.
+func runToEnd(cmd *exec.Cmd) error {
+	wait, err := begin(cmd)
+	if err != nil {
+		return err
+	}
+	return wait()
 }
 
 // begin starts a command whose complaints become the error of wait. They go to a file: if this
@@ -95,56 +99,3 @@ func namelessFile() (*os.File, error) {
 }
 
 func uniqueName() string { return "imgtool-" + strings.ToLower(rand.Text()) }
-
-// removal is a command that waits in a process of its own for the end of a pipe, so it runs even
-// if this process is killed. Whoever else holds the pipe delays it.
-type removal struct {
-	pipe *os.File
-	run  func() error
-}
-
-// removeLater arranges a removal by the engine.
-func (c *client) removeLater(args []string, before ...*removal) (*removal, error) {
-	return runLater(slices.Concat([]string{c.name}, c.global, args), before...)
-}
-
-// runLater arranges a removal, which the removals in before will wait for.
-func runLater(args []string, before ...*removal) (*removal, error) {
-	trigger, pipe, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer trigger.Close()
-	ctx, giveUp := context.WithCancel(context.Background())
-	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", `read _; exec "$@"`, "sh"}, args...)...)
-	cmd.Stdin, cmd.SysProcAttr = trigger, &syscall.SysProcAttr{Setsid: true}
-	for _, later := range before {
-		cmd.ExtraFiles = append(cmd.ExtraFiles, later.pipe)
-	}
-	wait, err := begin(cmd)
-	if err != nil {
-		giveUp()
-		return nil, errors.Join(err, pipe.Close())
-	}
-	return &removal{pipe, sync.OnceValue(func() error {
-		_ = pipe.Close()
-		defer time.AfterFunc(2*patience, giveUp).Stop()
-		if err := wait(); err != nil {
-			return fmt.Errorf("%s: %w", strings.Join(args, " "), err)
-		}
-		return nil
-	})}, nil
-}
-
-// make runs a command that makes what r removes, and removes it at once if the command fails.
-func (r *removal) make(cmd *exec.Cmd, stdin io.Reader) error {
-	cmd.Stdin, cmd.ExtraFiles = stdin, []*os.File{r.pipe}
-	wait, err := begin(cmd)
-	if err == nil {
-		err = wait()
-	}
-	if err != nil {
-		_ = r.run() // most likely there is nothing to remove
-	}
-	return err
-}

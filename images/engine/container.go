@@ -24,7 +24,7 @@ func (p *loaded) Run(ctx context.Context, l Launch) (code int, err error) {
 		if p, err = p.with(ctx, l.ScratchLayer); err != nil {
 			return 0, err
 		}
-		defer cleanUp(p.Close)
+		defer cleanUp(p.removal.run)
 	}
 	name, network, needed := uniqueName(), "none", []*removal{p.removal}
 	switch {
@@ -105,6 +105,9 @@ func (p *loaded) start(ctx context.Context, l Launch, name string) (int, error) 
 	clientErr := cmd.Wait()
 	ended()
 	stop()
+	if !cmd.ProcessState.Exited() {
+		streams.restoreTerminal()
+	}
 	var state struct {
 		Status, Error string
 		StartedAt     time.Time

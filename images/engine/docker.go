@@ -10,7 +10,7 @@ import (
 func openDocker(ctx context.Context) (Engine, error) {
 	c := &client{name: "docker"}
 	var info struct {
-		ServerVersion                 string
+		ID, ServerVersion             string
 		ServerErrors, SecurityOptions []string
 	}
 	if err := c.query(ctx, &info, "info", "--format", "{{json .}}"); err != nil {
@@ -19,6 +19,7 @@ func openDocker(ctx context.Context) (Engine, error) {
 	if info.ServerVersion == "" {
 		return nil, fmt.Errorf("no Docker daemon answers: %q", strings.Join(info.ServerErrors, "; "))
 	}
+	c.storage = info.ID
 	c.version, c.rootless = info.ServerVersion, slices.Contains(info.SecurityOptions, "name=rootless")
 	return c, nil
 }

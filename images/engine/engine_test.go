@@ -55,7 +55,7 @@ func TestEngines(t *testing.T) {
 			t.Run("foreign", func(t *testing.T) { testForeignArchitecture(t, eng) })
 			t.Run("corrupt", func(t *testing.T) { testCorruptLayers(t, eng) })
 			t.Run("read once", func(t *testing.T) { testReadOnce(t, eng) })
-			t.Run("killed", func(t *testing.T) { testKilledCaller(t, name) })
+			t.Run("killed", func(t *testing.T) { testKills(t, name) })
 			if name != "podman" {
 				t.Run("seccomp", func(t *testing.T) { testDockersSeccomp(t, eng) })
 			}

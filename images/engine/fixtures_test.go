@@ -104,7 +104,7 @@ func inventory(t testing.TB, name string) string {
 	t.Helper()
 	script := `$0 ps --all --quiet; $0 images --all --quiet; $0 volume ls --quiet; $0 network ls --quiet`
 	if name == "runc" {
-		script = `ls "$XDG_CACHE_HOME/imgtool/unpacked/scratch"; grep -F "$XDG_CACHE_HOME" /proc/[0-9]*/mountinfo`
+		script = `cache=${XDG_CACHE_HOME:-$HOME/.cache}; ls "$cache/imgtool/unpacked/scratch"; grep -F "$cache" /proc/[0-9]*/mountinfo`
 	}
 	out, _ := exec.Command("sh", "-c", script, name).Output()
 	return string(out)

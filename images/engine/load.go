@@ -21,6 +21,7 @@ type loaded struct {
 	config  *v1.ConfigFile
 	layers  []v1.Layer
 	removal *removal
+	journal *journal
 }
 
 func (c *client) Prepare(ctx context.Context, img v1.Image) (Prepared, error) {
@@ -28,14 +29,18 @@ func (c *client) Prepare(ctx context.Context, img v1.Image) (Prepared, error) {
 	if err != nil {
 		return nil, err
 	}
-	image := &loaded{client: c, config: config, layers: layers}
+	image := &loaded{client: c, config: config, layers: layers, journal: c.openJournal(ctx)}
 	if err := image.load(ctx, 0); err != nil {
+		image.journal.close()
 		return nil, err
 	}
 	return image, nil
 }
 
-func (p *loaded) Close() error { return p.removal.run() }
+func (p *loaded) Close() error {
+	defer p.journal.close()
+	return p.removal.run()
+}
 
 // with loads the image again with one more layer.
 func (p *loaded) with(ctx context.Context, layer v1.Layer) (*loaded, error) {
@@ -43,7 +48,7 @@ func (p *loaded) with(ctx context.Context, layer v1.Layer) (*loaded, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the scratch layer: %w", err)
 	}
-	image := &loaded{client: p.client, config: p.config.DeepCopy(), layers: append(slices.Clip(p.layers), layer)}
+	image := &loaded{client: p.client, journal: p.journal, config: p.config.DeepCopy(), layers: append(slices.Clip(p.layers), layer)}
 	image.config.RootFS.DiffIDs = append(image.config.RootFS.DiffIDs, diffID)
 	// Engines don't open the file of a layer that they have. No specification promises that.
 	if image.load(ctx, len(p.layers), p.removal) == nil {

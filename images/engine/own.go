@@ -61,7 +61,7 @@ func (p *loaded) asOwner(source, user, name string) ([]string, *view, error) {
 	if _, err := fmt.Sscan(uid+" "+gid, &userID, &groupID); err != nil {
 		return nil, nil, p.rootsFolder(source, fmt.Errorf("the user %q is not UID:GID", user))
 	}
-	v, err := mountView(name, source, userID, groupID)
+	v, err := mountView(p.journal, name, source, userID, groupID)
 	if err != nil {
 		return nil, nil, p.rootsFolder(source, err)
 	}

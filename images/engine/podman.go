@@ -15,7 +15,9 @@ func openPodman(ctx context.Context) (Engine, error) {
 	c := &client{name: "podman", global: []string{"--log-level=error"}, create: []string{"--http-proxy=false"}}
 	var info struct {
 		Version struct{ Version string }
+		Store   struct{ GraphRoot string }
 		Host    struct {
+			Hostname        string
 			CgroupManager   string
 			ServiceIsRemote bool
 			OCIRuntime      struct{ Name string }
@@ -25,6 +27,7 @@ func openPodman(ctx context.Context) (Engine, error) {
 	if err := c.query(ctx, &info, "info", "--format", "json"); err != nil {
 		return nil, err
 	}
+	c.storage = info.Host.Hostname + ":" + info.Store.GraphRoot
 	c.version, c.rootless = info.Version.Version, info.Host.Security.Rootless
 	if info.Host.Security.SELinuxEnabled {
 		// The other way to make mounts usable is to relabel the user's files.

@@ -18,14 +18,6 @@ import (
 // engineVariable names the engine for the tests that another test runs as a process of its own.
 const engineVariable = "IMGTOOL_TEST_ENGINE"
 
-// testKilledCaller leaves it to its caller to see that everything goes away.
-func testKilledCaller(t *testing.T, name string) {
-	caller := exec.Command(os.Args[0], "-test.run=^TestUntilKilledAsChild$")
-	caller.Env = append(os.Environ(), engineVariable+"="+name)
-	caller.Stdout = onFirstLine(t, func() { _ = caller.Process.Kill() })
-	require.ErrorContains(t, caller.Run(), "killed")
-}
-
 // TestMain leaves out the tests that only another test starts.
 func TestMain(m *testing.M) {
 	if os.Getenv(engineVariable) == "" {
@@ -42,11 +34,6 @@ func preparedForParent(t *testing.T) Prepared {
 	eng, err := Open(t.Context(), name)
 	require.NoError(t, err)
 	return prepare(t, eng, busybox(t))
-}
-
-func TestUntilKilledAsChild(t *testing.T) {
-	_, err := preparedForParent(t).Run(t.Context(), Launch{Command: []string{"echo ready; sleep 1d"}, Stdout: os.Stdout, Network: DeadEnd})
-	require.Failf(t, "the container ended", "%v", err)
 }
 
 func TestBehavioursAsChild(t *testing.T) {
@@ -99,13 +86,14 @@ func TestAsOrdinaryUser(t *testing.T) {
 				mount -t tmpfs tmpfs /dev/shm && mkdir -m 700 run tmp && chown nobody:nogroup . run && ip link set lo up &&
 				mount -t tmpfs -o nosuid,nodev,noexec,noatime tmpfs tmp &&
 				{ ! test -e /dev/net/tun || { mount -t tmpfs tmpfs /dev/net && mknod -m 666 /dev/net/tun c 10 200; }; } &&
-				setpriv --reuid nobody --regid nogroup --clear-groups ./test -test.v -test.run '^TestBehavioursAsChild$'`
+				setpriv --reuid nobody --regid nogroup --clear-groups ./test -test.v -test.run '^Test(Behaviours|Kills)AsChild$'`
 			child := exec.Command("unshare", "--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", script)
 			child.Dir = home
 			child.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + home + "/tmp", "XDG_RUNTIME_DIR=" + home + "/run", engineVariable + "=" + name}
 			out, err := child.CombinedOutput()
 			require.NoError(t, err, "%s", out)
 			assert.Equal(t, len(behaviours), bytes.Count(out, []byte("--- PASS: TestBehavioursAsChild/")), "%s", out)
+			assert.Contains(t, string(out), "--- PASS: TestKillsAsChild ")
 		})
 	}
 }

@@ -14,6 +14,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/imgtool/imgtool/images/engine/internal/runc"
+	"github.com/imgtool/imgtool/images/engine/internal/scratch"
 	"github.com/imgtool/imgtool/images/engine/internal/unpacked"
 	"github.com/imgtool/imgtool/internal/cache"
 )
@@ -75,7 +76,7 @@ type runcImage struct {
 	config  *v1.ConfigFile
 	helper  runc.Helper
 	cache   *unpacked.Cache
-	tree    *unpacked.Folder
+	tree    *scratch.Folder
 }
 
 func (p *runcImage) unpack(ctx context.Context, dir string, layers []v1.Layer) (int64, error) {
@@ -95,22 +96,27 @@ func (p *runcImage) Run(ctx context.Context, l Launch) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	scratch, err := p.cache.Scratch()
+	bundle, err := p.cache.Scratch.New()
 	if err != nil {
 		return 0, err
 	}
-	defer scratch.Close()
-	container.Bundle = scratch.Path
+	defer bundle.Close()
+	container.Bundle = bundle.Path
 
 	cmd := runc.Command()
 	output := connect(cmd, l)
-	running, err := p.helper.Start(ctx, cmd, container)
+	running, err := p.helper.Start(ctx, cmd, container, bundle.Lock)
 	if err != nil {
-		return 0, errors.Join(err, os.Remove(scratch.Path))
+		return 0, errors.Join(err, os.Remove(bundle.Path))
 	}
 	defer relay(l, running.Signal)()
 	code, err := running.Wait()
+	if _, statErr := os.Lstat(bundle.Path); statErr == nil {
+		// runc or the helper did not get to clean up. What can't go yet, the next run removes.
+		_ = p.helper.Remove(bundle.Path)
+	}
 	if err != nil {
+		output.restoreTerminal()
 		return 0, err
 	}
 	return code, output.execFailure(code, l.Command[0], p.config.Architecture)

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+
+	"golang.org/x/term"
 )
 
 // streams connects an engine's process to a launch's streams, and keeps the start of its standard
@@ -17,6 +19,8 @@ import (
 type streams struct {
 	mu   sync.Mutex // the launch's two writers may be one
 	head []byte
+	// restoreTerminal undoes the raw mode in which a killed engine leaves the launch's terminal.
+	restoreTerminal func()
 }
 
 type writerFunc func([]byte) (int, error)
@@ -24,7 +28,7 @@ type writerFunc func([]byte) (int, error)
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 func connect(cmd *exec.Cmd, l Launch) *streams {
-	s := &streams{}
+	s := &streams{restoreTerminal: saveTerminal(l)}
 	cmd.Stdin, cmd.Stdout = l.Stdin, l.Stdout
 	if _, direct := l.Stdout.(*os.File); !direct && l.Stdout != nil {
 		cmd.Stdout = writerFunc(func(p []byte) (int, error) {
@@ -40,6 +44,21 @@ func connect(cmd *exec.Cmd, l Launch) *streams {
 		return cmp.Or(l.Stderr, io.Discard).Write(p)
 	})
 	return s
+}
+
+func saveTerminal(l Launch) (restore func()) {
+	file, ok := l.Stdin.(*os.File)
+	if !ok || !l.TTY {
+		return func() {}
+	}
+	fd := int(file.Fd())
+	before, err := term.GetState(fd)
+	return func() {
+		// Setting a terminal's mode stops a background process, so it is set only if it differs.
+		if after, afterErr := term.GetState(fd); err == nil && afterErr == nil && *after != *before {
+			_ = term.Restore(fd, before)
+		}
+	}
 }
 
 func (s *streams) firstWords() string { return strings.TrimSpace(string(s.head)) }

@@ -14,7 +14,7 @@ import (
 )
 
 // mountView works in /run, not in TMPDIR, where a clean-up by rm -r would delete source's files.
-func mountView(name, source string, uid, gid uint32) (*view, error) {
+func mountView(j *journal, name, source string, uid, gid uint32) (*view, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("that takes root")
 	}
@@ -29,7 +29,7 @@ func mountView(name, source string, uid, gid uint32) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	if v.removal, err = runLater([]string{"/bin/sh", "-c", `umount --lazy "$0"; rmdir "$0"`, dir}); err != nil {
+	if v.removal, err = j.runLater([]string{"/bin/sh", "-c", `umount --lazy "$0"; rmdir "$0"`, dir}); err != nil {
 		return nil, err
 	}
 	err = os.Mkdir(dir, 0o700)

@@ -4,4 +4,6 @@ package engine
 
 import "errors"
 
-func mountView(_, _ string, _, _ uint32) (*view, error) { return nil, errors.New("that takes Linux") }
+func mountView(*journal, string, string, uint32, uint32) (*view, error) {
+	return nil, errors.New("that takes Linux")
+}

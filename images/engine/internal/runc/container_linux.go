@@ -10,7 +10,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"strings"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -35,11 +35,25 @@ type Mount struct {
 	ReadOnly, Own  bool
 }
 
+// pidFile is where runc writes the ID of the container's first process, once that has started.
+const pidFile = "pid"
+
 func (c *Container) run(rootless bool, orders *gob.Decoder) (code int, err error) {
 	// A service manager signals every process. The parent decides what the container gets.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	defer func() { err = errors.Join(err, c.removeBundle()) }()
+	root, id := stateRoot(c.Bundle, rootless), containerID(c.Bundle)
+	state := filepath.Join(root, id)
+	defer func() {
+		// A runc that left its state may have left the container, which only the helper's end stops.
+		if _, statErr := os.Lstat(state); statErr != nil {
+			err = errors.Join(err, c.removeBundle())
+		}
+	}()
 	if err := c.mountRoot(rootless); err != nil {
+		return 0, err
+	}
+	hostProc, err := mountProc()
+	if err != nil {
 		return 0, err
 	}
 	if err := netns.SetUp(c.DeadEnd); err != nil {
@@ -48,44 +62,48 @@ func (c *Container) run(rootless bool, orders *gob.Decoder) (code int, err error
 	if err := c.writeSpec(rootless); err != nil {
 		return 0, err
 	}
-	id := "imgtool-" + strings.ToLower(filepath.Base(c.Bundle))
-	runc := func(args ...string) *exec.Cmd {
-		if rootless {
-			args = append([]string{"--rootless=true", "--root", filepath.Join(c.Bundle, "state")}, args...)
-		}
-		return exec.Command(c.Runc, args...)
+	args := []string{"--root", root, "--log", "log.json", "--log-format", "json", "run", "--pid-file", pidFile, id}
+	if rootless {
+		args = append([]string{"--rootless=true"}, args...)
 	}
-	cmd := runc("--log", "log.json", "--log-format", "json", "run", "--pid-file", "pid", id)
+	cmd := exec.Command(c.Runc, args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	// Given a socket to notify, runc would mount it in the container.
 	_ = os.Unsetenv("NOTIFY_SOCKET")
 	if err := cmd.Start(); err != nil {
 		return 0, fmt.Errorf("starting runc: %w", err)
 	}
-	go obey(orders, cmd.Process, func() { _ = runc("kill", id, "KILL").Run() })
+	go func() { _ = publishPID(state, awaitPID(), hostProc) }() // the run itself doesn't need it
+	go obey(orders, cmd.Process)
 	_ = cmd.Wait() // the exit code is read below
 	if !cmd.ProcessState.Exited() {
-		_ = runc("delete", "--force", id).Run()
 		return 0, fmt.Errorf("runc ended early: %s", cmd.ProcessState)
 	}
-	if _, err := os.Stat("pid"); err != nil {
+	if _, err := os.Stat(pidFile); err != nil {
 		return 0, fmt.Errorf("runc could not start the container: %q", loggedError())
 	}
 	return cmd.ProcessState.ExitCode(), nil
 }
 
 // obey passes signals on until the parent hangs up, and then ends the container.
-func obey(orders *gob.Decoder, runc *os.Process, kill func()) {
+func obey(orders *gob.Decoder, runc *os.Process) {
 	var number syscall.Signal
 	for orders.Decode(&number) == nil && number != syscall.SIGKILL {
 		_ = runc.Signal(number)
 	}
-	// The container may not exist yet. Killing runc is the last resort, since runc is what restores
-	// the terminal and removes the cgroups.
-	for start := time.Now(); time.Since(start) < 20*time.Second; time.Sleep(50 * time.Millisecond) {
-		kill()
+	// Killing runc is the last resort, since runc is what restores the terminal and removes the cgroups.
+	time.AfterFunc(20*time.Second, func() { _ = runc.Kill() })
+	_ = syscall.Kill(awaitPID(), syscall.SIGKILL)
+}
+
+// awaitPID returns the ID of the container's first process. It never returns if there is none.
+func awaitPID() int {
+	for ; ; time.Sleep(10 * time.Millisecond) {
+		text, _ := os.ReadFile(pidFile) // runc renames it into place
+		if pid, err := strconv.Atoi(string(text)); err == nil {
+			return pid
+		}
 	}
-	_ = runc.Kill()
 }
 
 func loggedError() string {

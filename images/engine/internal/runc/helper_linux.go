@@ -13,6 +13,13 @@ import (
 // helperName is the argv[0] by which a process knows that it is the helper.
 const helperName = "imgtool-runc-helper"
 
+// The files that the helper inherits. Only one that runs a container gets the last.
+const (
+	ordersFD = 3 + iota
+	answersFD
+	bundleLockFD
+)
+
 // job is the parent's first message; exactly one of its kinds is set. Signals follow it, and the
 // end of the pipe tells the helper to stop.
 type job struct {
@@ -49,15 +56,17 @@ type Running struct {
 	interrupted func() error
 }
 
-// Start launches a container. The helper removes its bundle folder.
-func (h Helper) Start(ctx context.Context, cmd *exec.Cmd, c Container) (*Running, error) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET}
+// Start launches a container. The helper holds bundleLock while it lives, and removes the bundle
+// unless it or runc is killed.
+func (h Helper) Start(ctx context.Context, cmd *exec.Cmd, c Container, bundleLock *os.File) (*Running, error) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWPID}
+	cmd.ExtraFiles = []*os.File{bundleLock}
 	return h.start(ctx, cmd, job{Container: &c})
 }
 
-// Remove deletes a folder that holds an image's files.
+// Remove deletes an unpacked image, or a bundle with whatever its run left behind.
 func (h Helper) Remove(dir string) error {
-	if err := os.RemoveAll(dir); err == nil || !h.rootless {
+	if err := removeFolder(dir, h.rootless); err == nil || !h.rootless {
 		return err
 	}
 	running, err := h.start(context.Background(), Command(), job{Remove: dir})
@@ -81,7 +90,7 @@ func (h Helper) start(ctx context.Context, cmd *exec.Cmd, j job) (*Running, erro
 		return nil, errors.Join(err, orders.Close())
 	}
 	defer theirAnswers.Close()
-	cmd.ExtraFiles = []*os.File{theirOrders, theirAnswers}
+	cmd.ExtraFiles = append([]*os.File{theirOrders, theirAnswers}, cmd.ExtraFiles...)
 	if err := h.spawn(cmd); err != nil {
 		return nil, errors.Join(err, orders.Close(), answers.Close())
 	}
@@ -130,15 +139,14 @@ func init() {
 	if len(os.Args) != 1 || os.Args[0] != helperName {
 		return
 	}
-	const orders, answers = 3, 4
-	syscall.CloseOnExec(orders)
-	syscall.CloseOnExec(answers)
+	syscall.CloseOnExec(ordersFD)
+	syscall.CloseOnExec(answersFD)
 	var answer outcome
-	if err := serve(gob.NewDecoder(os.NewFile(orders, "orders")), &answer); err != nil {
+	if err := serve(gob.NewDecoder(os.NewFile(ordersFD, "orders")), &answer); err != nil {
 		answer.Error = err.Error()
 		answer.Errno, _ = errors.AsType[syscall.Errno](err)
 	}
-	_ = gob.NewEncoder(os.NewFile(answers, "answers")).Encode(answer) // the parent may be gone
+	_ = gob.NewEncoder(os.NewFile(answersFD, "answers")).Encode(answer) // the parent may be gone
 	os.Exit(0)
 }
 
@@ -157,9 +165,10 @@ func serve(orders *gob.Decoder, answer *outcome) error {
 		err = j.Unpack.apply(os.Stdin)
 		answer.Left = j.Unpack.Room
 	case j.Container != nil:
+		syscall.CloseOnExec(bundleLockFD)
 		answer.Code, err = j.Container.run(j.Rootless, orders)
 	default:
-		err = os.RemoveAll(j.Remove)
+		err = removeFolder(j.Remove, j.Rootless)
 	}
 	return err
 }

@@ -47,6 +47,17 @@ func (c *Container) mountRoot(rootless bool) error {
 	return nil
 }
 
+// mountProc gives runc the /proc of the helper's PID namespace, and returns the one that it covers.
+func mountProc() (hostProc *os.Root, err error) {
+	if hostProc, err = os.OpenRoot("/proc"); err != nil {
+		return nil, err
+	}
+	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+		return nil, fmt.Errorf("mounting /proc for runc: %w; choose another engine", err)
+	}
+	return hostProc, nil
+}
+
 func mountOverlay(options string) error {
 	if err := errors.Join(os.Mkdir("changes/upper", 0o755), os.Mkdir("changes/work", 0o700)); err != nil {
 		return err

@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/imgtool/imgtool/images/engine/internal/scratch"
 )
 
 func open(t *testing.T, dir string) *Cache {
@@ -20,7 +22,7 @@ func open(t *testing.T, dir string) *Cache {
 }
 
 // add makes an image that was last used at the second given.
-func add(t *testing.T, cache *Cache, second, size int64) *Folder {
+func add(t *testing.T, cache *Cache, second, size int64) *scratch.Folder {
 	t.Helper()
 	folder, err := cache.Get(t.Context(), fmt.Sprint(second), func(string) (int64, error) { return size, nil })
 	require.NoError(t, err)
@@ -67,7 +69,7 @@ func TestFailedFillLeavesNothing(t *testing.T) {
 
 func TestAbandonedScratchIsSwept(t *testing.T) {
 	dir := t.TempDir()
-	folder, err := open(t, dir).Scratch()
+	folder, err := open(t, dir).Scratch.New()
 	require.NoError(t, err)
 	open(t, dir)
 	assert.DirExists(t, folder.Path)
