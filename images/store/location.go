@@ -9,6 +9,8 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/images/internal/imageref"
 )
 
 type transport string
@@ -34,6 +36,9 @@ type location struct {
 	transport transport
 	path, tag string // of a layout or an archive
 	reference string // in a registry or the daemon
+	// ambiguous marks a bare NAME:TAG that has no host and matches nothing on disk. It could be an
+	// image of the default public registry, or a layout that doesn't exist yet.
+	ambiguous bool
 }
 
 func parseLocation(image string) (location, error) {
@@ -57,17 +62,20 @@ func parseLocation(image string) (location, error) {
 }
 
 // parseBare takes a name for a registry's only if it has a host or a tag, so that a mistyped folder
-// such as out/sandbx is never pulled from, or pushed to, a public registry.
+// such as out/sandbx is never pulled from a public registry.
 func parseBare(image string) (location, error) {
 	path, tag := cutTag(image)
 	first, _, nested := strings.Cut(image, "/")
 	info, err := os.Stat(path)
 	archiveName := strings.HasSuffix(path, ".tar") || strings.HasSuffix(path, ".tar.gz") || strings.HasSuffix(path, ".tgz")
 	local := err == nil || archiveName || first == "" || strings.HasPrefix(first, ".") || nested && exists(first)
-	hasHost := nested && (strings.ContainsAny(first, ".:") || first == "localhost")
 	switch {
-	case !local && (hasHost || tag != ""):
+	case !local && imageref.HasHost(image):
 		return parseReference(registry, image)
+	case !local && tag != "":
+		place, err := parseReference(registry, image)
+		place.ambiguous = true
+		return place, err
 	case err == nil && !info.IsDir(), err != nil && archiveName:
 		return location{transport: anyArchive, path: path, tag: tag}, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
@@ -60,6 +61,10 @@ func open(ctx context.Context, image string, options Options) (*Source, error) {
 	var found *contents
 	switch place.transport {
 	case registry:
+		// Anyone may own acme/ in a public registry, so a missing folder must not pass unnoticed.
+		if place.ambiguous && strings.Contains(image, "/") && options.Progress != nil {
+			fmt.Fprintf(options.Progress, "%[1]s is not on disk, so it is pulled from the default public registry; write oci:%[1]s or docker://%[1]s to choose\n", image)
+		}
 		found, err = openRegistry(ctx, place.reference)
 	case layout:
 		found, err = openLayout(ctx, place)
@@ -87,7 +92,8 @@ func open(ctx context.Context, image string, options Options) (*Source, error) {
 }
 
 // Save writes one image, or an index of several platforms' images. The destination changes only
-// once every blob is in place and has matched its digest.
+// once every blob is in place and has matched its digest. It is a registry only if it has a host or
+// starts with docker://.
 func Save(ctx context.Context, image string, images []v1.Image, options Options) error {
 	if err := save(ctx, image, images, newMeter(ctx, options.Progress, "writing "+image)); err != nil {
 		return fmt.Errorf("saving %s: %w", image, err)
@@ -107,6 +113,8 @@ func CheckDestination(image string, platforms int) error {
 func parseDestination(image string, platforms int) (location, error) {
 	place, err := parseLocation(image)
 	switch {
+	case place.ambiguous:
+		return place, fmt.Errorf("this could be a new folder or an image in a public registry; write oci:%[1]s for the folder, or docker://%[1]s to push", image)
 	case err != nil:
 		return place, err
 	case platforms == 0:
