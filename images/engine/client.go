@@ -8,11 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/imgtool/imgtool/images/internal/tempfile"
 )
 
 // patience is how long an engine gets to finish what it is doing, once it has been told to stop.
@@ -71,7 +72,7 @@ func runToEnd(cmd *exec.Cmd) error {
 // begin starts a command whose complaints become the error of wait. They go to a file: if this
 // process were killed, a pipe would end the command at its next word, in the middle of its work.
 func begin(cmd *exec.Cmd) (wait func() error, err error) {
-	complaints, err := namelessFile()
+	complaints, err := tempfile.Unlinked()
 	if err != nil {
 		return nil, err
 	}
@@ -87,15 +88,6 @@ func begin(cmd *exec.Cmd) (wait func() error, err error) {
 		}
 		return err
 	}, nil
-}
-
-// namelessFile is gone once it is closed, however this process ends.
-func namelessFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "imgtool-")
-	if err != nil {
-		return nil, err
-	}
-	return file, os.Remove(file.Name())
 }
 
 func uniqueName() string { return "imgtool-" + strings.ToLower(rand.Text()) }

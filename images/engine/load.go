@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"archive/tar"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,8 +8,12 @@ import (
 	"io"
 	"path"
 	"slices"
+	"strconv"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/images/internal/dockerarchive"
+	"github.com/imgtool/imgtool/images/internal/tempfile"
 )
 
 // loaded is an image in Podman's or Docker's storage. Its config is this process's alone, so that
@@ -81,38 +84,40 @@ func (p *loaded) load(ctx context.Context, known int, before ...*removal) (err e
 	return nil
 }
 
-// writeArchive writes the format of docker save, with plain layers, which every version reads. The
-// manifest comes last, so an archive that is cut short loads nothing.
+// writeArchive writes a docker archive with uncompressed layers, which every version reads.
 func (p *loaded) writeArchive(ctx context.Context, w io.Writer, known int) error {
-	out, budget := tar.NewWriter(w), maxUnpacked
-	names := make([]string, len(p.layers))
+	// The launch says the rest. Volumes and health checks would make engines differ.
+	config, err := json.Marshal(v1.ConfigFile{
+		OS: "linux", Architecture: p.config.Architecture, Variant: p.config.Variant, RootFS: p.config.RootFS,
+		Config: v1.Config{
+			WorkingDir: path.Join("/", p.config.Config.WorkingDir),
+			Labels:     map[string]string{"dev.deny-gate.scratch": p.tag},
+		},
+	})
+	if err != nil {
+		return err
+	}
+	out, err := dockerarchive.NewWriter(w, config, p.tag)
+	if err != nil {
+		return err
+	}
+	budget := maxUnpacked
 	for i := range p.layers {
-		names[i] = fmt.Sprintf("%d.tar", i)
-		var err error
 		if i < known {
-			err = out.WriteHeader(&tar.Header{Name: names[i], Mode: 0o600})
+			err = out.AddLayer(strconv.Itoa(i), 0, func(io.Writer) error { return nil })
 		} else {
-			err = p.writeLayer(ctx, out, names[i], i, &budget)
+			err = p.writeLayer(ctx, out, i, &budget)
 		}
 		if err != nil {
 			return fmt.Errorf("reading layer %d: %w", i+1, err)
 		}
 	}
-	// The launch says the rest. Volumes and health checks would make engines differ.
-	config := v1.ConfigFile{
-		OS: "linux", Architecture: p.config.Architecture, Variant: p.config.Variant, RootFS: p.config.RootFS,
-		Config: v1.Config{WorkingDir: path.Join("/", p.config.Config.WorkingDir), Labels: map[string]string{"dev.deny-gate.scratch": p.tag}},
-	}
-	manifest := []map[string]any{{"Config": "config.json", "RepoTags": []string{p.tag}, "Layers": names}}
-	if err := writeJSON(out, "config.json", config); err != nil {
-		return err
-	}
-	return errors.Join(writeJSON(out, "manifest.json", manifest), out.Close())
+	return out.Finish()
 }
 
 // writeLayer goes through a file, to learn the layer's size and check it before any of it is sent.
-func (p *loaded) writeLayer(ctx context.Context, out *tar.Writer, name string, i int, budget *int64) error {
-	file, err := namelessFile()
+func (p *loaded) writeLayer(ctx context.Context, out *dockerarchive.Writer, i int, budget *int64) error {
+	file, err := tempfile.Unlinked()
 	if err != nil {
 		return err
 	}
@@ -122,20 +127,5 @@ func (p *loaded) writeLayer(ctx context.Context, out *tar.Writer, name string, i
 		return err
 	}
 	size := before - *budget
-	if err := out.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: size}); err != nil {
-		return err
-	}
-	_, err = io.Copy(out, io.NewSectionReader(file, 0, size))
-	return err
-}
-
-func writeJSON(out *tar.Writer, name string, value any) error {
-	text, err := json.Marshal(value)
-	if err == nil {
-		err = out.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: int64(len(text))})
-	}
-	if err == nil {
-		_, err = out.Write(text)
-	}
-	return err
+	return out.AddLayer(strconv.Itoa(i), size, dockerarchive.From(io.NewSectionReader(file, 0, size)))
 }

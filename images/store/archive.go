@@ -11,6 +11,8 @@ import (
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/images/internal/dockerarchive"
 )
 
 func openArchive(ctx context.Context, place location) (*contents, error) {
@@ -26,7 +28,7 @@ func openArchive(ctx context.Context, place location) (*contents, error) {
 func archiveContents(archive *tarFile, tag string) (*contents, error) {
 	var found *contents
 	var err error
-	switch oci, docker := archive.has(indexFile), archive.has(dockerManifestFile); {
+	switch oci, docker := archive.has(indexFile), archive.has(dockerarchive.ManifestFile); {
 	case oci && docker:
 		found, err = dualContents(archive, tag)
 	case oci:
@@ -105,7 +107,15 @@ func writeOCIArchive(w io.Writer, tag string, images []v1.Image, progress *meter
 	}
 	index := newIndex()
 	index.Manifests = []v1.Descriptor{root}
-	return finishArchive(out, indexFile, index)
+	data, err := json.Marshal(index)
+	if err != nil {
+		return err
+	}
+	// The index comes last, so that an archive that is cut short has none.
+	if err := addMember(out, indexFile, blobOf("", data), nil); err != nil {
+		return err
+	}
+	return out.Close()
 }
 
 func addMember(out *tar.Writer, name string, b blob, progress *meter) error {
@@ -113,16 +123,4 @@ func addMember(out *tar.Writer, name string, b blob, progress *meter) error {
 		return err
 	}
 	return b.copyTo(out, progress)
-}
-
-// finishArchive writes the table of contents last, so that an archive that is cut short has none.
-func finishArchive(out *tar.Writer, name string, table any) error {
-	data, err := json.Marshal(table)
-	if err != nil {
-		return err
-	}
-	if err := addMember(out, name, blobOf("", data), nil); err != nil {
-		return err
-	}
-	return out.Close()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/imgtool/imgtool/images/internal/tempfile"
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
@@ -19,7 +20,7 @@ func openDaemon(ctx context.Context, reference string) (*contents, error) {
 	if tag, err := name.NewTag(reference); err == nil && !strings.HasSuffix(reference, ":"+tag.TagStr()) {
 		reference += ":" + tag.TagStr()
 	}
-	file, err := namelessFile()
+	file, err := tempfile.Unlinked()
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +36,7 @@ func openDaemon(ctx context.Context, reference string) (*contents, error) {
 
 // saveDaemon hands Docker a whole archive, so that a blob that fails to read leaves nothing loaded.
 func saveDaemon(ctx context.Context, reference string, image v1.Image, progress *meter) error {
-	file, err := namelessFile()
+	file, err := tempfile.Unlinked()
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,7 @@
 package store
 
 import (
-	"archive/tar"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,16 +15,12 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/imgtool/imgtool/images/internal/dockerarchive"
 )
 
-const dockerManifestFile = "manifest.json"
-
 // savedImage is an entry of docker save's manifest.json.
-type savedImage struct {
-	Config   string   `json:"Config"`
-	RepoTags []string `json:"RepoTags"`
-	Layers   []string `json:"Layers"`
-}
+type savedImage dockerarchive.Image
 
 func (s savedImage) hasTag(tag string) bool {
 	return slices.ContainsFunc(s.RepoTags, func(own string) bool { return sameName(own, tag) })
@@ -50,7 +46,7 @@ func digestInName(member string) (v1.Hash, bool) {
 
 func readDockerManifest(archive *tarFile) ([]savedImage, error) {
 	var saved []savedImage
-	err := files(archive.open).decode(dockerManifestFile, &saved)
+	err := files(archive.open).decode(dockerarchive.ManifestFile, &saved)
 	if len(saved) > maxManifests {
 		return nil, fmt.Errorf("it has more than the limit of %d manifests", maxManifests)
 	}
@@ -136,41 +132,43 @@ func describeLayer(archive *tarFile, member string, diffID v1.Hash) (v1.Descript
 	return entry, err
 }
 
-// writeDockerArchive writes the older form, which every Docker and Podman loads.
+// writeDockerArchive keeps each layer's stored bytes, except that it decompresses zstd.
 func writeDockerArchive(w io.Writer, tag string, image v1.Image, progress *meter) error {
 	_, config, layers, err := imageBlobs(image)
 	if err != nil {
 		return err
 	}
-	saved := savedImage{Config: config.Digest.Hex + ".json"}
+	var rawConfig bytes.Buffer
+	if err := config.copyTo(&rawConfig, progress); err != nil {
+		return err
+	}
+	var tags []string
 	if tag != "" {
 		parsed, err := name.NewTag(tag)
 		if err != nil {
 			return fmt.Errorf("%w; write NAME:TAG in lower case", err)
 		}
-		saved.RepoTags = []string{strings.TrimSuffix(tag, ":"+parsed.TagStr()) + ":" + parsed.TagStr()}
+		tags = []string{strings.TrimSuffix(tag, ":"+parsed.TagStr()) + ":" + parsed.TagStr()}
 	}
-	out := tar.NewWriter(w)
-	if err := addMember(out, saved.Config, config, progress); err != nil {
+	out, err := dockerarchive.NewWriter(w, rawConfig.Bytes(), tags...)
+	if err != nil {
 		return err
 	}
 	for _, layer := range layers {
-		member, add := layer.Digest.Hex+".tar", addMember
 		if layer.MediaType == types.OCILayerZStd {
-			add = addDecompressed
+			err = addDecompressed(out, layer, progress)
+		} else {
+			err = out.AddLayer(layer.Digest.Hex, layer.Size, func(w io.Writer) error { return layer.copyTo(w, progress) })
 		}
-		if !slices.Contains(saved.Layers, member) {
-			if err := add(out, member, layer, progress); err != nil {
-				return err
-			}
+		if err != nil {
+			return err
 		}
-		saved.Layers = append(saved.Layers, member)
 	}
-	return finishArchive(out, dockerManifestFile, []savedImage{saved})
+	return out.Finish()
 }
 
-// addDecompressed is for zstd, which Docker before 23 can't load.
-func addDecompressed(out *tar.Writer, member string, layer blob, progress *meter) error {
+// addDecompressed adds a zstd layer as a plain tar, since Docker before 23 can't load zstd.
+func addDecompressed(out *dockerarchive.Writer, layer blob, progress *meter) error {
 	checked, writer := io.Pipe()
 	defer checked.Close()
 	go func() { writer.CloseWithError(layer.copyTo(writer, progress)) }()
@@ -179,9 +177,5 @@ func addDecompressed(out *tar.Writer, member string, layer blob, progress *meter
 		return err
 	}
 	defer plain.Close()
-	if err := out.WriteHeader(&tar.Header{Typeflag: tar.TypeReg, Name: member, Size: size, Mode: 0o644}); err != nil {
-		return err
-	}
-	_, err = io.Copy(out, io.NewSectionReader(plain, 0, size))
-	return err
+	return out.AddLayer(layer.Digest.Hex, size, dockerarchive.From(io.NewSectionReader(plain, 0, size)))
 }

@@ -11,6 +11,8 @@ import (
 	"path"
 
 	"github.com/containerd/containerd/v2/pkg/archive/compression"
+
+	"github.com/imgtool/imgtool/images/internal/tempfile"
 )
 
 const (
@@ -59,7 +61,7 @@ func spool(stream io.Reader) (*os.File, int64, error) {
 		return nil, 0, err
 	}
 	defer plain.Close()
-	file, err := namelessFile()
+	file, err := tempfile.Unlinked()
 	if err != nil {
 		return nil, 0, err
 	}
@@ -71,14 +73,6 @@ func spool(stream io.Reader) (*os.File, int64, error) {
 		return nil, 0, errors.Join(err, file.Close())
 	}
 	return file, size, nil
-}
-
-func namelessFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "imgtool-")
-	if err != nil {
-		return nil, err
-	}
-	return file, os.Remove(file.Name())
 }
 
 // listTar takes over the file.
