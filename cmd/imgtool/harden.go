@@ -5,15 +5,13 @@ import (
 	"fmt"
 	"slices"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/spf13/cobra"
 
 	"github.com/imgtool/imgtool/images/store"
-	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/layers/harden"
-	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/verify"
+	"github.com/imgtool/imgtool/verify/hardening"
 )
 
 func hardenCommand() *cobra.Command {
@@ -37,35 +35,17 @@ a user with a home and a workspace, and one with an older gate gets this imgtool
 			if cmd.Flags().Changed("user") && options.User == "" {
 				return errors.New("--user needs a UID, such as 1000")
 			}
-			if err := store.CheckDestination(to, 1); err != nil {
-				return err
-			}
 			if options.Policy, err = policyFlag(cmd, policyPath); err != nil {
 				return err
 			}
 			transfer := store.Options{Platform: platform, Progress: cmd.ErrOrStderr()}
-			source, err := store.Open(cmd.Context(), args[0], transfer)
+			report, err := hardening.Copy(cmd.Context(), args[0], to, options, transfer)
+			if errors.Is(err, harden.ErrNoGit) {
+				cmd.PrintErrln("imgtool:", oneline.Text(err.Error()))
+				return checkFailed
+			}
 			if err != nil {
-				return err
-			}
-			defer source.Close()
-			options.Origin = source.Origin
-			reader := verify.NewReader()
-			images, err := hardenEach(cmd, reader, args[0], source.Images, options)
-			if err != nil {
-				return err
-			}
-			report, err := verify.Images(cmd.Context(), []verify.Subject{{Name: to, Origin: options.Origin, Images: images}}, verify.Options{Static: true, Reader: reader})
-			if err != nil {
-				return err
-			}
-			if err := verdict(report); err != nil {
-				printErr := report.Write(cmd.OutOrStdout(), "text")
-				cmd.PrintErrln("imgtool: the hardened image did not pass verification, so it was not saved")
-				return errors.Join(err, printErr)
-			}
-			if err := store.Save(cmd.Context(), to, images, transfer); err != nil {
-				return err
+				return printRejection(cmd, err, cmd.OutOrStdout(), "the hardened image did not pass verification, so it was not saved")
 			}
 			return printHardened(cmd, report)
 		},
@@ -76,37 +56,6 @@ a user with a home and a workspace, and one with an older gate gets this imgtool
 	flags.StringVar(&options.User, "user", "", "run as `UID`[:GID] (default: the image's user, or 1000 if that is root)")
 	flags.StringVar(&platform, "platform", "", "harden only this `OS/ARCH` of a multi-platform image")
 	return command
-}
-
-// hardenEach leaves out the platforms that have no gate, so that nothing ungated is saved.
-func hardenEach(cmd *cobra.Command, reader *tree.Reader, name string, images []v1.Image, options harden.Options) ([]v1.Image, error) {
-	var hardened []v1.Image
-	for _, image := range images {
-		config, err := image.ConfigFile()
-		if err != nil {
-			return nil, err
-		}
-		title := fmt.Sprintf("%s (%s)", name, config.Platform())
-		result, err := harden.Image(cmd.Context(), reader, image, options)
-		switch {
-		case errors.Is(err, layers.ErrArchitecture) && len(images) > 1:
-			cmd.PrintErrln(oneline.Text(fmt.Sprintf("%s: left out, as %v", title, layers.ErrArchitecture)))
-		case errors.Is(err, harden.ErrNoGit):
-			cmd.PrintErrln(oneline.Text(fmt.Sprintf("imgtool: hardening %s: %v", title, err)))
-			return nil, checkFailed
-		case err != nil:
-			return nil, fmt.Errorf("hardening %s: %w", title, err)
-		default:
-			for _, note := range result.Notes {
-				cmd.PrintErrln(oneline.Text(title + ": " + note))
-			}
-			hardened = append(hardened, result.Image)
-		}
-	}
-	if len(hardened) == 0 {
-		return nil, fmt.Errorf("hardening %s: %w", name, layers.ErrArchitecture)
-	}
-	return hardened, nil
 }
 
 func printHardened(cmd *cobra.Command, report *verify.Report) error {

@@ -1,21 +1,14 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/spf13/cobra"
 
 	"github.com/imgtool/imgtool/images/agentrun"
-	"github.com/imgtool/imgtool/images/engine"
-	"github.com/imgtool/imgtool/images/store"
-	"github.com/imgtool/imgtool/shim/oneline"
-	"github.com/imgtool/imgtool/shim/policy"
-	"github.com/imgtool/imgtool/verify"
+	"github.com/imgtool/imgtool/run"
 )
 
 func runCommand() *cobra.Command {
@@ -45,7 +38,12 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 				}
 			}
 			options.Image, options.Command = args[0], args[1:]
-			return runAgent(cmd.Context(), engineName, options)
+			code, err := run.Agent(cmd.Context(), engineName, options)
+			if err != nil {
+				// Standard output is the command's.
+				return printRejection(cmd, err, os.Stderr, "the image did not pass verification, so nothing was run")
+			}
+			return exitCode(code)
 		},
 	}
 	flags := cmd.Flags()
@@ -57,48 +55,4 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 	flags.StringVarP(&options.WorkDir, "workdir", "w", "", "start the command in this `DIR` of the container")
 	flags.StringVar(&engineName, "engine", "", "`ENGINE`: runc, podman or docker (default: the first that works)")
 	return cmd
-}
-
-func runAgent(ctx context.Context, engineName string, options agentrun.Options) error {
-	plan, err := agentrun.NewPlan(options)
-	if err != nil {
-		return err
-	}
-	eng, err := engine.Open(ctx, engineName)
-	if err != nil {
-		return err
-	}
-	source, err := store.Open(ctx, options.Image, store.Options{Platform: "linux/" + runtime.GOARCH, Progress: os.Stderr})
-	if errors.Is(err, store.ErrCorrupt) {
-		fmt.Fprintln(os.Stderr, "imgtool:", oneline.Text(err.Error()))
-		return checkFailed
-	} else if err != nil {
-		return err
-	}
-	defer source.Close()
-	img := source.Images[0]
-	baked, err := agentrun.Verified(img, func() (policy.Policy, error) { return verifyForRun(ctx, options.Image, img, eng) })
-	if err != nil {
-		return err
-	}
-	code, err := plan.Run(ctx, eng, img, baked)
-	if err != nil {
-		return err
-	}
-	return exitCode(code)
-}
-
-// verifyForRun keeps standard output for the command.
-func verifyForRun(ctx context.Context, name string, img v1.Image, eng engine.Engine) (policy.Policy, error) {
-	subject := verify.Subject{Name: name, Images: []v1.Image{img}}
-	report, err := verify.Images(ctx, []verify.Subject{subject}, verify.Options{Engine: eng.Name(), Progress: os.Stderr})
-	if err != nil {
-		return policy.Policy{}, err
-	}
-	if failed := verdict(report); failed != nil {
-		err = report.Write(os.Stderr, "text")
-		fmt.Fprintln(os.Stderr, "imgtool: the image did not pass verification, so nothing was run")
-		return policy.Policy{}, errors.Join(failed, err)
-	}
-	return *report.Images[0].Policy, nil
 }

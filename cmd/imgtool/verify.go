@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"runtime/debug"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -80,14 +81,26 @@ Exit codes: 0 holds, 1 a check failed, 2 could not check.`,
 
 // verdict turns a report into the command's exit code.
 func verdict(report *verify.Report) error {
-	switch report.Status {
-	case verify.Pass, verify.Warn:
+	switch {
+	case report.Err() == nil:
 		return nil
-	case verify.Fail:
+	case report.Status == verify.Fail:
 		return checkFailed
 	default:
 		return couldNotCheck
 	}
+}
+
+// printRejection prints a *verify.Rejection's report to out, then the message, and returns the exit
+// code. Any other error comes back as it is.
+func printRejection(cmd *cobra.Command, err error, out io.Writer, message string) error {
+	rejection, rejected := errors.AsType[*verify.Rejection](err)
+	if !rejected {
+		return err
+	}
+	err = rejection.Report.Write(out, "text")
+	cmd.PrintErrln("imgtool:", message)
+	return errors.Join(verdict(rejection.Report), err)
 }
 
 func parseGates(texts []string) ([]v1.Hash, error) {
