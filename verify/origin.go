@@ -7,6 +7,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/imgtool/imgtool/internal/features"
+	"github.com/imgtool/imgtool/internal/release"
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/verify/internal/check"
@@ -22,10 +24,13 @@ func (o Options) gateOrigin(ctx context.Context, image ImageReport, launched []R
 	if image.Gate == "" {
 		return check.NotChecked(checkOrigin, "the image has no gate layer", "")
 	}
+	if earlier, found := release.OfGate(image.architecture, image.Gate); found {
+		return earlierGate(earlier, image)
+	}
 	if slices.ContainsFunc(o.Gates, func(pin v1.Hash) bool { return pin.String() == image.Gate || pin.String() == image.gateLayer.Digest }) {
 		return check.Passed(checkOrigin, "the gate layer is pinned by --gate")
 	}
-	reason := "the gate layer is neither this imgtool's own nor pinned"
+	reason := "the gate layer is neither this imgtool's own, an earlier release's nor pinned"
 	if own, err := ownGate(ctx, image.architecture); err != nil {
 		reason = fmt.Sprintf("the gate layer is not pinned, and this imgtool's own is not at hand (%v)", err)
 	} else if own.String() == image.Gate {
@@ -38,6 +43,18 @@ func (o Options) gateOrigin(ctx context.Context, image ImageReport, launched []R
 	}
 	result.Path, result.Layer = gate.Dir, image.gateLayer
 	return result
+}
+
+// earlierGate passes an earlier release's gate, unless the image's policy is too new for it.
+func earlierGate(earlier release.Release, image ImageReport) Result {
+	if image.Policy != nil {
+		if err := earlier.Features.Require(features.Of(image.Policy.Encode())); err != nil {
+			result := check.Failed(checkOrigin, err.Error(), features.Remedy)
+			result.Path, result.Layer = gate.Dir, image.gateLayer
+			return result
+		}
+	}
+	return check.Passed(checkOrigin, "the gate layer is that of imgtool's release %d", earlier.Number)
 }
 
 func ownGate(ctx context.Context, architecture string) (v1.Hash, error) {

@@ -15,6 +15,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -84,11 +85,19 @@ func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked p
 	if err != nil {
 		return 0, err
 	}
-	file, warnings, err := p.policy.over(baked)
+	config, err := img.ConfigFile()
 	if err != nil {
 		return 0, err
 	}
-	launch, err := p.launch(img, file.Policy)
+	file, policyWarnings, err := p.policy.over(baked)
+	if err != nil {
+		return 0, err
+	}
+	gateWarnings, err := checkGate(ctx, config, file.Policy, baked)
+	if err != nil {
+		return 0, err
+	}
+	launch, err := p.launch(config, file.Policy)
 	if err != nil {
 		return 0, err
 	}
@@ -103,12 +112,12 @@ func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked p
 		return 0, err
 	}
 	defer unmount()
-	unmake, err := makeMountPoints(launch.Mounts)
-	defer unmake()
+	removeMountPoints, err := makeMountPoints(launch.Mounts)
+	defer removeMountPoints()
 	if err != nil {
 		return 0, err
 	}
-	for _, warning := range append(warnings, p.shares.warnings()...) {
+	for _, warning := range slices.Concat(gateWarnings, policyWarnings, p.shares.warnings()) {
 		fmt.Fprintln(p.options.Stderr, "imgtool: warning:", oneline.Text(warning))
 	}
 	running, signals, stop := forwardSignals(ctx)
@@ -127,12 +136,8 @@ func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked p
 	return code, err
 }
 
-func (p *Plan) launch(img v1.Image, rules policy.Policy) (engine.Launch, error) {
-	config, err := img.ConfigFile()
-	if err != nil {
-		return engine.Launch{}, err
-	}
-	launch := engine.Launch{
+func (p *Plan) launch(config *v1.ConfigFile, rules policy.Policy) (launch engine.Launch, err error) {
+	launch = engine.Launch{
 		Command: p.options.Command, Env: p.env,
 		Stdin: p.options.Stdin, Stdout: p.options.Stdout, Stderr: p.options.Stderr,
 		TTY: isTerminal(p.options.Stdin) && isTerminal(p.options.Stdout) && isTerminal(p.options.Stderr),

@@ -82,10 +82,10 @@ func holder(mounts []engine.Mount, place string) engine.Mount {
 }
 
 // makeMountPoints makes the missing places for mounts inside other mounts. An engine would make them
-// too, and leave them on this machine. unmake removes those that are still empty.
-func makeMountPoints(mounts []engine.Mount) (unmake func(), err error) {
+// too, and leave them on this machine. remove removes those that are still empty.
+func makeMountPoints(mounts []engine.Mount) (remove func(), err error) {
 	var undo []func()
-	unmake = func() {
+	remove = func() {
 		for _, step := range slices.Backward(undo) {
 			step()
 		}
@@ -98,15 +98,15 @@ func makeMountPoints(mounts []engine.Mount) (unmake func(), err error) {
 		// Through a Root, no link that the agent makes can lead the clean-up elsewhere.
 		root, err := os.OpenRoot(outer.Source)
 		if err != nil {
-			return unmake, err
+			return remove, err
 		}
 		made, err := makeMountPoint(root, strings.TrimPrefix(mount.Target, outer.Target+"/"), mount.Source)
 		undo = append(undo, func() { removeEmpty(root, made) })
 		if err != nil {
-			return unmake, fmt.Errorf("making the place for the mount at %q in %q: %w", mount.Target, outer.Source, err)
+			return remove, fmt.Errorf("making the place for the mount at %q in %q: %w", mount.Target, outer.Source, err)
 		}
 	}
-	return unmake, nil
+	return remove, nil
 }
 
 func makeMountPoint(root *os.Root, name, source string) (missing []string, err error) {

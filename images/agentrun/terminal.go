@@ -12,8 +12,8 @@ import (
 	"golang.org/x/term"
 )
 
-// grace is how long a command has to end once it is told to.
-const grace = 10 * time.Second
+// gracePeriod is how long a command has to end once it is told to.
+const gracePeriod = 10 * time.Second
 
 // forwardSignals collects this process's signals for the container. The context that it returns
 // ends only when the command outlasts SIGTERM or SIGHUP, as an interactive shell does.
@@ -28,7 +28,7 @@ func forwardSignals(ctx context.Context) (running context.Context, signals <-cha
 	go func() {
 		select {
 		case <-ending:
-			time.AfterFunc(grace, kill)
+			time.AfterFunc(gracePeriod, kill)
 		case <-running.Done():
 		}
 	}()

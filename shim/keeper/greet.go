@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/imgtool/imgtool/internal/features"
 	"github.com/imgtool/imgtool/shim/audit"
 	"github.com/imgtool/imgtool/shim/egress"
 	"github.com/imgtool/imgtool/shim/internal/toolgap"
@@ -22,54 +23,65 @@ func (k *Keeper) greet(c *client) bool {
 	var greeting wire.Greeting
 	if err := wire.Read(c, wire.MaxGreeting, &greeting); err != nil {
 		if errors.Is(err, wire.ErrNoFrame) {
-			turnDown(c, http.StatusBadRequest, "the keeper is reached through the entrypoint's relay, which HTTP_PROXY names")
+			refuseHTTP(c, http.StatusBadRequest, "the keeper is reached through the entrypoint's relay, which HTTP_PROXY names")
 		}
 		return false
 	}
 	var reply wire.Reply
+	version := greeting.Version
 	switch {
-	case greeting.Version != wire.Version:
+	case !wire.Released(version):
+		version = wire.Version
 		reply = wire.Reply{Error: wire.BadVersion, Detail: "the keeper is of another version"}
 	case subtle.ConstantTimeCompare([]byte(greeting.Token), []byte(k.token)) != 1:
-		// This stays out of the audit log, which a stranger must not be able to fill.
+		// This stays out of the audit log, which a client without the token must not be able to fill.
 		reply = wire.Reply{Error: wire.BadToken, Detail: "the keeper refuses the token"}
 	case greeting.Purpose == wire.Relay:
-		return k.seat(c)
+		return k.admitRelay(c)
 	case greeting.Purpose == wire.Hello:
-		k.whileRunning(func() { reply = k.hello() })
+		k.whileRunning(func() { reply = k.hello(greeting.Features) })
 	case greeting.Purpose == wire.Denial:
 		k.whileRunning(func() { reply = k.denial(c) })
 	default:
 		reply = wire.Reply{Error: wire.BadRequest, Detail: "the keeper knows no such request"}
 	}
 	if greeting.Purpose == wire.Relay {
-		turnDown(c, http.StatusForbidden, reply.Detail)
-	} else if reply.Version = wire.Version; k.lifetime.Err() == nil {
+		refuseHTTP(c, http.StatusForbidden, reply.Detail)
+	} else if k.lifetime.Err() == nil {
+		reply.Version = version
 		_ = wire.Write(c, reply)
 	}
 	return false
 }
 
-func (k *Keeper) seat(c *client) bool {
+// admitRelay takes a connection slot for a relayed client, if one is free.
+func (k *Keeper) admitRelay(c *client) bool {
 	select {
 	case k.connectionSlots <- struct{}{}:
 		c.releaseSlot = func() { <-k.connectionSlots }
 		return c.SetDeadline(time.Time{}) == nil
 	default:
-		turnDown(c, http.StatusServiceUnavailable, fmt.Sprintf("the keeper serves %d connections at a time", k.maxConnections))
+		refuseHTTP(c, http.StatusServiceUnavailable, fmt.Sprintf("the keeper serves %d connections at a time", k.maxConnections))
 		return false
 	}
 }
 
-// turnDown answers a client that speaks HTTP.
-func turnDown(c *client, status int, reason string) {
+// refuseHTTP sends a refusal to a client that speaks HTTP.
+func refuseHTTP(c *client, status int, reason string) {
 	fmt.Fprintf(c, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\ndeny-gate: %s\n", status, http.StatusText(status), reason)
 	// Closing with the request unread would reset the connection and lose the answer.
 	_ = c.CloseWrite()
 	_, _ = io.CopyN(io.Discard, c, maxHeader)
 }
 
-func (k *Keeper) hello() wire.Reply {
+// hello admits a launch whose gate can enforce the policy, and tells it how to reach the keeper.
+func (k *Keeper) hello(offered features.Set) wire.Reply {
+	agreed := wire.Agree(offered)
+	if err := agreed.Require(k.needed); err != nil {
+		detail := err.Error() + "; " + features.Remedy
+		k.journal.Note(audit.Record{Kind: audit.Launch, Outcome: audit.Refused, Detail: detail})
+		return wire.Reply{Error: wire.BadGate, Detail: detail}
+	}
 	err := k.journal.Check()
 	if err == nil && !k.launchRecorded.Swap(false) {
 		err = k.journal.Record(audit.Record{Kind: audit.Launch, Outcome: audit.Allowed, Inside: true})
@@ -84,7 +96,7 @@ func (k *Keeper) hello() wire.Reply {
 			return rule.Name == host || rule.Prefix.Addr().IsLoopback() && rule.Prefix.Contains(addr)
 		})
 	})
-	return wire.Reply{Routes: k.routes.rewrites, Local: local}
+	return wire.Reply{Features: agreed, Routes: k.routes.rewrites, Local: local}
 }
 
 func (k *Keeper) denial(c *client) wire.Reply {

@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 
+	"github.com/imgtool/imgtool/internal/features"
 	"github.com/imgtool/imgtool/shim/audit"
 	"github.com/imgtool/imgtool/shim/egress"
 	"github.com/imgtool/imgtool/shim/internal/toolgap"
@@ -85,6 +86,8 @@ type Keeper struct {
 	rules   outbound.Rules
 	egress  *proxy.Proxy
 	routes  *routes
+	// needed is what the policy needs of a gate.
+	needed features.Set
 
 	lifetime context.Context
 	stop     context.CancelFunc
@@ -118,6 +121,7 @@ func newKeeper(config Config, deps dependencies) (*Keeper, error) {
 	masked.Keep(config.Token)
 	k := &Keeper{
 		dependencies: deps, token: config.Token, rules: rules,
+		needed:          features.Of(config.Policy.Encode()),
 		connectionSlots: make(chan struct{}, deps.maxConnections),
 		reportSlots:     make(chan struct{}, 8),
 	}

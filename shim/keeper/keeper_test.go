@@ -18,6 +18,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/imgtool/imgtool/ci/upstream"
+	"github.com/imgtool/imgtool/internal/features"
 	"github.com/imgtool/imgtool/shim/audit"
 	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
@@ -60,6 +61,24 @@ func TestEveryConnectionNeedsTheTokenAndTheVersion(t *testing.T) {
 	}
 	require.Empty(t, r.records(audit.Connect))
 	require.Empty(t, r.records(audit.Denial))
+}
+
+func TestTheTwoEndsAgreeOnWhatBothCanDo(t *testing.T) {
+	r := startEgress(t, &fakeResolver{})
+	hello := func(offered features.Set) (reply wire.Reply) {
+		conn := r.dialKeeper()
+		greeting := wire.Greeting{Version: 1, Token: testToken, Purpose: wire.Hello, Features: offered}
+		require.NoError(t, wire.Write(conn, greeting))
+		require.NoError(t, wire.Read(conn, wire.MaxFrame, &reply))
+		return reply
+	}
+	require.Equal(t, features.Release1, hello(nil).Features)
+	require.Equal(t, features.Current, hello(append(features.Set{"of a later release"}, features.Current...)).Features)
+
+	refusal := hello(features.Release1[1:])
+	require.Equal(t, wire.BadGate, refusal.Error)
+	require.Contains(t, refusal.Detail, "can't enforce the policy's egress.allow; upgrade the gate with imgtool harden")
+	require.Equal(t, audit.Refused, r.last(audit.Launch).Outcome)
 }
 
 func TestLaunchesAndDenialsAreRecorded(t *testing.T) {

@@ -14,10 +14,11 @@ import (
 	"github.com/imgtool/imgtool/shim/gate"
 )
 
-// Version is the version of the policy format.
+// Version is the newest version of the policy format. Every earlier one is read too.
 const Version = 1
 
-// Policy is what an image carries in gate.PolicyFile.
+// Policy is what an image carries in gate.PolicyFile. A gate refuses a key that it doesn't know, so
+// each key that came after release 1 is left out while it is empty, and is listed in internal/features.
 type Policy struct {
 	Version int    `json:"version" yaml:"version"`
 	Git     Git    `json:"git"     yaml:"git"`

@@ -24,7 +24,7 @@ func (e *ValueError) Error() string { return e.Key + ": " + e.Err.Error() }
 // Validate returns a *ValueError for the first wrong value. It leaves Egress to package egress, so
 // that the shim links no address parser.
 func (p Policy) Validate() error {
-	if p.Version != Version {
+	if p.Version < 1 || p.Version > Version {
 		return &ValueError{"version", fmt.Errorf("this release reads version %d, not %d", Version, p.Version)}
 	}
 	for _, list := range []struct {

@@ -42,6 +42,9 @@ func FromDoc(doc *yamlfile.Doc) (*File, error) {
 	if doc == nil {
 		return file, nil
 	}
+	if err := checkVersion(doc); err != nil {
+		return nil, err
+	}
 	if err := doc.Decode(file); err != nil {
 		return nil, err
 	}
@@ -62,4 +65,18 @@ func FromDoc(doc *yamlfile.Doc) (*File, error) {
 		}
 	}
 	return file, nil
+}
+
+// checkVersion comes first, since a later version's keys would all be reported as mistakes.
+func checkVersion(doc *yamlfile.Doc) error {
+	p := policy.Default()
+	if version := doc.Sub("version"); version != nil {
+		if err := version.Decode(&p.Version); err != nil {
+			return err
+		}
+	}
+	if wrong, ok := errors.AsType[*policy.ValueError](p.Validate()); ok {
+		return doc.Errorf(wrong.Key, "%w", wrong.Err)
+	}
+	return nil
 }

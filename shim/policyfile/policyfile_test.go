@@ -89,6 +89,7 @@ func TestAMistakeGetsItsLineAndASuggestion(t *testing.T) {
 		"git: {}\ngit: {}":                                            `:2: mapping key "git" already defined at line 1`,
 		"git: {}\n---\ngit: {}":                                       `:2: a second document starts here`,
 		"version: 2":                                                  `:1: version: this release reads version 1, not 2`,
+		"later: key\nversion: 2":                                      `:2: version: this release reads version 1, not 2`,
 		"version: 1.5":                                                `:1: version: found "1.5"; write a whole number`,
 		"launch:\n  user: agent":                                      `:2: launch.user: "agent" is not a numeric UID:GID`,
 		"egress:\n  allow:\n  - *.example.org:443":                    `:3: did not find expected alphabetic or numeric character; quote a value that starts with *`,

@@ -42,7 +42,7 @@ func proofOf(t *testing.T, r *receipt.Receipt, id string) *receipt.Proof {
 
 func TestVersion1StillPasses(t *testing.T) {
 	r := sample(t)
-	assert.Empty(t, r.Faults(), "a new rule needs a new Version, and a line in since")
+	assert.Empty(t, r.Faults(), "a new rule or kind needs a new Version, and a line in ruleSince or kindSince")
 	assert.Equal(t, sampleText(t), string(r.Encode()))
 }
 

@@ -56,9 +56,12 @@ func (q Requirement) IsLane() bool {
 	return q.Kind == Lane || q.Kind == Direct && q.Rule == ""
 }
 
-// since is the receipt version that first owes a rule's proofs. A rule that is not listed is owed
-// by every version, so a rule added without a line here fails the test of the version-1 sample.
-var since = map[policy.RuleID]int{}
+// The receipt version that first owes the proofs of a kind, or of a rule. What is not listed is owed
+// by every version, so one that is added without a line here fails the test of the version-1 sample.
+var (
+	kindSince = map[Kind]int{}
+	ruleSince = map[policy.RuleID]int{}
+)
 
 // Required lists the proofs that a receipt of this version and launch owes under a policy.
 func Required(version int, launch Launch, p policy.Policy) []Requirement {
@@ -71,9 +74,6 @@ func Required(version int, launch Launch, p policy.Policy) []Requirement {
 	}
 	var inside []Requirement
 	for _, rule := range policy.Rules() {
-		if since[rule.ID] > version {
-			continue
-		}
 		list = append(list, denials(rule, p)...)
 		if rule.Destructive {
 			inside = append(inside, inWorkspace(rule.ID, p))
@@ -82,7 +82,9 @@ func Required(version int, launch Launch, p policy.Policy) []Requirement {
 	if launch == ByImgtool {
 		list = append(list, direct(p)...)
 	}
-	return slices.Concat(list, lanes(p), inside)
+	return slices.DeleteFunc(slices.Concat(list, lanes(p), inside), func(q Requirement) bool {
+		return max(kindSince[q.Kind], ruleSince[q.Rule]) > version
+	})
 }
 
 // direct lists the pushes that go around the shim and meet the keeper. Only imgtool's own launch

@@ -32,8 +32,8 @@ func (r *Relay) Environ(base []string) []string {
 		set(countName, strconv.Itoa(count))
 	}
 
-	welcome := r.session.welcome
-	direct := strings.Join(append([]string{wire.RelayHost}, welcome.Local...), ",")
+	reply := r.session.reply
+	direct := strings.Join(append([]string{wire.RelayHost}, reply.Local...), ",")
 	// curl reads only the lower-case http_proxy, and some clients only the upper-case names.
 	for _, spell := range []func(string) string{strings.ToUpper, strings.ToLower} {
 		set(spell("http_proxy"), r.URL())
@@ -43,10 +43,10 @@ func (r *Relay) Environ(base []string) []string {
 	}
 	set("NODE_USE_ENV_PROXY", "1")
 
-	for _, route := range welcome.Routes {
+	for _, route := range reply.Routes {
 		configure("url."+r.URL()+route.Path+".insteadOf", route.Prefix)
 	}
-	if len(welcome.Routes) > 0 {
+	if len(reply.Routes) > 0 {
 		// The keeper has no locking API; unasked, git-lfs would note that in every repository's config.
 		configure("lfs."+r.URL()+"/.locksverify", "false")
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/imgtool/imgtool/internal/features"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )
 
@@ -31,8 +32,8 @@ var (
 	ErrRefused     = errors.New("the keeper refuses")
 )
 
-// patience bounds a dial, and a whole hello or report.
-const patience = 10 * time.Second
+// timeout bounds a dial, and a whole hello or report.
+const timeout = 10 * time.Second
 
 // Keeper is a keeper as a container knows it.
 type Keeper struct {
@@ -65,7 +66,7 @@ func (k *Keeper) Hello(ctx context.Context) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Session{keeper: k, welcome: reply}, nil
+	return &Session{keeper: k, reply: reply}, nil
 }
 
 // Report puts one line of the toolgap file into the keeper's audit log, and returns once it is there.
@@ -79,7 +80,7 @@ func (k *Keeper) Report(ctx context.Context, record []byte) error {
 
 func (k *Keeper) exchange(ctx context.Context, purpose string, payload json.RawMessage) (wire.Reply, error) {
 	var reply wire.Reply
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conn, err := k.dial(ctx, purpose)
 	if err != nil {
@@ -97,7 +98,7 @@ func (k *Keeper) exchange(ctx context.Context, purpose string, payload json.RawM
 		return reply, fmt.Errorf("%w: %s does not answer", ErrUnreachable, k.Address)
 	case err != nil:
 		return reply, fmt.Errorf("%w: %s answers: %w", ErrUnreachable, k.Address, err)
-	case reply.Version != wire.Version || reply.Error == wire.BadVersion:
+	case !wire.Released(reply.Version) || reply.Error == wire.BadVersion:
 		return reply, fmt.Errorf("%w: it speaks version %d and this gate version %d", ErrVersion, reply.Version, wire.Version)
 	case reply.Error == wire.BadToken:
 		return reply, ErrToken
@@ -112,11 +113,15 @@ func (k *Keeper) dial(ctx context.Context, purpose string) (net.Conn, error) {
 		return nil, fmt.Errorf("%w: %s is set and %s is not", ErrUnreachable, EnvToken, EnvAddress)
 	}
 	network, name := wire.Endpoint(k.Address)
-	conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, network, name)
+	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(ctx, network, name)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
-	if err := wire.Write(conn, wire.Greeting{Version: wire.Version, Token: k.Token, Purpose: purpose}); err != nil {
+	greeting := wire.Greeting{Version: wire.Version, Token: k.Token, Purpose: purpose}
+	if purpose == wire.Hello {
+		greeting.Features = features.Current
+	}
+	if err := wire.Write(conn, greeting); err != nil {
 		_ = conn.Close()
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}

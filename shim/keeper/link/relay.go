@@ -20,8 +20,8 @@ const (
 
 // Session is a launch that the keeper has admitted.
 type Session struct {
-	keeper  *Keeper
-	welcome wire.Reply
+	keeper *Keeper
+	reply  wire.Reply
 }
 
 // Relay is a loopback port that leads to the keeper. It adds the token to each connection.
@@ -76,6 +76,6 @@ func (r *Relay) forward(ctx context.Context, client net.Conn) {
 	text := "deny-gate: " + err.Error() + "\n"
 	_, _ = fmt.Fprintf(client, "HTTP/1.1 502 Bad Gateway\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", len(text), text)
 	// Closing with the request unread would reset the connection and lose the answer.
-	_ = client.SetReadDeadline(time.Now().Add(patience))
+	_ = client.SetReadDeadline(time.Now().Add(timeout))
 	_, _ = io.Copy(io.Discard, client)
 }

@@ -1,7 +1,7 @@
 // Package wire holds the frames with which every connection to a keeper opens. A frame is the word
 // "keeper", the length of what follows in eight hex digits, and a JSON object. That shape, and the
 // version and error fields, stay the same in every release, so that two releases can tell each
-// other that they differ.
+// other that they differ. Each end ignores the fields that it doesn't know.
 package wire
 
 import (
@@ -11,10 +11,25 @@ import (
 	"io"
 	"strconv"
 	"strings"
+
+	"github.com/imgtool/imgtool/internal/features"
 )
 
-// Version is the version of the exchange.
+// Version is the newest version of the exchange. Something new that an end can do is a feature, not a
+// new version, which the keepers of earlier releases would refuse.
 const Version = 1
+
+// Released reports whether this release speaks a version: it speaks all up to its own.
+func Released(version int) bool { return version >= 1 && version <= Version }
+
+// Agree returns the features that both this end and the other have. An end that names none is of
+// release 1.
+func Agree(offered features.Set) features.Set {
+	if len(offered) == 0 {
+		offered = features.Release1
+	}
+	return features.Current.Common(offered)
+}
 
 // RelayHost is the relay's own loopback address, which NO_PROXY can name apart from 127.0.0.1.
 const RelayHost = "127.0.0.86"
@@ -40,6 +55,8 @@ type Greeting struct {
 	Version int    `json:"version"`
 	Token   string `json:"token"`
 	Purpose string `json:"purpose"`
+	// Features, in a hello, are what the gate can do.
+	Features features.Set `json:"features,omitempty"`
 }
 
 // Why a keeper refuses.
@@ -48,6 +65,8 @@ const (
 	BadToken   = "token"
 	BadRequest = "request"
 	BadAudit   = "audit"
+	// BadGate is a gate that can't enforce the keeper's policy.
+	BadGate = "gate"
 )
 
 // Reply is the keeper's answer.
@@ -55,6 +74,8 @@ type Reply struct {
 	Version int    `json:"version"`
 	Error   string `json:"error,omitempty"`
 	Detail  string `json:"detail,omitempty"`
+	// Features are those that both ends have. Neither end uses any other.
+	Features features.Set `json:"features,omitempty"`
 	// Routes are the repositories' URLs in their usual spellings.
 	Routes []Route `json:"routes,omitempty"`
 	// Local are the loopback hosts that mean the container itself, as no egress rule claims them.

@@ -1,0 +1,42 @@
+package agentrun
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/internal/features"
+	"github.com/imgtool/imgtool/internal/release"
+	"github.com/imgtool/imgtool/layers"
+	"github.com/imgtool/imgtool/shim/policy"
+)
+
+// checkGate refuses a policy that the image's gate can't enforce, and warns of an unknown gate. It
+// goes by the gate's label, which verification has held against the layer.
+func checkGate(ctx context.Context, config *v1.ConfigFile, rules, baked policy.Policy) (warnings []string, err error) {
+	diffID := config.Config.Labels[layers.LabelGate]
+	offered := features.Current
+	if earlier, found := release.OfGate(config.Architecture, diffID); found {
+		offered = earlier.Features
+	} else if !isOwnGate(ctx, config.Architecture, diffID) {
+		// Verification has seen it start under its own policy, and no more is known of it.
+		offered = slices.Concat(features.Release1, features.Of(baked.Encode()))
+		warnings = append(warnings, fmt.Sprintf("the image's gate, %s, is unknown to this imgtool, "+
+			"so only the keeper's rules are sure to hold; %s", diffID, features.Remedy))
+	}
+	if err := offered.Require(features.Of(rules.Encode())); err != nil {
+		return nil, fmt.Errorf("%w; %s", err, features.Remedy)
+	}
+	return warnings, nil
+}
+
+func isOwnGate(ctx context.Context, architecture, diffID string) bool {
+	layer, err := layers.Gate(ctx, architecture)
+	if err != nil {
+		return false
+	}
+	own, err := layer.DiffID()
+	return err == nil && own.String() == diffID
+}

@@ -1,0 +1,34 @@
+// Package release lists imgtool's earlier releases, whose gates it trusts as its own.
+package release
+
+import "github.com/imgtool/imgtool/internal/features"
+
+// Release is a commit that users have built images with.
+type Release struct {
+	Number int
+	Commit string
+	// Go is the toolchain with which the commit gives these gates.
+	Go string
+	// Gates holds the gate layer's diff ID for each architecture.
+	Gates    map[string]string
+	Features features.Set
+}
+
+// Earlier only ever grows. The tests in ci/compat build each one and use what it makes.
+var Earlier = []Release{{
+	Number: 1, Commit: "fd701e38372375ab826c13448fbfe2653bb25f37", Go: "go1.26.8", Features: features.Release1,
+	Gates: map[string]string{
+		"amd64": "sha256:3fbec9718e1b9d66ca5c3feae057980a473f0143d3b9a30a98265e3d93b78fe7",
+		"arm64": "sha256:fe44bb6ae4d8d897a913f2cb23540cd2b7d61926b7af01534b03573465dad871",
+	},
+}}
+
+// OfGate returns the earlier release that a gate layer is from.
+func OfGate(architecture, diffID string) (Release, bool) {
+	for _, r := range Earlier {
+		if known, found := r.Gates[architecture]; found && known == diffID {
+			return r, true
+		}
+	}
+	return Release{}, false
+}
