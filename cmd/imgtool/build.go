@@ -149,15 +149,7 @@ func checkBuilt(ctx context.Context, cmd *cobra.Command, reader *tree.Reader, bu
 	if err != nil {
 		return err
 	}
-	failure := verdict(report)
-	if failure == nil {
-		return nil
-	}
-	if err := report.Write(cmd.OutOrStdout(), "text"); err != nil {
-		return err
-	}
-	fmt.Fprintln(cmd.ErrOrStderr(), "imgtool: nothing was saved; change the spec so that the checks above hold")
-	return failure
+	return printRejection(cmd, report.Err(), cmd.OutOrStdout(), "nothing was saved; change the spec so that the checks above hold")
 }
 
 func (f *buildFlags) save(cmd *cobra.Command, image images.Image) error {

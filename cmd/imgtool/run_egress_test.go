@@ -6,11 +6,14 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
+	"path/filepath"
 	"strings"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/imgtool/imgtool/ci/testenv"
+	"github.com/imgtool/imgtool/ci/testimage"
+	"github.com/imgtool/imgtool/shim/policy"
 )
 
 func runListen(h *runHost, network, address string) net.Listener {
@@ -31,9 +34,30 @@ func runEgress(h *runHost) {
 	allowed, other := runServe(h, "allowed"), runServe(h, "other")
 	h.write("policy.yaml", "egress: {allow: ['127.0.0.1:%d']}\n", allowed)
 	stdout, stderr := h.bash(fmt.Sprintf(`curl -fsS http://127.0.0.1:%[1]d; curl -fsS --proxytunnel http://127.0.0.1:%[1]d
-		fails curl -fsS http://127.0.0.1:%[2]d; fails curl -fsS --noproxy '*' http://127.0.0.1:%[1]d`, allowed, other), "--policy", "policy.yaml")
+		exits 22 curl -fsS http://127.0.0.1:%[2]d; exits 7 curl -fsS --noproxy '*' http://127.0.0.1:%[1]d`, allowed, other), "--policy", "policy.yaml")
 	require.Equal(h, "allowedallowed", stdout)
 	require.Contains(h, stderr, "egress.allow")
+}
+
+func runImageGrants(h *runHost) {
+	address := fmt.Sprint("127.0.0.1:", runServe(h, "the host"))
+	h.write("sockets/file", "")
+	socket := runListen(h, "unix", filepath.Join(h.dir, "sockets", "s")).Addr().String()
+	baked := policy.Default()
+	baked.Git.Lanes, baked.Egress.Allow, baked.Launch.AllowSockets = []string{"refs/heads/*"}, []string{address}, []string{"/s"}
+	h.image = runSave(h.T, testimage.WithPolicy(h, baked))
+
+	_, stderr := h.bash("exits 22 curl -fsS --noproxy '' http://" + address)
+	require.Regexp(h, `warning: .* loosens this run: git.lanes allows pushes to refs/heads/\*;`, stderr)
+	require.Regexp(h, `warning: .* ignored .*: launch.allow_sockets allows the socket /s, egress.allow opens `+address, stderr)
+	_, stderr = h.finish(h.command("--mount", socket+":/s", "--", "true"), 12)
+	require.Contains(h, stderr, "[control-sockets]")
+
+	h.write("policy.yaml", "git:\n  lanes:\n    # - refs/heads/*\nlaunch: {allow_sockets: [/s]}\negress: {allow: [%q]}\n", address)
+	stdout, stderr := h.bash("curl -fsS http://"+address+"; git init -q .; exits 86 git push . HEAD:refs/heads/wip/x",
+		"--policy", "policy.yaml", "--mount", socket+":/s")
+	require.Equal(h, "the host", stdout)
+	require.NotContains(h, stderr, "warning")
 }
 
 // runClients borrows this machine's npm and go. They reach a server on loopback by a name, since go

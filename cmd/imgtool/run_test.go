@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -18,6 +19,9 @@ import (
 	"github.com/imgtool/imgtool/ci/testimage"
 	"github.com/imgtool/imgtool/ci/upstream"
 	"github.com/imgtool/imgtool/images/store"
+	"github.com/imgtool/imgtool/layers"
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/policy"
 )
 
 // runHost is a user's machine: a folder to work in, and a temporary folder that must end up empty.
@@ -59,7 +63,7 @@ func TestRun(t *testing.T) {
 	each(t, "runc", map[string]func(*runHost){
 		"egress": runEgress, "clients": runClients, "lanes": runLanes, "refusals": runRefusals,
 		"unverified": runUnverified, "closed pipe": runClosedPipe, "stubborn": runStubborn,
-		"again": runAgain,
+		"again": runAgain, "the image's grants": runImageGrants, "unknown gate": runUnknownGate,
 	})
 }
 
@@ -106,10 +110,12 @@ func (h *runHost) finish(cmd *exec.Cmd, code int) (stdout, stderr string) {
 	return out.String(), errs.String()
 }
 
-// bash requires that a script succeeds in the container. In it, "fails CMD" requires that CMD doesn't.
+// bash requires that a script succeeds in the container. In it, "exits CODE CMD" requires exactly that
+// code of CMD, so that a missing program can't pass for a refusal.
 func (h *runHost) bash(script string, flags ...string) (stdout, stderr string) {
 	h.Helper()
-	const start = `trap 'echo "failed: $BASH_COMMAND" >&2' ERR; fails() { ! "$@"; }
+	const start = `trap 'echo "failed: $BASH_COMMAND" >&2' ERR
+		exits() { local code=0; "${@:2}" || code=$?; [ $code = $1 ] || { echo "${*:2} exited $code, not $1" >&2; exit 99; }; }
 		export GIT_{AUTHOR,COMMITTER}_{NAME,EMAIL}=agent@example.com; `
 	return h.finish(h.command(append(flags, "--", "bash", "-ec", start+script)...), 0)
 }
@@ -128,9 +134,9 @@ func runGit(h *runHost) {
 	main := host.Ref(h, "acme/app", "refs/heads/main")
 	stdout, stderr := h.bash(`git clone -q `+url+`; cd app; git commit -q --allow-empty -m work
 		git push -q origin HEAD:refs/heads/wip/first; git rev-parse HEAD
-		fails /usr/bin/git push origin HEAD:main
+		exits 1 /usr/bin/git push origin HEAD:main
 		cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline .git/config >&2 || true
-		git push origin HEAD:refs/heads/main || [ $? = 86 ]`, "--policy", "policy.yaml", "--audit", "audit.jsonl")
+		exits 86 git push origin HEAD:refs/heads/main`, "--policy", "policy.yaml", "--audit", "audit.jsonl")
 	require.Equal(h, host.Ref(h, "acme/app", "refs/heads/wip/first")+"\n", stdout)
 	require.Equal(h, main, host.Ref(h, "acme/app", "refs/heads/main"))
 	require.Contains(h, stderr, "remote rejected")
@@ -144,12 +150,36 @@ func runGit(h *runHost) {
 	h.finish(exec.Command(h.imgtool, "audit", "verify", filepath.Join(h.dir, "audit.jsonl")), 0)
 }
 
+func runUnknownGate(h *runHost) {
+	own, err := layers.Gate(h.Context(), runtime.GOARCH)
+	require.NoError(h, err)
+	files := h.TempDir()
+	require.NoError(h, layers.ExtractGate(own, files))
+	// The same files in a layer with one more folder are a working gate with another digest.
+	var entries testimage.Files
+	entries.Dir("/opt/other", 0o755, 0)
+	for _, file := range gate.Files() {
+		body, err := os.ReadFile(files + file.Path)
+		require.NoError(h, err)
+		entries.File(file.Path, int64(file.Mode), body)
+	}
+	other, err := layers.FromEntries(entries.Entries)
+	require.NoError(h, err)
+	img, err := layers.Inject(testimage.Plain(h), other, policy.Default())
+	require.NoError(h, err)
+	h.image = runSave(h.T, img)
+	for range 2 {
+		_, stderr := h.bash("true")
+		require.Equal(h, 1, strings.Count(stderr, "is unknown to this imgtool"), stderr)
+	}
+}
+
 func runLanes(h *runHost) {
 	host, url := h.repository("git: {lanes: [refs/heads/agent/*]}\nlaunch: {user: '1234:1234'}")
 	h.bash(`[ $UID = 1234 ]; cd; git clone -q `+url+`; cd app; git push origin HEAD:refs/heads/agent/x
-		fails git push origin HEAD:refs/heads/wip/x 2>/tmp/shim; grep deny-gate.md /tmp/shim; fails grep remote: /tmp/shim
-		fails /usr/bin/git push origin HEAD:refs/heads/wip/x
-		fails cp /dev/null /etc/deny-gate/policy.json`, "--policy", "policy.yaml")
+		exits 86 git push origin HEAD:refs/heads/wip/x 2>/tmp/shim; grep deny-gate.md /tmp/shim; exits 1 grep remote: /tmp/shim
+		exits 1 /usr/bin/git push origin HEAD:refs/heads/wip/x
+		exits 1 cp /dev/null /etc/deny-gate/policy.json`, "--policy", "policy.yaml")
 	require.NotEmpty(h, host.Ref(h, "acme/app", "refs/heads/agent/x"))
 	require.Empty(h, host.Ref(h, "acme/app", "refs/heads/wip/x"))
 }
@@ -183,7 +213,7 @@ func runWorkspace(h *runHost) {
 	_, stderr := h.bash(`[ "$PWD" = "/sandbox/workspaces/my app" ]
 		git commit -qm first; echo changed >file; git reset -q --hard; cp in/notes.txt made
 		git config --global core.abbrev 9; touch "$SANDBOX_TOOLGAP_FILE"
-		fails touch .git/hooks/pre-commit; fails mv .git/hooks .git/aside; fails mv .git aside; fails cp file in/notes.txt`,
+		exits 1 touch .git/hooks/pre-commit; exits 1 mv .git/hooks .git/aside; exits 1 mv .git aside; exits 1 cp file in/notes.txt`,
 		"--workspace", "my app", "--mount", "my app/.git/hooks:ro", "--mount", "notes.txt:./in/notes.txt:ro")
 	require.Contains(h, stderr, "git hooks")
 	require.Equal(h, "old", h.read("my app/file"))
