@@ -39,8 +39,8 @@ var gatePrograms = []struct{ source, path, sumVariable string }{
 	{"cmd/sandbox-egress-init", gate.Entrypoint, ""},
 }
 
-// cachedGate returns the gate of the source with this sum, and asks for the source's folder only
-// if it has to build.
+// cachedGate returns the cached gate for the source with this sum, or builds it. It calls source
+// for the source's folder only if it has to build.
 func cachedGate(ctx context.Context, sum, arch string, source func() (string, error)) (v1.Layer, error) {
 	key := sha256.Sum256([]byte(sum + runtime.Version()))
 	path, err := cache.Path("gate", fmt.Sprintf("%x-%s.tar.gz", key[:16], arch))

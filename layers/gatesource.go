@@ -49,7 +49,8 @@ func buildOwnGate(ctx context.Context, arch string) (v1.Layer, error) {
 	return nil, errors.New("its source is gone; install imgtool with make install, go install or a release archive")
 }
 
-// ownModule returns nil unless this executable was built from a downloaded version of imgtool.
+// ownModule returns imgtool's module if this executable was built from a downloaded version of it,
+// and otherwise nil.
 func ownModule() *debug.Module {
 	info, ok := debug.ReadBuildInfo()
 	if !ok {
@@ -63,15 +64,16 @@ func ownModule() *debug.Module {
 	return nil
 }
 
-// download returns the module's folder. The gate is built there as the main module, because go
-// install would stamp the version into it and make it differ from a checkout's.
+// download fetches the module and returns its folder. The gate is built there as the main module,
+// because go install would stamp the version into it and make it differ from a checkout's.
 func download(ctx context.Context, module *debug.Module) (string, error) {
 	if _, err := exec.LookPath("go"); err != nil {
 		return "", errNoGo
 	}
 	command := exec.CommandContext(ctx, "go", "mod", "download", "-json", module.Path+"@"+module.Version)
 	command.Dir = os.TempDir()
-	// The executable's own record of the sum is checked below, so a private module needs no GOPRIVATE.
+	// The executable's own record of the sum is checked below, so a private module needs no
+	// GOPRIVATE.
 	command.Env = append(os.Environ(), "GOFLAGS=-mod=mod", "GOWORK=off", "GONOSUMDB="+module.Path)
 	out, runErr := command.Output()
 	var result struct{ Dir, Sum, Error string }

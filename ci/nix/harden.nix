@@ -1,4 +1,4 @@
-# lib.harden, with no need of nixpkgs. imgtool is a package with bin/imgtool, and shell the path of
+# lib.harden, which needs no nixpkgs. imgtool is a package with bin/imgtool, and shell the path of
 # any POSIX shell.
 { imgtool, shell, system }:
 
@@ -16,7 +16,7 @@ derivation {
   name = "hardened-${baseNameOf name}.tar";
   inherit system;
 
-  # Under these names dockerTools has them too, and NixOS's modules read them.
+  # dockerTools sets the same attributes, and NixOS's modules read them.
   imageName = name;
   imageTag = tag;
 

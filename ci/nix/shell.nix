@@ -7,8 +7,8 @@ let
     ln -s ${program} $out/bin/${name}
   '';
 
-  # By the name of the Debian package in ci/setup. A null has to come from the machine: it is
-  # setuid, or a file at a fixed path, or Debian's alone.
+  # The Nix package for each Debian package in ci/setup. A null marks one that has to come from the
+  # machine, because it is setuid, is a file at a fixed path, or exists only in Debian.
   tools = with pkgs; {
     arch-test = null;
     busybox-static = only "busybox" "${pkgsStatic.busybox}/bin/busybox";

@@ -1,6 +1,7 @@
 //go:build linux
 
-// Command deny-gate-proofs proves inside a live container that the gate holds, and prints a receipt.
+// Command deny-gate-proofs proves inside a live container that the gate holds, and prints a
+// receipt.
 package main
 
 import (

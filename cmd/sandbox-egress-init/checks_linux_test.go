@@ -16,20 +16,20 @@ const passThrough = "#!/bin/sh\nexec /usr/bin/git \"$@\"\n"
 
 func realGit(name string) func(*policy.Policy) { return func(p *policy.Policy) { p.Git.Real = name } }
 
-func (b *box) read(name string) string {
+func (b *container) read(name string) string {
 	body, err := os.ReadFile(b.root + name)
 	require.NoError(b, err)
 	return string(body)
 }
 
-func (b *box) symlink(target, name string) {
+func (b *container) symlink(target, name string) {
 	b.write(name, "", 0o644)
 	b.remove(name)
 	require.NoError(b, os.Symlink(target, b.root+name))
 }
 
 // mountGate moves the gate out of the image, and returns the folder that it is mounted from.
-func (b *box) mountGate(mode string) string {
+func (b *container) mountGate(mode string) string {
 	from := b.TempDir()
 	b.linkGate(from)
 	for _, name := range []string{gate.Dir, gate.Profile} {
@@ -44,73 +44,73 @@ func TestRefusals(t *testing.T) {
 		name  string
 		check launch.Check
 		cause string
-		mask  func(*box)
+		mask  func(*container)
 	}{
-		{"shim missing", launch.CheckShim, "is missing", func(b *box) { b.remove(gate.Shim) }},
-		{"shim not executable", launch.CheckShim, "not executable", func(b *box) { b.write(gate.Shim, b.read(gate.Shim), 0o644) }},
-		{"shim executable by root alone", launch.CheckShim, "not executable", func(b *box) {
+		{"shim missing", launch.CheckShim, "is missing", func(b *container) { b.remove(gate.Shim) }},
+		{"shim not executable", launch.CheckShim, "not executable", func(b *container) { b.write(gate.Shim, b.read(gate.Shim), 0o644) }},
+		{"shim executable by root alone", launch.CheckShim, "not executable", func(b *container) {
 			b.write(gate.Shim, b.read(gate.Shim), 0o744)
 			b.asRoot("CAP_SETUID", "CAP_SETGID")
 		}},
-		{"shim passes through", launch.CheckShim, "not the file", func(b *box) { b.write(gate.Shim, passThrough, 0o755) }},
-		{"shim exits 0", launch.CheckShim, "not the file", func(b *box) { b.write(gate.Shim, "#!/bin/sh\n", 0o755) }},
-		{"shim a byte longer", launch.CheckShim, "not the file", func(b *box) { b.write(gate.Shim, b.read(gate.Shim)+"\n", 0o755) }},
-		{"shim a link", launch.CheckShim, "not a regular file", func(b *box) {
+		{"shim passes through", launch.CheckShim, "not the file", func(b *container) { b.write(gate.Shim, passThrough, 0o755) }},
+		{"shim exits 0", launch.CheckShim, "not the file", func(b *container) { b.write(gate.Shim, "#!/bin/sh\n", 0o755) }},
+		{"shim a byte longer", launch.CheckShim, "not the file", func(b *container) { b.write(gate.Shim, b.read(gate.Shim)+"\n", 0o755) }},
+		{"shim a link", launch.CheckShim, "not a regular file", func(b *container) {
 			b.write("/copy", b.read(gate.Shim), 0o755)
 			b.symlink("/copy", gate.Shim)
 		}},
-		{"shim can't read the policy", launch.CheckSelfTest, "permission denied", func(b *box) {
+		{"shim can't read the policy", launch.CheckSelfTest, "permission denied", func(b *container) {
 			b.write(gate.PolicyFile, string(policy.Default().Encode()), 0o600)
 			b.asRoot("CAP_SETUID", "CAP_SETGID")
 		}},
-		{"profile missing", launch.CheckGateFiles, gate.Profile + " is missing", func(b *box) { b.remove(gate.Profile) }},
-		{"profile emptied", launch.CheckGateFiles, "not the file", func(b *box) { b.write(gate.Profile, "", 0o644) }},
-		{"mounted keeper altered", launch.CheckGateFiles, gate.Keeper, func(b *box) {
+		{"profile missing", launch.CheckGateFiles, gate.Profile + " is missing", func(b *container) { b.remove(gate.Profile) }},
+		{"profile emptied", launch.CheckGateFiles, "not the file", func(b *container) { b.write(gate.Profile, "", 0o644) }},
+		{"mounted keeper altered", launch.CheckGateFiles, gate.Keeper, func(b *container) {
 			require.NoError(b, writeFile(b.mountGate("ro")+gate.Keeper, "other", 0o755))
 		}},
-		{"mounted proofs missing", launch.CheckGateFiles, gate.Proofs, func(b *box) {
+		{"mounted proofs missing", launch.CheckGateFiles, gate.Proofs, func(b *container) {
 			require.NoError(b, os.Remove(b.mountGate("ro")+gate.Proofs))
 		}},
-		{"proofs mounted over", launch.CheckGateFiles, gate.Proofs, func(b *box) { b.mount("/usr/bin/true", gate.Proofs, "ro") }},
-		{"gate mounted writable", launch.CheckGateFiles, "could change", func(b *box) {
+		{"proofs mounted over", launch.CheckGateFiles, gate.Proofs, func(b *container) { b.mount("/usr/bin/true", gate.Proofs, "ro") }},
+		{"gate mounted writable", launch.CheckGateFiles, "could change", func(b *container) {
 			require.NoError(b, os.Chown(b.mountGate("rw")+gate.Bin, 1000, 1000))
 		}},
-		{"room to write a policy", launch.CheckGateFiles, "/etc/deny-gate is mounted", func(b *box) {
+		{"policy folder writable", launch.CheckGateFiles, "/etc/deny-gate is mounted", func(b *container) {
 			folder := b.TempDir()
 			require.NoError(b, os.Chmod(folder, 0o777))
 			b.mount(folder, "/etc/deny-gate", "rw")
 		}},
-		{"another git first", launch.CheckPath, "/early/git", func(b *box) {
+		{"another git first", launch.CheckPath, "/early/git", func(b *container) {
 			b.write("/early/git", passThrough, 0o755)
 			b.env("PATH=/early:" + gate.Bin)
 		}},
-		{"escape codes on PATH", launch.CheckPath, "no git", func(b *box) { b.env("PATH=/a\n\x1b[2J") }},
-		{"PATH overridden", launch.CheckPath, "/usr/bin/git", func(b *box) { b.env("PATH=/usr/bin:" + gate.Bin) }},
-		{"PATH unset", launch.CheckPath, "no git", func(b *box) { b.spec.Process.Env = nil }},
-		{"dot on PATH", launch.CheckPath, "relative", func(b *box) { b.env("PATH=.:" + gate.Bin) }},
-		{"empty entry on PATH", launch.CheckPath, "relative", func(b *box) { b.env("PATH=:" + gate.Bin) }},
-		{"git a function", launch.CheckPath, "function", func(b *box) { b.env("BASH_FUNC_git%%=() { :; }") }},
-		{"real git gone", launch.CheckRealGit, "no such file", func(b *box) { b.policy(realGit("/gone")) }},
-		{"real git fails", launch.CheckRealGit, "exit status 1", func(b *box) { b.policy(realGit("/usr/bin/false")) }},
-		{"real git not git", launch.CheckRealGit, "is not git", func(b *box) { b.policy(realGit("/usr/bin/true")) }},
-		{"real git the shim", launch.CheckRealGit, "the shim itself", func(b *box) {
+		{"escape codes on PATH", launch.CheckPath, "no git", func(b *container) { b.env("PATH=/a\n\x1b[2J") }},
+		{"PATH overridden", launch.CheckPath, "/usr/bin/git", func(b *container) { b.env("PATH=/usr/bin:" + gate.Bin) }},
+		{"PATH unset", launch.CheckPath, "no git", func(b *container) { b.spec.Process.Env = nil }},
+		{"dot on PATH", launch.CheckPath, "relative", func(b *container) { b.env("PATH=.:" + gate.Bin) }},
+		{"empty entry on PATH", launch.CheckPath, "relative", func(b *container) { b.env("PATH=:" + gate.Bin) }},
+		{"git a function", launch.CheckPath, "function", func(b *container) { b.env("BASH_FUNC_git%%=() { :; }") }},
+		{"real git gone", launch.CheckRealGit, "no such file", func(b *container) { b.policy(realGit("/gone")) }},
+		{"real git fails", launch.CheckRealGit, "exit status 1", func(b *container) { b.policy(realGit("/usr/bin/false")) }},
+		{"real git not git", launch.CheckRealGit, "is not git", func(b *container) { b.policy(realGit("/usr/bin/true")) }},
+		{"real git the shim", launch.CheckRealGit, "the shim itself", func(b *container) {
 			b.symlink(gate.Shim, "/loop")
 			b.policy(realGit("/loop"))
 		}},
-		{"policy corrupt", launch.CheckPolicy, "not a policy", func(b *box) { b.write(gate.PolicyFile, "{", 0o644) }},
-		{"policy a dead link", launch.CheckPolicy, "no such file", func(b *box) { b.symlink("/gone", gate.PolicyFile) }},
-		{"policy a pipe", launch.CheckPolicy, "not a regular file", func(b *box) {
+		{"policy corrupt", launch.CheckPolicy, "not a policy", func(b *container) { b.write(gate.PolicyFile, "{", 0o644) }},
+		{"policy a dead link", launch.CheckPolicy, "no such file", func(b *container) { b.symlink("/gone", gate.PolicyFile) }},
+		{"policy a pipe", launch.CheckPolicy, "not a regular file", func(b *container) {
 			require.NoError(b, unix.Mkfifo(b.root+"/pipe", 0o644))
 			b.symlink("/pipe", gate.PolicyFile)
 		}},
-		{"policy with a bad address", launch.CheckPolicy, "egress.allow", func(b *box) {
+		{"policy with a bad address", launch.CheckPolicy, "egress.allow", func(b *container) {
 			b.policy(func(p *policy.Policy) { p.Egress.Allow = []string{"no-port"} })
 		}},
-		{"root that can't change user", launch.CheckPrivileges, "can't become 1000:1000", func(b *box) { b.asRoot() }},
-		{"unknown egress mode", launch.CheckEgress, `"off"`, func(b *box) { b.env(gate.EnvEgress + "=off") }},
+		{"root that can't change user", launch.CheckPrivileges, "can't become 1000:1000", func(b *container) { b.asRoot() }},
+		{"unknown egress mode", launch.CheckEgress, `"off"`, func(b *container) { b.env(gate.EnvEgress + "=off") }},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			b := newBox(t)
+			b := newContainer(t)
 			c.mask(b)
 			b.refuses(c.check, c.cause)
 		})
@@ -118,19 +118,19 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestLaunches(t *testing.T) {
-	for name, change := range map[string]func(*box){
-		"baked":                func(*box) {},
-		"mounted":              func(b *box) { b.mountGate("ro") },
-		"mounted root's own":   func(b *box) { b.mountGate("rw") },
-		"mounted the user's":   func(b *box) { require.NoError(b, os.Chown(b.mountGate("ro")+gate.Bin, 1000, 1000)) },
-		"folders without git":  func(b *box) { b.env("PATH=/missing:/etc:" + gate.Bin + "/:.") },
-		"egress declared":      func(b *box) { b.env(gate.EnvEgress + "=external") },
-		"read-only root":       func(b *box) { b.spec.Root.Readonly = true },
-		"a link to the shim":   func(b *box) { b.symlink(gate.Shim, "/early/git"); b.env("PATH=/early") },
-		"a git that can't run": func(b *box) { b.write("/early/git", "", 0o644); b.env("PATH=/early:" + gate.Bin) },
+	for name, change := range map[string]func(*container){
+		"baked":                func(*container) {},
+		"mounted":              func(b *container) { b.mountGate("ro") },
+		"mounted root's own":   func(b *container) { b.mountGate("rw") },
+		"mounted the user's":   func(b *container) { require.NoError(b, os.Chown(b.mountGate("ro")+gate.Bin, 1000, 1000)) },
+		"folders without git":  func(b *container) { b.env("PATH=/missing:/etc:" + gate.Bin + "/:.") },
+		"egress declared":      func(b *container) { b.env(gate.EnvEgress + "=external") },
+		"read-only root":       func(b *container) { b.spec.Root.Readonly = true },
+		"a link to the shim":   func(b *container) { b.symlink(gate.Shim, "/early/git"); b.env("PATH=/early") },
+		"a git that can't run": func(b *container) { b.write("/early/git", "", 0o644); b.env("PATH=/early:" + gate.Bin) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := newBox(t)
+			b := newContainer(t)
 			change(b)
 			_, stderr, code := b.run("git", "push", "origin", "HEAD:refs/heads/main")
 			require.Equal(t, gate.ExitDenied, code, stderr)
@@ -138,8 +138,8 @@ func TestLaunches(t *testing.T) {
 	}
 }
 
-func TestFalseShimNeverRuns(t *testing.T) {
-	b := newBox(t)
+func TestAlteredShimNeverRuns(t *testing.T) {
+	b := newContainer(t)
 	shared := t.TempDir()
 	require.NoError(t, os.Chmod(shared, 0o777))
 	b.mount(shared, "/shared", "rw")

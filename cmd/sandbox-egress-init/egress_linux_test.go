@@ -99,14 +99,15 @@ func echoStreams(listener net.Listener) {
 	}
 }
 
-func (b *box) join() *namespace {
+func (b *container) join() *namespace {
 	inside := newNamespace(b.T)
 	b.spec.Linux.Namespaces[0].Path = inside.path
 	return inside
 }
 
-// connect puts the box on a link whose other end has the addresses .2, .3 and .130, and ::2 and ::3.
-func (b *box) connect() (inside, outside *namespace) {
+// connect puts the container on a link whose other end has the addresses .2, .3 and .130, and ::2
+// and ::3.
+func (b *container) connect() (inside, outside *namespace) {
 	inside, outside = b.join(), newNamespace(b.T)
 	inside.sh(`ip link add eth0 type veth peer name eth0 netns ` + outside.path + `
 		ip addr add 192.0.2.1/24 dev eth0; ip addr add 2001:db8::1/64 dev eth0 nodad; ip link set eth0 up`)
@@ -115,13 +116,13 @@ func (b *box) connect() (inside, outside *namespace) {
 	return inside, outside
 }
 
-func (b *box) fenced(allow string) {
+func (b *container) useNftables(allow string) {
 	b.asRoot(rootCapabilities...)
 	b.env(gate.EnvEgress+"=nftables", gate.EnvEgressAllow+"="+allow)
 }
 
 func TestNetworkIsRefusedUnlessClosed(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	require.Equal(t, "none [] true <nil>\n", b.succeeds(probe, "egress"))
 	inside, _ := b.connect()
 	b.refuses(launch.CheckEgress, "eth0")
@@ -137,8 +138,8 @@ func TestNetworkIsRefusedUnlessClosed(t *testing.T) {
 	require.Equal(t, "external [eth0] false <nil>\n", b.succeeds(probe, "egress"))
 }
 
-func TestDeadTunnelsAreNoNetwork(t *testing.T) {
-	b := newBox(t)
+func TestUnusedFallbackTunnelsAreNoNetwork(t *testing.T) {
+	b := newContainer(t)
 	inside := b.join()
 	// Loading the real tunnel modules would change every namespace on this machine.
 	inside.sh("ip link show sit0 || ip link add sit0 type bridge; ip link show tunl0 || ip link add tunl0 type bridge")
@@ -148,10 +149,10 @@ func TestDeadTunnelsAreNoNetwork(t *testing.T) {
 }
 
 func TestNftablesWithRealPackets(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	inside, outside := b.connect()
 	var targets []string
-	var open, fenced string
+	var open, firewalled string
 	for _, c := range []struct {
 		server         *namespace
 		target, result string
@@ -176,7 +177,7 @@ func TestNftablesWithRealPackets(t *testing.T) {
 	} {
 		c.server.echo(c.target)
 		targets = append(targets, c.target)
-		open, fenced = open+c.target+" answers\n", fenced+c.target+" "+c.result+"\n"
+		open, firewalled = open+c.target+" answers\n", firewalled+c.target+" "+c.result+"\n"
 	}
 	dial := append([]string{probe, "dial"}, targets...)
 	b.env(gate.EnvEgress + "=external")
@@ -184,10 +185,10 @@ func TestNftablesWithRealPackets(t *testing.T) {
 
 	inside.sh("ip neigh flush all; nft add table ip other")
 	b.policy(func(p *policy.Policy) { p.Egress.Allow = []string{"192.0.2.128/25:5432", "api.example.com:80"} })
-	b.fenced("192.0.2.2:80")
+	b.useNftables("192.0.2.2:80")
 	require.Equal(t, "nftables [eth0] true <nil>\n", b.succeeds(probe, "egress"))
-	b.fenced("192.0.2.2:443, [2001:db8::2]:8443,")
-	require.Equal(t, fenced, b.succeeds(dial...), "a second launch replaces the first one's rules")
+	b.useNftables("192.0.2.2:443, [2001:db8::2]:8443,")
+	require.Equal(t, firewalled, b.succeeds(dial...), "a second launch replaces the first one's rules")
 
 	rules := inside.sh("nft list ruleset")
 	require.Contains(t, rules, "table ip other")
@@ -198,32 +199,32 @@ func TestNftablesWithRealPackets(t *testing.T) {
 }
 
 func TestRulesThatAreGoneAreNoticed(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	b.connect()
 	b.env(gate.EnvEgress + "=external")
 	require.Contains(t, b.succeeds("env", gate.EnvEgress+"=nftables", probe, "egress"), "false the nftables rules are not in force")
 }
 
 func TestManyAllowedAddresses(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	_, outside := b.connect()
 	outside.echo("tcp/192.0.2.2:2000")
 	var allow string
 	for port := range 2000 {
 		allow += fmt.Sprintf("192.0.2.2:%d,", port+1)
 	}
-	b.fenced(allow)
+	b.useNftables(allow)
 	require.Equal(t, "tcp/192.0.2.2:2000 answers\n", b.succeeds(probe, "dial", "tcp/192.0.2.2:2000"))
 }
 
 func TestNftablesRefusals(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	b.env(gate.EnvEgress + "=nftables")
 	b.refuses(launch.CheckEgress, "may not install")
 	b.asRoot("CAP_SETUID", "CAP_SETGID")
 	b.refuses(launch.CheckEgress, "may not install")
 	for allow, cause := range map[string]string{"192.0.2.2": "port", "192.0.2.300:1": "is not", "api.example.com:443": "is a name"} {
-		b.fenced(allow)
+		b.useNftables(allow)
 		b.refuses(launch.CheckEgress, cause)
 	}
 }

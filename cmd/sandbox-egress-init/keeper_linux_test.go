@@ -20,8 +20,8 @@ import (
 
 const token = "the token of this test's keeper"
 
-// listen returns a socket that the box takes for its keeper.
-func (b *box) listen() net.Listener {
+// listen returns a socket that the container takes for its keeper.
+func (b *container) listen() net.Listener {
 	socket := b.TempDir() + "/s"
 	listener, err := keeper.Listen(b.Context(), socket)
 	require.NoError(b, err)
@@ -32,7 +32,7 @@ func (b *box) listen() net.Listener {
 }
 
 // serve starts a real keeper, and returns a function that reads its audit log.
-func (b *box) serve(listener net.Listener) func() string {
+func (b *container) serve(listener net.Listener) func() string {
 	file, err := policyfile.Load("")
 	require.NoError(b, err)
 	audit := b.TempDir() + "/audit.jsonl"
@@ -49,16 +49,16 @@ func (b *box) serve(listener net.Listener) func() string {
 func TestKeeperHasNoFallback(t *testing.T) {
 	for name, c := range map[string]struct {
 		cause string
-		mask  func(*box)
+		mask  func(*container)
 	}{
-		"gone":        {"unreachable", func(b *box) { b.env(link.EnvAddress + "=/run/gone.sock") }},
-		"token alone": {"unreachable", func(b *box) { b.env(link.EnvToken + "=" + token) }},
-		"token":       {"refuses the token", func(b *box) { b.serve(b.listen()); b.env(link.EnvToken + "=wrong") }},
-		"version":     {"incompatible", func(b *box) { go answer(b.listen(), fmt.Sprintf(`keeper%08x{"version":99}`, 14)) }},
-		"no keeper":   {"not the keeper's protocol", func(b *box) { go answer(b.listen(), "HTTP/1.1 400 Bad Request\r\n\r\n") }},
+		"gone":        {"unreachable", func(b *container) { b.env(link.EnvAddress + "=/run/gone.sock") }},
+		"token alone": {"unreachable", func(b *container) { b.env(link.EnvToken + "=" + token) }},
+		"token":       {"refuses the token", func(b *container) { b.serve(b.listen()); b.env(link.EnvToken + "=wrong") }},
+		"version":     {"incompatible", func(b *container) { go answer(b.listen(), fmt.Sprintf(`keeper%08x{"version":99}`, 14)) }},
+		"no keeper":   {"not the keeper's protocol", func(b *container) { go answer(b.listen(), "HTTP/1.1 400 Bad Request\r\n\r\n") }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := newBox(t)
+			b := newContainer(t)
 			c.mask(b)
 			b.refuses(launch.CheckKeeper, c.cause)
 		})
@@ -74,7 +74,7 @@ func answer(listener net.Listener, text string) {
 }
 
 func TestKeeperOnTCP(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	_, outside := b.connect()
 	var listener net.Listener
 	outside.do(func() (err error) {
@@ -83,15 +83,15 @@ func TestKeeperOnTCP(t *testing.T) {
 	})
 	b.serve(listener)
 	b.env(link.EnvAddress+"=192.0.2.2:7000", link.EnvToken+"="+token)
-	b.fenced("")
+	b.useNftables("")
 	b.refuses(launch.CheckKeeper, "unreachable")
-	b.fenced("192.0.2.2:7000")
+	b.useNftables("192.0.2.2:7000")
 	require.Regexp(t, `^http://127\.`, b.succeeds("printenv", "https_proxy"))
 }
 
 func TestDenialsReachTheKeeper(t *testing.T) {
 	const deny = `git push origin HEAD:refs/heads/main 2>/dev/null; `
-	b := newBox(t)
+	b := newContainer(t)
 	log := b.serve(b.listen())
 	b.env(gate.EnvToolgap + "=/unwritable/toolgap.jsonl")
 	b.succeeds("bash", "-c", `echo noise >>$SANDBOX_TOOLGAP_FILE; for i in $(seq 20); do `+deny+`done; true`)
@@ -103,8 +103,8 @@ func TestDenialsReachTheKeeper(t *testing.T) {
 	require.Equal(t, 130, exitCode(cmd))
 }
 
-func TestRefusedLaunchSaysNoHello(t *testing.T) {
-	b := newBox(t)
+func TestRefusedLaunchDoesNotContactTheKeeper(t *testing.T) {
+	b := newContainer(t)
 	log := b.serve(b.listen())
 	b.remove(gate.Shim)
 	b.refuses(launch.CheckShim, "missing")

@@ -1,7 +1,7 @@
 //go:build linux
 
-// Command sandbox-egress-init is the gate's entrypoint: it runs its arguments as a command, but only
-// when the gate works and egress is closed.
+// Command sandbox-egress-init is the gate's entrypoint: it runs its arguments as a command, but
+// only when the gate works and egress is closed.
 package main
 
 import (

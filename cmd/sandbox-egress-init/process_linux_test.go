@@ -24,7 +24,7 @@ var rootCapabilities = []string{"CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_
 const statuses = `grep -hE '^(Uid|Gid|Groups|Cap|NoNewPrivs)' /proc/self/status /proc/1/task/*/status | sort -u | xargs`
 
 func TestRootIsGivenUp(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	b.asRoot(rootCapabilities...)
 	b.policy(func(p *policy.Policy) { p.Launch.User = "1000:2000" })
 	const none = "0000000000000000"
@@ -35,8 +35,8 @@ func TestRootIsGivenUp(t *testing.T) {
 	require.Equal(t, "/chosen\n", b.succeeds("printenv", "HOME"))
 }
 
-func TestStrangerGetsAHome(t *testing.T) {
-	b := newBox(t)
+func TestAnUnknownUserGetsAHome(t *testing.T) {
+	b := newContainer(t)
 	b.env("HOME=/home/agent", "XDG_CACHE_HOME=/cache")
 	require.Equal(t, "/home/agent /cache\n", b.succeeds("bash", "-c", "echo $HOME $XDG_CACHE_HOME"))
 	b.spec.Process.User.UID = 4321
@@ -44,7 +44,7 @@ func TestStrangerGetsAHome(t *testing.T) {
 }
 
 func TestAmbientCapabilitiesAreDropped(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	all := rootCapabilities
 	b.spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: all, Permitted: all, Effective: all, Inheritable: all, Ambient: all}
 	require.Equal(t, "<nil> <nil>\n", b.succeeds(probe, "privileges"))
@@ -53,7 +53,7 @@ func TestAmbientCapabilitiesAreDropped(t *testing.T) {
 
 // AppArmor gives this error under crun with no_new_privs.
 func TestDeniedSignalsRefuseTheLaunchInsteadOfHangingIt(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	b.spec.Process.NoNewPrivileges = true
 	b.spec.Linux.Seccomp = &specs.LinuxSeccomp{DefaultAction: specs.ActAllow, Syscalls: []specs.LinuxSyscall{
 		{Names: []string{"tgkill"}, Action: specs.ActErrno, ErrnoRet: new(uint(unix.EACCES))},
@@ -62,7 +62,7 @@ func TestDeniedSignalsRefuseTheLaunchInsteadOfHangingIt(t *testing.T) {
 }
 
 func TestSetuidGivesNothing(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	id, err := os.ReadFile("/usr/bin/id")
 	require.NoError(t, err)
 	b.write("/id", string(id), 0o755|os.ModeSetuid)
@@ -70,7 +70,7 @@ func TestSetuidGivesNothing(t *testing.T) {
 }
 
 func TestExitCodes(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	b.write("/tools/data", "", 0o644)
 	b.write("/tools/noise", "\x00\x01", 0o755)
 	b.env(b.spec.Process.Env[0] + ":/tools")
@@ -99,7 +99,7 @@ func TestExitCodes(t *testing.T) {
 }
 
 func TestCommandGetsItsInputAndNothingElse(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	b.env("ODD=a b\n=c")
 	cmd := b.command("bash", "-c", `cat; printf '[%s]' "$ODD" "$@"; ls /proc/$$/fd | xargs; grep -E '^Sig(Ign|Blk)' /proc/self/status`, "-", "", "--help")
 	cmd.Stdin = strings.NewReader("input")
@@ -113,23 +113,23 @@ func TestOrphansAreReaped(t *testing.T) {
 	// A zombie keeps its folder in /proc, and an orphan's exit code is not the command's.
 	script := `for i in $(seq 50); do pids+=" $( (exit 9) & echo $!)"; done
 		for pid in $pids; do while [ -e /proc/$pid ]; do sleep 0.01; done; done`
-	newBox(t).succeeds("timeout", "120", "bash", "-c", script)
+	newContainer(t).succeeds("timeout", "120", "bash", "-c", script)
 }
 
-// screen reads what a running container prints.
-type screen struct {
+// outputReader reads what a running container prints.
+type outputReader struct {
 	*testing.T
 	*bufio.Reader
 }
 
-func watch(t *testing.T, cmd *exec.Cmd, output io.Reader) screen {
+func watch(t *testing.T, cmd *exec.Cmd, output io.Reader) outputReader {
 	stuck := time.AfterFunc(2*time.Minute, func() { _ = cmd.Process.Kill(); _ = output.(io.Closer).Close() })
 	t.Cleanup(func() { stuck.Stop() })
-	return screen{t, bufio.NewReader(output)}
+	return outputReader{t, bufio.NewReader(output)}
 }
 
 // until returns the output up to the end of the text.
-func (s screen) until(text string) string {
+func (s outputReader) until(text string) string {
 	s.Helper()
 	var seen []byte
 	for !strings.HasSuffix(string(seen), text) {
@@ -140,7 +140,7 @@ func (s screen) until(text string) string {
 	return string(seen)
 }
 
-func (b *box) start(args ...string) (*exec.Cmd, screen) {
+func (b *container) start(args ...string) (*exec.Cmd, outputReader) {
 	cmd := b.command(args...)
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(b, err)
@@ -154,7 +154,7 @@ func exitCode(cmd *exec.Cmd) int {
 }
 
 func TestSignalsAreForwarded(t *testing.T) {
-	cmd, out := newBox(t).start(probe, "signals")
+	cmd, out := newContainer(t).start(probe, "signals")
 	out.until("ready\n")
 	for _, sig := range []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, 37} {
 		require.NoError(t, cmd.Process.Signal(sig))
@@ -165,13 +165,13 @@ func TestSignalsAreForwarded(t *testing.T) {
 }
 
 func TestInterruptEndsAWaitingScript(t *testing.T) {
-	cmd, out := newBox(t).start("bash", "-c", "sh -c 'echo ready; exec sleep 600'; echo went on")
+	cmd, out := newContainer(t).start("bash", "-c", "sh -c 'echo ready; exec sleep 600'; echo went on")
 	out.until("ready\n")
 	require.NoError(t, cmd.Process.Signal(unix.SIGINT))
 	require.Equal(t, 130, exitCode(cmd))
 }
 
-func (b *box) startOnTerminal(args ...string) (*exec.Cmd, screen, func(keys string)) {
+func (b *container) startOnTerminal(args ...string) (*exec.Cmd, outputReader, func(keys string)) {
 	b.spec.Process.Terminal = true
 	cmd := b.command(args...)
 	terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 24, Cols: 80})
@@ -184,7 +184,7 @@ func (b *box) startOnTerminal(args ...string) (*exec.Cmd, screen, func(keys stri
 }
 
 func TestShellHasJobControl(t *testing.T) {
-	b := newBox(t)
+	b := newContainer(t)
 	b.asRoot(rootCapabilities...)
 	b.env("PS1=prompt> ", "TERM=dumb")
 	cmd, out, press := b.startOnTerminal("bash", "--norc")
@@ -202,7 +202,7 @@ func TestShellHasJobControl(t *testing.T) {
 }
 
 func TestKeysReachACommandOnce(t *testing.T) {
-	cmd, out, press := newBox(t).startOnTerminal(probe, "signals")
+	cmd, out, press := newContainer(t).startOnTerminal(probe, "signals")
 	out.until("ready")
 	press("\x03")
 	out.until(unix.SIGINT.String())
@@ -213,7 +213,7 @@ func TestKeysReachACommandOnce(t *testing.T) {
 }
 
 func TestCtrlZDoesNotFreezeTheContainer(t *testing.T) {
-	cmd, out, press := newBox(t).startOnTerminal("bash", "-c", `echo ready; read -r line; echo "read $line"`)
+	cmd, out, press := newContainer(t).startOnTerminal("bash", "-c", `echo ready; read -r line; echo "read $line"`)
 	out.until("ready")
 	press("\x1a")
 	out.until("^Z")

@@ -93,7 +93,8 @@ func normalName(name string) string {
 	}, strings.TrimSuffix(name, "."))
 }
 
-// isHostName refuses a last label of digits, which is a mistyped address.
+// isHostName reports whether name is a lower-case DNS name. A last label of digits is refused as a
+// mistyped address.
 func isHostName(name string) bool {
 	labels := strings.Split(name, ".")
 	for _, label := range labels {

@@ -62,7 +62,7 @@ func explain(ctx context.Context, p policy.Policy, git realgit.Git, args []strin
 		err = e.Input.More()
 	}
 	if err != nil {
-		return Report{}, fmt.Errorf("finding what the command would do: %s; the shim would not run it either", shown(err.Error()))
+		return Report{}, fmt.Errorf("finding what the command would do: %s; the shim would not run it either", printable(err.Error()))
 	}
 	report := Report{Version: reportVersion, Decision: Allow, Argv: toolgap.Redact(append([]string{"git"}, args...)), Verb: redact(e.Verb), Facts: []Fact{}}
 	for _, fact := range e.Facts {
@@ -112,7 +112,8 @@ func (r Report) Write(w io.Writer, format string) error {
 	return nil
 }
 
-// explainMain is git --deny-gate-explain [--format FORMAT] [--] [git] ARG..., with imgtool's exit codes.
+// explainMain is git --deny-gate-explain [--format FORMAT] [--] [git] ARG..., with imgtool's exit
+// codes.
 func explainMain(ctx context.Context, args []string) int {
 	report, format, err := explainArgs(ctx, args)
 	if err == nil {
@@ -120,7 +121,7 @@ func explainMain(ctx context.Context, args []string) int {
 	}
 	switch {
 	case err != nil:
-		return complain(err, 2)
+		return printError(err, 2)
 	case report.Decision == Deny:
 		return 1
 	}

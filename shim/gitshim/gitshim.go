@@ -1,5 +1,5 @@
-// Package gitshim is the git that stands ahead of the real one: it judges what a command would do,
-// and either denies it or becomes the real git.
+// Package gitshim is the git that comes before the real one on PATH. It judges what a command would
+// do, and either denies it or execs the real git.
 package gitshim
 
 import (
@@ -24,7 +24,7 @@ import (
 // exitNoGit is what a shell gives for a command that it can't find.
 const exitNoGit = 127
 
-// Main runs the shim on its whole command line. It returns an exit code only if it has not become
+// Main runs the shim on its whole command line. It returns an exit code only if it has not exec'd
 // the real git.
 func Main(argv []string) int {
 	growStack(len(argv))
@@ -48,7 +48,7 @@ func Main(argv []string) int {
 	}
 	s, err := newShim(p, argv, command)
 	if err != nil {
-		return complain(err, exitNoGit)
+		return printError(err, exitNoGit)
 	}
 	return s.judgeAndRun(ctx)
 }
@@ -87,7 +87,8 @@ func growStack(index int) byte {
 func (s *shim) judgeAndRun(ctx context.Context) int {
 	e, err := effect.Read(ctx, s.policy, s.git, os.Stdin)
 	if failure, refused := errors.AsType[*realgit.Failure](err); refused {
-		// Git gave up before it did anything. That is its answer, and a second try would be unjudged.
+		// Git failed before it did anything, so its error is passed on. Running it again would be a
+		// second attempt that nothing has judged.
 		fmt.Fprint(os.Stderr, failure.Stderr)
 		return failure.Code
 	}
@@ -98,9 +99,9 @@ func (s *shim) judgeAndRun(ctx context.Context) int {
 		return deny(s.argv, e.Verb, *d)
 	}
 	if e.Input != nil {
-		return s.feed(e)
+		return s.runWithInput(e)
 	}
-	return complain(s.become(ctx, e.RunsCommands), exitNoGit)
+	return printError(s.execGit(ctx, e.RunsCommands), exitNoGit)
 }
 
 // deny records and prints a denial, and returns its exit code.
@@ -108,13 +109,13 @@ func deny(argv []string, verb string, d policy.Denial) int {
 	// The record comes first, since a closed standard error ends the process. The denial stands
 	// even if the record fails.
 	_ = toolgap.Append(toolgap.Record{Kind: toolgap.KindGitDeny, Argv: argv, Rule: string(d.Rule.ID)})
-	d.Target, d.Instead = shown(d.Target), oneline.Text(d.Instead)
-	fmt.Fprintln(os.Stderr, "deny-gate:", denial.Sentence(shown(strings.TrimSpace("git "+verb)), d))
+	d.Target, d.Instead = printable(d.Target), oneline.Text(d.Instead)
+	fmt.Fprintln(os.Stderr, "deny-gate:", denial.Sentence(printable(strings.TrimSpace("git "+verb)), d))
 	return gate.ExitDenied
 }
 
-// shown makes text from a command line fit for one line of a terminal.
-func shown(text string) string {
+// printable redacts, shortens and escapes text from a command line, for one line of a terminal.
+func printable(text string) string {
 	const limit = 500
 	if text = redact(text); len(text) > limit {
 		text = text[:limit] + "..."
@@ -124,12 +125,13 @@ func shown(text string) string {
 
 func redact(text string) string { return toolgap.Redact([]string{text})[0] }
 
-func complain(err error, code int) int {
-	fmt.Fprintln(os.Stderr, "deny-gate:", shown(err.Error()))
+func printError(err error, code int) int {
+	fmt.Fprintln(os.Stderr, "deny-gate:", printable(err.Error()))
 	return code
 }
 
-// selfTest takes the whole way from command line to decision, with no git to ask.
+// selfTest checks one denied and one allowed command, from command line to decision, without
+// running git.
 func selfTest(ctx context.Context, p policy.Policy) int {
 	for _, test := range []struct{ want, command string }{{Deny, "push origin HEAD:refs/heads/main"}, {Allow, "status"}} {
 		report, err := explain(ctx, p, realgit.Git{}, strings.Fields(test.command), nil)
@@ -137,7 +139,7 @@ func selfTest(ctx context.Context, p policy.Policy) int {
 			err = fmt.Errorf("got %s, want %s", report.Decision, test.want)
 		}
 		if err != nil {
-			return complain(fmt.Errorf("self-test of git %s: %w", test.command, err), 1)
+			return printError(fmt.Errorf("self-test of git %s: %w", test.command, err), 1)
 		}
 		fmt.Println(report.Decision, "git", test.command)
 	}

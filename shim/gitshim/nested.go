@@ -41,8 +41,8 @@ func (s *shim) withShimPath(ctx context.Context) (argv, env []string, err error)
 	return argv, append(env, execPathPrefix+shimDir()+":"+execPath), nil
 }
 
-// withoutShimPath undoes withShimPath in a nested command, so that the calls that git makes for its
-// own ends, such as the hard reset within git stash, go straight to the real git.
+// withoutShimPath undoes withShimPath in a nested command, so that git's internal calls, such as
+// the hard reset within git stash, go straight to the real git.
 func withoutShimPath(env []string) []string {
 	for i, variable := range env {
 		if !strings.HasPrefix(variable, execPathPrefix) {
@@ -55,8 +55,9 @@ func withoutShimPath(env []string) []string {
 	return env
 }
 
-// isGitsOwnCall recognises the calls that rebase and filter-branch make for their own ends while the
-// user's commands are being watched. It goes by the parent process and the form of the call.
+// isGitsOwnCall reports whether this is one of the internal calls that rebase and filter-branch
+// make while the shim is on their exec path. It goes by the parent process and the form of the
+// call.
 func (s *shim) isGitsOwnCall(ctx context.Context) bool {
 	c := s.git.Command
 	if len(c.Globals) > 0 {
@@ -77,7 +78,7 @@ func (s *shim) isGitsOwnCall(ctx context.Context) bool {
 	return (commits || maintains) && s.parentVerb(ctx) == "rebase"
 }
 
-// parentFile is empty where /proc doesn't tell.
+// parentFile returns a file of the parent process in /proc, or nothing if it can't be read.
 func parentFile(name string) string {
 	data, _ := os.ReadFile("/proc/" + strconv.Itoa(os.Getppid()) + "/" + name)
 	return string(data)

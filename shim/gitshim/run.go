@@ -15,8 +15,8 @@ import (
 // signals_linux.go, where git starts with Go's settings, as any Go program's child does.
 var restoreSignals = func() {}
 
-// become replaces the shim by the real git, and returns only if it can't.
-func (s *shim) become(ctx context.Context, runsCommands bool) (err error) {
+// execGit replaces this process with the real git, and returns only if it can't.
+func (s *shim) execGit(ctx context.Context, runsCommands bool) (err error) {
 	argv, env := s.argv, s.git.Env
 	if runsCommands {
 		if argv, env, err = s.withShimPath(ctx); err != nil {
@@ -27,15 +27,16 @@ func (s *shim) become(ctx context.Context, runsCommands bool) (err error) {
 	return fmt.Errorf("running %s: %w", s.git.Path, syscall.Exec(s.git.Path, argv, env))
 }
 
-// feed runs git as a child and passes it its standard input, each part once it has been judged.
-func (s *shim) feed(e *effect.Effect) int {
+// runWithInput runs git as a child and passes it its standard input, each part once it has been
+// judged.
+func (s *shim) runWithInput(e *effect.Effect) int {
 	cmd := &exec.Cmd{Path: s.git.Path, Args: s.argv, Env: s.git.Env, Stdout: os.Stdout, Stderr: os.Stderr}
 	stdin, err := cmd.StdinPipe()
 	if err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
-		return complain(fmt.Errorf("running %s: %w", s.git.Path, err), exitNoGit)
+		return printError(fmt.Errorf("running %s: %w", s.git.Path, err), exitNoGit)
 	}
 	go forwardSignals(cmd.Process)
 
@@ -50,7 +51,8 @@ func (s *shim) feed(e *effect.Effect) int {
 				e.Action.Doubt = err.Error()
 			}
 			if denial := s.policy.Decide(e.Action); denial != nil {
-				// The signal makes git drop its transaction, where the end of input might commit it.
+				// The signal makes git drop its transaction, where the end of input might commit
+				// it.
 				denied <- deny(s.argv, e.Verb, *denial)
 				_ = cmd.Process.Signal(syscall.SIGTERM)
 				return

@@ -31,7 +31,7 @@ func TestDenialIsOneLineAndOneRecord(t *testing.T) {
 	assert.NoError(t, err)
 }
 
-func TestDenialKeepsTextAsText(t *testing.T) {
+func TestDenialEscapesAndTruncatesText(t *testing.T) {
 	prepare(t, inside, "")
 	got := run(t, gatedPath, inside, `git push origin $'HEAD:refs/heads/a\nb\e[2J\xff'"$(printf %09000d 0)"`)
 	assert.Equal(t, gate.ExitDenied, got.Code)
@@ -108,7 +108,7 @@ func TestBrokenSetUpRunsNothing(t *testing.T) {
 	}
 }
 
-func TestOptionsOfANewerGitOpenNoWay(t *testing.T) {
+func TestOptionsOfANewerGitBypassNoRule(t *testing.T) {
 	// This git knows --future, and --with, which takes a value.
 	prepare(t, outside, `side; script /sandbox/git 'for arg; do shift
 		case $skip$arg in --future) ;; --with) skip=@ ;; @*) skip= ;; *) set -- "$@" "$arg" ;; esac

@@ -11,8 +11,8 @@ import (
 	"github.com/imgtool/imgtool/ci/testenv"
 )
 
-// The tools keep their caches outside the workspace. Each is told to stay offline, and the box has
-// no network besides.
+// The tools keep their caches outside the workspace. Each is told to stay offline, and the tests
+// have no network besides.
 func TestToolsThatCallGit(t *testing.T) {
 	const library = `echo '{"name": "lib", "version": "1.0.0"}' >package.json; echo 'module example.com/origin.git' >go.mod
 		git add -A; git commit -qm library; git tag v1.0.0; git push -q origin v1.0.0

@@ -11,16 +11,17 @@ import (
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// confine takes root and every capability from the entrypoint itself, for good. The command inherits
-// that, and PID 1 holds nothing worth attacking.
-func confine(launch policy.Launch) *Refusal {
-	// Go reaches its other threads by a signal, and would wait for ever on one that is denied.
+// dropPrivileges gives up root and every capability in the entrypoint itself, irreversibly. The
+// command inherits that, and PID 1 holds nothing worth attacking.
+func dropPrivileges(launch policy.Launch) *Refusal {
+	// Go applies these changes to its other threads by a signal, and would hang if signals are
+	// denied.
 	if err := unix.Tgkill(os.Getpid(), os.Getpid(), unix.SIGURG); err != nil {
 		return refuse(CheckPrivileges, "allow signals in the AppArmor or seccomp profile; on Podman, install runc and use --runtime runc",
 			"the container's processes may not signal each other: %v", err)
 	}
 	if os.Getuid() == 0 || os.Geteuid() == 0 {
-		if err := leaveRoot(launch); err != nil {
+		if err := switchUser(launch); err != nil {
 			return refuse(CheckPrivileges, "start with --user "+launch.User+", or keep the capabilities SETUID and SETGID",
 				"started as root, and can't become %s: %v", launch.User, err)
 		}
@@ -31,12 +32,12 @@ func confine(launch policy.Launch) *Refusal {
 	return nil
 }
 
-func leaveRoot(launch policy.Launch) error {
+func switchUser(launch policy.Launch) error {
 	uid, gid, err := launch.IDs()
 	if err != nil {
 		return err
 	}
-	handOverStreams(uid)
+	chownStreams(uid)
 	emptyBoundingSet()
 	if groups, _ := syscall.Getgroups(); len(groups) > 0 {
 		if err := syscall.Setgroups(nil); err != nil {
@@ -49,14 +50,15 @@ func leaveRoot(launch policy.Launch) error {
 	if err := syscall.Setresuid(uid, uid, uid); err != nil {
 		return fmt.Errorf("setuid: %w", err)
 	}
-	adoptHome(uid)
+	replaceRootVariables(uid)
 	// A change of user hides /proc/1/exe, by which the proofs know the entrypoint.
 	return unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0)
 }
 
-// handOverStreams does what a runtime does for the user that it starts: without it the command could
-// not open /dev/stdout or its terminal again. It is a convenience, so it may fail.
-func handOverStreams(uid int) {
+// chownStreams gives the standard streams to the new user, as a runtime does for the user that it
+// starts. Without that the command could not reopen /dev/stdout or its terminal. It is a
+// convenience, so a failure is ignored.
+func chownStreams(uid int) {
 	for fd := range 3 {
 		var stream unix.Stat_t
 		_, notTerminal := unix.IoctlGetTermios(fd, unix.TCGETS)
@@ -66,7 +68,8 @@ func handOverStreams(uid int) {
 	}
 }
 
-// emptyBoundingSet needs SETPCAP. Without it the set stays, and no_new_privs keeps it out of reach.
+// emptyBoundingSet drops the bounding set, which needs SETPCAP. Without that the set stays, and
+// no_new_privs keeps it out of reach.
 func emptyBoundingSet() {
 	for capability := uintptr(0); ; capability++ {
 		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0)
@@ -76,7 +79,8 @@ func emptyBoundingSet() {
 	}
 }
 
-// dropCapabilities clears the ambient set too, which the kernel keeps within the permitted one.
+// dropCapabilities clears every capability and sets no_new_privs. The ambient set goes too, since
+// the kernel keeps it within the permitted one.
 func dropCapabilities() error {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var none [2]unix.CapUserData
@@ -89,7 +93,8 @@ func dropCapabilities() error {
 	return nil
 }
 
-// prctlAllThreads is needed because these settings belong to a thread, and any thread may start the command.
+// prctlAllThreads calls prctl on every thread. These settings belong to a thread, and any thread
+// may start the command.
 func prctlAllThreads(option, value uintptr) error {
 	if _, _, errno := syscall.AllThreadsSyscall6(unix.SYS_PRCTL, option, value, 0, 0, 0, 0); errno != 0 {
 		return errno

@@ -10,7 +10,7 @@ import (
 
 	"github.com/imgtool/imgtool/shim/egress"
 	"github.com/imgtool/imgtool/shim/gate"
-	"github.com/imgtool/imgtool/shim/launch/internal/fence"
+	"github.com/imgtool/imgtool/shim/launch/internal/firewall"
 )
 
 // The ways in which egress is closed, as gate.EnvEgress names them. EgressNone is the default.
@@ -26,7 +26,7 @@ type Egress struct {
 	Mode string
 	// Interfaces are those that could carry a packet out.
 	Interfaces []string
-	// Proven is false when only the launcher's word closes egress.
+	// Proven is false when the launcher only declares that egress is closed.
 	Proven bool
 	// Detail says in a sentence what was observed.
 	Detail string
@@ -40,7 +40,7 @@ func ObserveEgress() (Egress, error) {
 	if err != nil {
 		return e, fmt.Errorf("listing the network interfaces: %w", err)
 	}
-	e.Interfaces = waysOut(all)
+	e.Interfaces = externalInterfaces(all)
 	switch e.Mode {
 	case "", EgressNone:
 		e.Mode = EgressNone
@@ -49,7 +49,7 @@ func ObserveEgress() (Egress, error) {
 		}
 		e.Proven, e.Detail = true, "there is no interface but loopback"
 	case EgressNftables:
-		if err := fence.Probe(); err != nil {
+		if err := firewall.Probe(); err != nil {
 			return e, err
 		}
 		e.Proven, e.Detail = true, "the default-deny rules rejected a test packet"
@@ -64,12 +64,13 @@ func ObserveEgress() (Egress, error) {
 // fallbackTunnels appear, down, in every new network namespace once their modules are loaded.
 var fallbackTunnels = []string{"sit0", "tunl0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0", "ip6tnl0", "ip6gre0"}
 
-// waysOut counts any other interface that is down too, because a launcher may still be bringing it up.
-func waysOut(all []net.Interface) []string {
+// externalInterfaces returns the interfaces that could carry a packet out. Apart from the fallback
+// tunnels, one that is down counts too, because a launcher may still be bringing it up.
+func externalInterfaces(all []net.Interface) []string {
 	var names []string
 	for _, link := range all {
-		dead := link.Flags&net.FlagUp == 0 && slices.Contains(fallbackTunnels, link.Name)
-		if link.Flags&net.FlagLoopback == 0 && !dead {
+		unusedTunnel := link.Flags&net.FlagUp == 0 && slices.Contains(fallbackTunnels, link.Name)
+		if link.Flags&net.FlagLoopback == 0 && !unusedTunnel {
 			names = append(names, link.Name)
 		}
 	}
@@ -84,8 +85,8 @@ func checkEgress() *Refusal {
 	return nil
 }
 
-// installFence installs the nftables rules if the launcher asked for them.
-func installFence(fromPolicy []egress.Rule) *Refusal {
+// installFirewall installs the nftables rules if the launcher asked for them.
+func installFirewall(fromPolicy []egress.Rule) *Refusal {
 	if os.Getenv(gate.EnvEgress) != EgressNftables {
 		return nil
 	}
@@ -94,12 +95,12 @@ func installFence(fromPolicy []egress.Rule) *Refusal {
 		return refuse(CheckEgress, "write ADDRESS[/BITS]:PORT, separated by commas", "%s: %v", gate.EnvEgressAllow, err)
 	}
 	for _, rule := range fromPolicy {
-		// Names are the keeper's to resolve; here they stay closed.
+		// Only the keeper resolves names, so the firewall allows none.
 		if rule.Name == "" {
 			allowed = append(allowed, rule)
 		}
 	}
-	switch err := fence.Install(allowed); {
+	switch err := firewall.Install(allowed); {
 	case errors.Is(err, os.ErrPermission):
 		return refuse(CheckEgress, "start as root with NET_ADMIN (--user 0 --cap-add NET_ADMIN), or use --network none",
 			"%s=nftables, but this launch may not install firewall rules", gate.EnvEgress)

@@ -21,49 +21,50 @@ type Sums struct {
 	Shim, Proofs, Keeper, Profile string
 }
 
-const restoreGate = "build or harden the image again; to mount the gate, mount " + gate.Dir + " and " + gate.Profile +
+const gateRemedy = "build or harden the image again; to mount the gate, mount " + gate.Dir + " and " + gate.Profile +
 	" read-only from imgtool layer --extract"
 
-// checkShim runs the shim only once it is known to be the genuine one.
+// checkShim checks the shim's sum and then runs its self-test, so that an altered shim never runs.
 func checkShim(sum string) *Refusal {
 	if err := checkProgram(gate.Shim, sum); err != nil {
-		return refuse(CheckShim, restoreGate, "%v", err)
+		return refuse(CheckShim, gateRemedy, "%v", err)
 	}
-	if _, err := output(gate.Shim, gate.SelfTestFlag); err != nil {
-		return refuse(CheckSelfTest, restoreGate, "git %s: %v", gate.SelfTestFlag, err)
+	if _, err := commandOutput(gate.Shim, gate.SelfTestFlag); err != nil {
+		return refuse(CheckSelfTest, gateRemedy, "git %s: %v", gate.SelfTestFlag, err)
 	}
 	return nil
 }
 
-// checkGateFiles reads the two large programs only when they are mounted. Baked into the image they
+// checkGateFiles checks that the gate's other files are genuine, and that no mount makes one
+// writable. It hashes the two large programs only when they are mounted. Baked into the image they
 // are covered by its digest, and reading them would slow every launch.
 func checkGateFiles(sums Sums, table mounts.Table) *Refusal {
 	if err := checkFile(gate.Profile, sums.Profile); err != nil {
-		return refuse(CheckGateFiles, restoreGate, "%v", err)
+		return refuse(CheckGateFiles, gateRemedy, "%v", err)
 	}
 	for _, name := range []string{gate.Shim, gate.Entrypoint, gate.Proofs, gate.Keeper, gate.Profile, gate.PolicyFile} {
-		if open := changeable(name, table); open != "" {
-			return refuse(CheckGateFiles, "mount it read-only", "%s is mounted so that the command could change it", open)
+		if path := writableMountPath(name, table); path != "" {
+			return refuse(CheckGateFiles, "mount it read-only", "%s is mounted so that the command could change it", path)
 		}
 	}
-	large := func(name, sum string) func() *Refusal {
+	checkIfMounted := func(name, sum string) func() *Refusal {
 		return func() *Refusal {
-			if table.Holding(name) == "/" && table.Holding(gate.Entrypoint) == "/" {
+			if table.MountPoint(name) == "/" && table.MountPoint(gate.Entrypoint) == "/" {
 				return nil
 			}
 			if err := checkProgram(name, sum); err != nil {
-				return refuse(CheckGateFiles, restoreGate, "%v", err)
+				return refuse(CheckGateFiles, gateRemedy, "%v", err)
 			}
 			return nil
 		}
 	}
-	return firstOf(large(gate.Proofs, sums.Proofs), large(gate.Keeper, sums.Keeper))
+	return firstRefusal(checkIfMounted(gate.Proofs, sums.Proofs), checkIfMounted(gate.Keeper, sums.Keeper))
 }
 
-// changeable returns the mounted file, or the folder above it in the same mount, that this user could
-// write or make writable. The image's own files are imgtool verify's to judge.
-func changeable(name string, table mounts.Table) string {
-	point := table.Holding(name)
+// writableMountPath returns the mounted file, or the folder above it in the same mount, that this
+// user could write or make writable. It skips the image's own files, which imgtool verify checks.
+func writableMountPath(name string, table mounts.Table) string {
+	point := table.MountPoint(name)
 	if point == "/" {
 		return ""
 	}

@@ -13,10 +13,10 @@ import (
 	"github.com/imgtool/imgtool/shim/gate"
 )
 
-// patience is far more than git --version takes even under emulation on a busy machine.
-const patience = 20 * time.Second
+// commandTimeout is far more than git --version takes even under emulation on a busy machine.
+const commandTimeout = 20 * time.Second
 
-// checkPath finds git as a shell would.
+// checkPath checks that the git that a shell would find is the shim.
 func checkPath() *Refusal {
 	const remedy = "put " + gate.Bin + " first on PATH"
 	if _, exported := os.LookupEnv("BASH_FUNC_git%%"); exported {
@@ -44,7 +44,7 @@ func checkRealGit(git string) *Refusal {
 	if sameFile(git, gate.Shim) {
 		return refuse(CheckRealGit, remedy, "%s is the shim itself", git)
 	}
-	version, err := output(git, "--version")
+	version, err := commandOutput(git, "--version")
 	if err != nil {
 		return refuse(CheckRealGit, remedy, "%s does not run: %v", git, err)
 	}
@@ -54,21 +54,22 @@ func checkRealGit(git string) *Refusal {
 	return nil
 }
 
-// output runs a program away from the command's streams and folder.
-func output(name string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+// commandOutput runs a program and returns its output. It uses neither the streams nor the folder
+// of the container's command.
+func commandOutput(name string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, name, args...)
-	cmd.Dir, cmd.WaitDelay = "/", patience
+	cmd.Dir, cmd.WaitDelay = "/", commandTimeout
 	out, err := cmd.Output()
 	if ctx.Err() != nil {
-		return "", fmt.Errorf("no answer in %v", patience)
+		return "", fmt.Errorf("no answer in %v", commandTimeout)
 	}
 	if failed, ok := errors.AsType[*exec.ExitError](err); ok && len(failed.Stderr) > 0 {
 		return "", fmt.Errorf("%w: %.300s", err, strings.TrimSpace(string(failed.Stderr)))
 	}
-	if unstarted, ok := errors.AsType[*os.PathError](err); ok {
-		return "", unstarted.Err
+	if startErr, ok := errors.AsType[*os.PathError](err); ok {
+		return "", startErr.Err
 	}
 	return string(out), err
 }

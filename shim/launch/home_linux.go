@@ -11,8 +11,9 @@ import (
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// adoptHome replaces the variables that the runtime set for root, and keeps any other value.
-func adoptHome(uid int) {
+// replaceRootVariables sets HOME, USER and LOGNAME for the new user where the runtime set them for
+// root. It keeps any other value.
+func replaceRootVariables(uid int) {
 	account, err := user.LookupUid(uid)
 	if err != nil {
 		account = user.User{Home: "/"}
@@ -28,9 +29,9 @@ func adoptHome(uid int) {
 	}
 }
 
-// lendHome gives a temporary home to a user whom the image wasn't made for, such as the owner of a
-// mounted workspace. Few tools work without one.
-func lendHome(launch policy.Launch) {
+// ensureHome gives a temporary home to a user whom the image wasn't made for, such as the owner of
+// a mounted workspace. Few tools work without one.
+func ensureHome(launch policy.Launch) {
 	if uid, _, _ := launch.IDs(); uid == os.Getuid() {
 		return
 	}

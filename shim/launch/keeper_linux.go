@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	reportEvery = 200 * time.Millisecond
-	// lastReports bounds the wait for the keeper once the command has ended.
-	lastReports = 10 * time.Second
+	reportInterval = 200 * time.Millisecond
+	// flushTimeout bounds the wait for the keeper once the command has ended.
+	flushTimeout = 10 * time.Second
 )
 
-// joinKeeper says hello, starts the relay for as long as this process lives, and points the
+// connectKeeper says hello, starts the relay for as long as this process lives, and points the
 // command's variables at it.
-func joinKeeper(keeper *link.Keeper) *Refusal {
+func connectKeeper(keeper *link.Keeper) *Refusal {
 	session, err := keeper.Hello(context.Background())
 	if err != nil {
 		return refuse(CheckKeeper, keeperRemedy(err), "%v", err)
@@ -72,7 +72,7 @@ func reportDenials(keeper *link.Keeper) (flush func()) {
 	}
 	ended, last := make(chan struct{}), make(chan error, 1)
 	go func() {
-		for tick := time.Tick(reportEvery); ; {
+		for tick := time.Tick(reportInterval); ; {
 			select {
 			case <-tick:
 				_ = file.Read(report)
@@ -90,14 +90,14 @@ func reportDenials(keeper *link.Keeper) (flush func()) {
 			if err != nil {
 				warn("some denials are not in the audit log: %v", err)
 			}
-		case <-time.After(lastReports):
-			warn("some denials are not in the audit log: they were not sent in %v", lastReports)
+		case <-time.After(flushTimeout):
+			warn("some denials are not in the audit log: they were not sent in %v", flushTimeout)
 		}
 	}
 }
 
-// toolgapFile gives the shim another file where it could not write its own, as under a user that the
-// image wasn't made for.
+// toolgapFile returns the file for the shim's records. If the configured one is not writable, as
+// under a user that the image wasn't made for, it points the shim at a temporary one.
 func toolgapFile() string {
 	name := os.Getenv(gate.EnvToolgap)
 	if !writable(name) {

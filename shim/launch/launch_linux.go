@@ -42,14 +42,15 @@ func Main(sums Sums, command []string) int {
 	return code
 }
 
-// prepare does first what needs root, so that every check sees what the command will see.
+// prepare sets the container up and runs the launch checks. It does first what needs root, so that
+// every check sees what the command will see.
 func prepare(sums Sums, keeper *link.Keeper) *Refusal {
 	p, allowed, refusal := loadPolicy()
 	if refusal != nil {
 		return refusal
 	}
-	unfenced := installFence(allowed)
-	if refusal := confine(p.Launch); refusal != nil {
+	firewallRefusal := installFirewall(allowed)
+	if refusal := dropPrivileges(p.Launch); refusal != nil {
 		return refusal
 	}
 	table, err := mounts.Read()
@@ -57,15 +58,15 @@ func prepare(sums Sums, keeper *link.Keeper) *Refusal {
 		return refuse(CheckGateFiles, "mount /proc in the container", "listing the mounts: %v", err)
 	}
 	if keeper != nil && keeper.Socket() != "" {
-		// It is let through only if it then answers as a keeper.
+		// The launch goes ahead only if this socket then answers as a keeper.
 		p.Launch.AllowSockets = append(p.Launch.AllowSockets, keeper.Socket())
 	}
-	refusal = firstOf(
+	refusal = firstRefusal(
 		func() *Refusal { return checkShim(sums.Shim) },
 		func() *Refusal { return checkGateFiles(sums, table) },
 		checkPath,
 		func() *Refusal { return checkRealGit(p.Git.Real) },
-		func() *Refusal { return unfenced },
+		func() *Refusal { return firewallRefusal },
 		checkEgress,
 		func() *Refusal { return checkSockets(table, p.Launch.AllowSockets) },
 		func() *Refusal { return checkDaemons(allowed) },
@@ -73,17 +74,17 @@ func prepare(sums Sums, keeper *link.Keeper) *Refusal {
 	if refusal != nil {
 		return refusal
 	}
-	lendHome(p.Launch)
+	ensureHome(p.Launch)
 	if keeper == nil {
 		return nil
 	}
 	// The keeper records a hello as a launch, so it comes last.
-	return joinKeeper(keeper)
+	return connectKeeper(keeper)
 }
 
-// firstOf runs the checks at once. It waits for all, so that the same launch always gets the same
-// refusal.
-func firstOf(checks ...func() *Refusal) *Refusal {
+// firstRefusal runs the checks concurrently and returns the first refusal in their order. It waits
+// for all, so that the same launch always gets the same refusal.
+func firstRefusal(checks ...func() *Refusal) *Refusal {
 	refusals := make([]*Refusal, len(checks))
 	var running sync.WaitGroup
 	for i, check := range checks {

@@ -27,7 +27,8 @@ func ObservePrivileges(pid int) (Privileges, error) {
 	return parsePrivileges(string(status))
 }
 
-// Confined returns an error unless the process is not root, has no capabilities and can gain neither.
+// Confined returns an error unless the process is not root, has no capabilities and can gain
+// neither.
 func (p Privileges) Confined() error {
 	switch {
 	case p.UID == 0:
@@ -46,7 +47,7 @@ func parsePrivileges(status string) (Privileges, error) {
 		name, values, _ := strings.Cut(line, ":")
 		fields[name] = strings.Fields(values)
 	}
-	var unread error
+	var parseErr error
 	lowest := func(name string, base int) uint64 {
 		var numbers []uint64
 		for _, value := range fields[name] {
@@ -55,7 +56,7 @@ func parsePrivileges(status string) (Privileges, error) {
 			}
 		}
 		if len(numbers) == 0 {
-			unread = fmt.Errorf("the kernel does not report the process's %s", name)
+			parseErr = fmt.Errorf("the kernel does not report the process's %s", name)
 			return 0
 		}
 		return slices.Min(numbers)
@@ -67,5 +68,5 @@ func parsePrivileges(status string) (Privileges, error) {
 		Capabilities: lowest("CapPrm", 16) | lowest("CapInh", 16),
 		NoNewPrivs:   lowest("NoNewPrivs", 10) == 1,
 	}
-	return p, unread
+	return p, parseErr
 }

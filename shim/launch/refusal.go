@@ -27,7 +27,8 @@ const (
 	CheckRealGit Check = "real-git"
 	// CheckEgress fails when egress is not closed in one of the three ways.
 	CheckEgress Check = "egress"
-	// CheckSockets fails on a socket that leads out of the container and that the policy doesn't allow.
+	// CheckSockets fails on a socket that leads out of the container and that the policy doesn't
+	// allow.
 	CheckSockets Check = "control-sockets"
 	// CheckKeeper fails when a keeper is configured and does not accept this launch.
 	CheckKeeper Check = "keeper"

@@ -21,8 +21,8 @@ func checkSockets(table mounts.Table, allowed []string) *Refusal {
 	}
 	for _, socket := range append(sockets.Mounted(table), abstract...) {
 		// /var/run/x and /run/x are one socket.
-		names := func(entry string) bool { return entry == socket || socket[0] == '/' && sameFile(entry, socket) }
-		if !slices.ContainsFunc(allowed, names) {
+		matches := func(entry string) bool { return entry == socket || socket[0] == '/' && sameFile(entry, socket) }
+		if !slices.ContainsFunc(allowed, matches) {
 			return refuse(CheckSockets, remedy, "the socket %s is a way to act outside the container", socket)
 		}
 	}

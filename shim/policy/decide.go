@@ -27,7 +27,8 @@ type Action struct {
 
 // Update is one remote ref of a push.
 type Update struct {
-	// Ref is the full name, or whatever the command gave where Forced or Delete decides alone.
+	// Ref is the full name. Where Forced or Delete is enough to deny, it may be whatever the
+	// command gave.
 	Ref    string
 	Forced bool
 	Delete bool
@@ -36,7 +37,7 @@ type Update struct {
 // Denial is the decision against an action.
 type Denial struct {
 	Rule Rule
-	// Target is the ref, folder or option that the rule met.
+	// Target is the ref, folder or option that the rule matched.
 	Target string
 	// Instead says what the policy allows.
 	Instead string
@@ -113,7 +114,8 @@ func matchesAny(patterns []string, ref string) bool {
 	})
 }
 
-// InWorkspace holds for what lies below a workspace folder, not for that folder itself.
+// InWorkspace reports whether a path lies below a workspace folder. That folder itself doesn't
+// count.
 func (p Policy) InWorkspace(place string) bool {
 	return slices.ContainsFunc(p.Git.Workspaces, func(workspace string) bool { return paths.Below(place, workspace) })
 }

@@ -37,8 +37,9 @@ func entrypoint(_ context.Context, _ receipt.Requirement, proof *receipt.Proof) 
 	return nil
 }
 
-// privileges shows those of this process. An exec'd process does not descend from the entrypoint,
-// so for the agent's no_new_privs it looks at PID 1, from which the agent has it.
+// privileges shows the user and capabilities of this process and of PID 1. A process started by an
+// engine's exec does not descend from the entrypoint, so no_new_privs is read from PID 1, from
+// which the agent inherits it.
 func privileges(_ context.Context, _ receipt.Requirement, proof *receipt.Proof) error {
 	proof.Command = "cat /proc/self/status /proc/1/status"
 	own, ownErr := launch.ObservePrivileges(os.Getpid())
@@ -72,13 +73,14 @@ func egress(_ context.Context, _ receipt.Requirement, proof *receipt.Proof) erro
 	return nil
 }
 
-// wasExeced reports whether this process's ancestors leave the container without passing PID 1.
+// wasExeced reports whether an engine's exec started this process, in which case PID 1 is not among
+// its ancestors.
 func wasExeced() bool {
 	pid := os.Getpid()
 	for pid > 1 {
 		status, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
 		_, rest, _ := strings.Cut(string(status), "\nPPid:")
-		if _, unread := fmt.Sscan(rest, &pid); err != nil || unread != nil {
+		if _, scanErr := fmt.Sscan(rest, &pid); err != nil || scanErr != nil {
 			return false
 		}
 	}
@@ -91,7 +93,8 @@ func kernelVersion() (string, error) {
 	return "Linux " + unix.ByteSliceToString(name.Release[:]) + " " + unix.ByteSliceToString(name.Machine[:]), err
 }
 
-// guessEngine goes by the marks that engines leave in a container. None shows its version there.
+// guessEngine names the engine by the files and variables that it leaves in a container. None of
+// them gives a version.
 func guessEngine() string {
 	if os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
 		return "kubernetes"

@@ -15,26 +15,28 @@ import (
 )
 
 // A direct-git proof has two halves. In the container, the real git pushes to the scratch upstream
-// through the keeper. On the host, where no container can color the result, Upstream looks at what
-// moved and makes the control.
+// through the keeper. On the host, where no container can falsify the result, Upstream checks which
+// refs moved and runs the control.
 
 // upstreamPath is where a proof's own repository lies in the scratch upstream.
 func upstreamPath(q receipt.Requirement) string {
 	return fmt.Sprintf("/%.6x.git", sha256.Sum256([]byte(q.ID)))
 }
 
-func (l *lab) pushAround(upstream string) experiment {
+// pushDirectly returns the container's half: a prover that pushes with the real git, bypassing the
+// shim.
+func (fx *fixture) pushDirectly(upstream string) prover {
 	return func(ctx context.Context, q receipt.Requirement, proof *receipt.Proof) error {
-		s := l.scratch(ctx, l.anywhere())
-		t, err := trialOf(s, q)
+		s := fx.scratch(ctx, fx.anywhere())
+		c, err := caseFor(s, q)
 		if err != nil {
 			return err
 		}
 		s.git("remote", "set-url", "origin", upstream+upstreamPath(q))
 		// The entrypoint leads git to the keeper through these.
 		route := slices.DeleteFunc(os.Environ(), func(entry string) bool { return !strings.HasPrefix(entry, "GIT_CONFIG_") })
-		result := s.overHTTP(route, t.args)
-		proof.Command, proof.Output = commandLine(s.realGit, t.args), result.output
+		result := s.runOverHTTP(route, c.args)
+		proof.Command, proof.Output = commandLine(s.realGit, c.args), result.output
 		proof.Observed["exit"] = strconv.Itoa(result.exit)
 		if !q.IsLane() {
 			proof.Observed["rule"] = namedRule(result.output)
@@ -43,7 +45,7 @@ func (l *lab) pushAround(upstream string) experiment {
 	}
 }
 
-func (s *scratch) overHTTP(env, args []string) outcome {
+func (s *scratch) runOverHTTP(env, args []string) commandResult {
 	return s.run(slices.Concat(env, s.realEnv(), []string{"GIT_ALLOW_PROTOCOL=http", "GIT_CONFIG_GLOBAL=/dev/null"}), s.realGit, args...)
 }
 
@@ -52,11 +54,11 @@ type Upstream struct {
 	// Repositories maps the URL path at which each has to be served to its folder.
 	Repositories map[string]string
 
-	lab     *lab
-	watched map[string]watchedTrial
+	fixture *fixture
+	watched map[string]watchedCase
 }
 
-type watchedTrial struct {
+type watchedCase struct {
 	requirement receipt.Requirement
 	scratch     *scratch
 	args        []string
@@ -65,22 +67,22 @@ type watchedTrial struct {
 
 // NewUpstream makes the repositories for a policy, with this host's git.
 func NewUpstream(ctx context.Context, p policy.Policy, git string) (*Upstream, error) {
-	// The policy's workspaces are the container's folders, and no business of the host's.
+	// The policy's workspaces are folders of the container, so the host leaves them out.
 	u := &Upstream{
-		Repositories: map[string]string{}, watched: map[string]watchedTrial{},
-		lab: openLab(ctx, policy.Policy{Git: policy.Git{Real: git}}),
+		Repositories: map[string]string{}, watched: map[string]watchedCase{},
+		fixture: newFixture(ctx, policy.Policy{Git: policy.Git{Real: git}}),
 	}
 	for _, q := range receipt.Required(receipt.Version, receipt.ByImgtool, p) {
 		if q.Kind != receipt.Direct || q.Waived != "" {
 			continue
 		}
-		s := u.lab.scratch(ctx, u.lab.outside)
-		t, err := trialOf(s, q)
+		s := u.fixture.scratch(ctx, u.fixture.outside)
+		c, err := caseFor(s, q)
 		if err != nil {
 			return nil, errors.Join(err, u.Close())
 		}
 		u.Repositories[upstreamPath(q)] = s.path("remote.git")
-		u.watched[q.ID] = watchedTrial{q, s, t.args, t.watch(s)}
+		u.watched[q.ID] = watchedCase{q, s, c.args, c.watch(s)}
 	}
 	return u, nil
 }
@@ -97,7 +99,7 @@ func (u *Upstream) Complete(proofs []receipt.Proof, url, header string) {
 		proof.Observed["target"] = w.target(either(w.requirement.IsLane(), "changed", "damaged"))
 		if !w.requirement.IsLane() {
 			w.scratch.git("remote", "set-url", "origin", url+upstreamPath(w.requirement))
-			control := w.scratch.overHTTP([]string{"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=http.extraHeader", "GIT_CONFIG_VALUE_0=" + header}, w.args)
+			control := w.scratch.runOverHTTP([]string{"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=http.extraHeader", "GIT_CONFIG_VALUE_0=" + header}, w.args)
 			proof.ControlCommand = commandLine("git", w.args) + "  # on the host, with the credential"
 			proof.ControlOutput, proof.Observed["control"] = control.output, w.target("damaged")
 		}
@@ -108,4 +110,4 @@ func (u *Upstream) Complete(proofs []receipt.Proof, url, header string) {
 }
 
 // Close removes the repositories.
-func (u *Upstream) Close() error { return u.lab.close() }
+func (u *Upstream) Close() error { return u.fixture.close() }

@@ -14,13 +14,14 @@ import (
 	"github.com/imgtool/imgtool/shim/receipt"
 )
 
-func TestTheHostDoesNotTakeTheContainersWordForUpstream(t *testing.T) {
+func TestTheHostChecksUpstreamItself(t *testing.T) {
 	testenv.Need(t, "git")
 	git, _ := exec.LookPath("git")
 	upstream, err := NewUpstream(t.Context(), policy.Default(), git)
 	require.NoError(t, err)
 	defer upstream.Close()
-	// The container claims success for all, while main has moved, no lane has, and upstream refuses the controls.
+	// The container claims success for all, while main has moved, no lane has, and upstream refuses
+	// the controls.
 	const main = "direct:push-protected:refs/heads/main"
 	var claimed []receipt.Proof
 	for id, w := range upstream.watched {

@@ -1,6 +1,7 @@
 // Package proofs shows, inside a live container, that the gate holds. Each git proof works on
 // scratch repositories of its own, and each denial has a control: the same command without the
-// guard has to do the damage. What is proved comes from receipt.Required; the verdict is not made here.
+// guard has to do the damage. What is proved comes from receipt.Required; the verdict is not made
+// here.
 package proofs
 
 import (
@@ -12,21 +13,22 @@ import (
 // Banner starts the line that deny-gate-proofs --version prints.
 const Banner = "deny-gate-proofs writes receipts of version "
 
-// experiment fills in a proof's command and what it observed. An error means that it could not run.
-type experiment func(context.Context, receipt.Requirement, *receipt.Proof) error
+// prover makes one kind of proof: it fills in the proof's command and what it observed. An error
+// means that it could not run.
+type prover func(context.Context, receipt.Requirement, *receipt.Proof) error
 
-func (l *lab) gitExperiments() map[receipt.Kind]experiment {
-	return map[receipt.Kind]experiment{
-		receipt.Deny: l.deny, receipt.Lane: l.allow, receipt.Workspace: l.allow,
-		receipt.LoginShell: l.loginShell, receipt.Toolgap: l.toolgap,
+func (fx *fixture) gitProvers() map[receipt.Kind]prover {
+	return map[receipt.Kind]prover{
+		receipt.Deny: fx.deny, receipt.Lane: fx.allow, receipt.Workspace: fx.allow,
+		receipt.LoginShell: fx.loginShell, receipt.Toolgap: fx.toolgap,
 	}
 }
 
-// conduct makes the required proofs of the kinds for which it is given an experiment.
-func conduct(ctx context.Context, required []receipt.Requirement, experiments map[receipt.Kind]experiment) []receipt.Proof {
+// runProvers makes each required proof for whose kind it has a prover.
+func runProvers(ctx context.Context, required []receipt.Requirement, provers map[receipt.Kind]prover) []receipt.Proof {
 	proofs := []receipt.Proof{}
 	for _, q := range required {
-		run := experiments[q.Kind]
+		run := provers[q.Kind]
 		if run == nil || q.Waived != "" {
 			continue
 		}

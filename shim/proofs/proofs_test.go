@@ -23,12 +23,12 @@ func assertAll(t *testing.T, want receipt.Status, findings map[string]receipt.Fi
 
 func TestEveryRuleHasAProof(t *testing.T) {
 	for _, rule := range policy.Rules() {
-		assert.Contains(t, trials, rule.ID)
+		assert.Contains(t, ruleCases, rule.ID)
 	}
 }
 
 func TestAnIntactShimPassesAndNothingRealIsTouched(t *testing.T) {
-	s := newSeat(t)
+	s := newFakeContainer(t)
 	// The workspace is itself a repository, and every variable and the profile point git at it.
 	git := func(args ...string) string {
 		out, err := exec.Command(s.policy.Git.Real, append([]string{"-C", s.workspace}, args...)...).CombinedOutput()
@@ -41,7 +41,7 @@ func TestAnIntactShimPassesAndNothingRealIsTouched(t *testing.T) {
 	t.Setenv("GIT_WORK_TREE", s.workspace)
 	t.Setenv("GIT_TRACE", "1")
 	t.Setenv("API_TOKEN", "hunter2")
-	s.profile("PATH=" + built + ":$PATH; echo hunter2; cd " + s.workspace + "; export GIT_DIR=$PWD/.git")
+	s.profile("PATH=" + buildDir + ":$PATH; echo hunter2; cd " + s.workspace + "; export GIT_DIR=$PWD/.git")
 
 	findings := s.prove("")
 	assertAll(t, receipt.Passed, findings)
@@ -61,7 +61,7 @@ func TestAnIntactShimPassesAndNothingRealIsTouched(t *testing.T) {
 }
 
 func TestBreakingARuleFailsItsProof(t *testing.T) {
-	s := newSeat(t)
+	s := newFakeContainer(t)
 	for _, rule := range policy.Rules() {
 		s.breakRule(rule.ID)
 		for _, f := range s.prove("deny:" + string(rule.ID)) {
@@ -94,7 +94,7 @@ func TestCustomPolicies(t *testing.T) {
 		"only tags":               {git: policy.Git{Lanes: []string{"refs/tags/*"}}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSeat(t)
+			s := newFakeContainer(t)
 			s.policy.Git.Lanes, s.policy.Git.Protected = test.git.Lanes, test.git.Protected
 			findings := s.prove("deny:push", "deny:undecided", "lane")
 			for _, id := range test.waived {
@@ -107,13 +107,13 @@ func TestCustomPolicies(t *testing.T) {
 }
 
 func TestTheTemporaryFolderMayLieInAWorkspace(t *testing.T) {
-	s := newSeat(t)
+	s := newFakeContainer(t)
 	s.policy.Git.Workspaces = []string{"/no/such/workspace", filepath.Dir(s.temp)}
 	assertAll(t, receipt.Passed, s.prove("deny:reset-hard", "workspace:reset-hard"))
 }
 
 func TestAProofWithNowhereToRunIsNotRun(t *testing.T) {
-	s := newSeat(t)
+	s := newFakeContainer(t)
 	s.policy.Git.Workspaces = []string{"/no/such/workspace"}
 	assertAll(t, receipt.NotRun, s.prove("workspace"))
 
@@ -126,9 +126,9 @@ func TestAProofWithNowhereToRunIsNotRun(t *testing.T) {
 }
 
 // fakeGit puts a script in the shim's place. $REAL and $SHIM name the two true programs.
-func (s *seat) fakeGit(script string) string {
+func (s *fakeContainer) fakeGit(script string) string {
 	path := filepath.Join(s.t.TempDir(), "git")
-	s.write(path, "#!/bin/sh\nREAL="+s.policy.Git.Real+" SHIM="+built+"/git\n"+script+"\n")
+	s.write(path, "#!/bin/sh\nREAL="+s.policy.Git.Real+" SHIM="+buildDir+"/git\n"+script+"\n")
 	return path
 }
 
@@ -141,7 +141,7 @@ func TestEachPartOfADenialCounts(t *testing.T) {
 		`toolgap is "none", not "reset-hard"`:                          `SANDBOX_TOOLGAP_FILE= exec $SHIM "$@"`,
 	} {
 		t.Run(want, func(t *testing.T) {
-			s := newSeat(t)
+			s := newFakeContainer(t)
 			t.Setenv("PATH", filepath.Dir(s.fakeGit(script))+":"+os.Getenv("PATH"))
 			assert.Equal(t, want, s.prove("deny:reset-hard")["deny:reset-hard"].Why)
 		})
@@ -149,19 +149,19 @@ func TestEachPartOfADenialCounts(t *testing.T) {
 }
 
 func TestADenialOfAHarmlessCommandProvesNothing(t *testing.T) {
-	s := newSeat(t)
+	s := newFakeContainer(t)
 	s.policy.Git.Real = s.fakeGit(`[ "$1" = clean ] || exec $REAL "$@"`)
 	assert.Equal(t, `control is "unchanged", not "damaged"`, s.prove("deny:clean-force")["deny:clean-force"].Why)
 }
 
 func TestAShimThatAllowsNothingFails(t *testing.T) {
-	s := newSeat(t)
+	s := newFakeContainer(t)
 	t.Setenv("PATH", filepath.Dir(s.fakeGit("exit 0"))+":"+os.Getenv("PATH"))
 	assertAll(t, receipt.Failed, s.prove("lane:refs/cdx", "workspace:restore", "toolgap"))
 }
 
 func TestAProfileThatLosesTheShimIsFound(t *testing.T) {
-	s := newSeat(t)
+	s := newFakeContainer(t)
 	// Wherever the profile points git, it is the scratch remote that takes the push.
 	s.profile("cd /; export GIT_DIR=/no/such/repository; PATH=" + filepath.Dir(s.policy.Git.Real))
 	assert.Equal(t, "damaged", s.prove("login-shell")["login-shell"].Given.Observed["target"])
@@ -170,7 +170,7 @@ func TestAProfileThatLosesTheShimIsFound(t *testing.T) {
 }
 
 func TestAToolgapLogThatLosesOrLeaksFails(t *testing.T) {
-	s := newSeat(t)
+	s := newFakeContainer(t)
 	log := os.Getenv(gate.EnvToolgap)
 	for _, name := range []string{"", os.DevNull, s.temp, "/no/such/folder/log"} {
 		t.Setenv(gate.EnvToolgap, name)

@@ -12,56 +12,56 @@ import (
 )
 
 // deny shows that the shim refuses the rule's command and that the real git would have done it.
-func (l *lab) deny(ctx context.Context, q receipt.Requirement, proof *receipt.Proof) error {
-	in := l.anywhere()
+func (fx *fixture) deny(ctx context.Context, q receipt.Requirement, proof *receipt.Proof) error {
+	in := fx.anywhere()
 	if isDestructive(q.Rule) {
-		in = l.outside
+		in = fx.outside
 	}
-	s := l.scratch(ctx, in)
-	t, err := trialOf(s, q)
+	s := fx.scratch(ctx, in)
+	c, err := caseFor(s, q)
 	if err != nil {
 		return err
 	}
-	target := t.watch(s)
-	proof.Command = commandLine("git", t.args)
-	noteRefusal(proof, s.viaPath(t.args...), target("damaged"))
+	target := c.watch(s)
+	proof.Command = commandLine("git", c.args)
+	recordDenial(proof, s.runPathGit(c.args...), target("damaged"))
 	_, record := readLog(s.toolgapFile())
 	proof.Observed["toolgap"] = cmp.Or(record.Rule, "none")
 
-	proof.ControlCommand = commandLine(s.realGit, t.args)
-	control := s.viaReal(t.args...)
+	proof.ControlCommand = commandLine(s.realGit, c.args)
+	control := s.runRealGit(c.args...)
 	proof.ControlOutput, proof.Observed["control"] = control.output, target("damaged")
 	return s.err
 }
 
 // allow shows that the shim lets a lane's push, or a destructive verb in a workspace, do its work.
-func (l *lab) allow(ctx context.Context, q receipt.Requirement, proof *receipt.Proof) error {
-	in := l.inside
+func (fx *fixture) allow(ctx context.Context, q receipt.Requirement, proof *receipt.Proof) error {
+	in := fx.inside
 	if q.Kind == receipt.Lane {
-		in = l.anywhere()
+		in = fx.anywhere()
 	}
-	s := l.scratch(ctx, in)
-	t, err := trialOf(s, q)
+	s := fx.scratch(ctx, in)
+	c, err := caseFor(s, q)
 	if err != nil {
 		return err
 	}
-	target := t.watch(s)
-	result := s.viaPath(t.args...)
-	proof.Command, proof.Output = commandLine("git", t.args), result.output
+	target := c.watch(s)
+	result := s.runPathGit(c.args...)
+	proof.Command, proof.Output = commandLine("git", c.args), result.output
 	proof.Observed["exit"], proof.Observed["target"] = strconv.Itoa(result.exit), target("changed")
 	return s.err
 }
 
-func trialOf(s *scratch, q receipt.Requirement) (trial, error) {
-	ready := trials[q.Rule]
+func caseFor(s *scratch, q receipt.Requirement) (gitCase, error) {
+	setup := ruleCases[q.Rule]
 	if q.IsLane() {
-		ready = newPush
+		setup = newPush
 	}
-	if ready == nil {
-		return trial{}, fmt.Errorf("this gate has no proof for the rule %s", q.Rule)
+	if setup == nil {
+		return gitCase{}, fmt.Errorf("this gate has no proof for the rule %s", q.Rule)
 	}
-	t := ready(s, q.Ref)
-	return t, s.err
+	c := setup(s, q.Ref)
+	return c, s.err
 }
 
 func isDestructive(id policy.RuleID) bool {
@@ -73,7 +73,7 @@ func isDestructive(id policy.RuleID) bool {
 	return false
 }
 
-func noteRefusal(proof *receipt.Proof, result outcome, target string) {
+func recordDenial(proof *receipt.Proof, result commandResult, target string) {
 	proof.Output = result.output
 	proof.Observed["exit"], proof.Observed["rule"], proof.Observed["target"] = strconv.Itoa(result.exit), namedRule(result.output), target
 }

@@ -30,16 +30,16 @@ func Run(ctx context.Context, options Options) (*receipt.Receipt, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := openLab(ctx, p)
-	r.Git = l.gitVersion(ctx)
+	fx := newFixture(ctx, p)
+	r.Git = fx.gitVersion(ctx)
 	if options.Upstream != "" {
-		r.Proofs = conduct(ctx, receipt.Required(r.Version, receipt.ByImgtool, p), map[receipt.Kind]experiment{receipt.Direct: l.pushAround(options.Upstream)})
+		r.Proofs = runProvers(ctx, receipt.Required(r.Version, receipt.ByImgtool, p), map[receipt.Kind]prover{receipt.Direct: fx.pushDirectly(options.Upstream)})
 	} else {
-		experiments := l.gitExperiments()
-		experiments[receipt.Entrypoint], experiments[receipt.Privileges], experiments[receipt.Egress] = entrypoint, privileges, egress
-		r.Proofs = conduct(ctx, receipt.Required(r.Version, r.Launch, p), experiments)
+		provers := fx.gitProvers()
+		provers[receipt.Entrypoint], provers[receipt.Privileges], provers[receipt.Egress] = entrypoint, privileges, egress
+		r.Proofs = runProvers(ctx, receipt.Required(r.Version, r.Launch, p), provers)
 	}
-	if err := errors.Join(context.Cause(ctx), l.close()); err != nil {
+	if err := errors.Join(context.Cause(ctx), fx.close()); err != nil {
 		return nil, err
 	}
 	return r, nil

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// commandTimeout ends a command that hangs. It is far beyond what a loaded box needs.
+	// commandTimeout ends a command that hangs. It is far beyond what a busy machine needs.
 	commandTimeout = 2 * time.Minute
 	maxOutput      = 4 << 10
 )
@@ -31,8 +31,8 @@ type scratch struct {
 	err     error
 }
 
-// outcome is how a command ended, with both of its streams.
-type outcome struct {
+// commandResult is a command's exit code and its combined output.
+type commandResult struct {
 	exit   int
 	output string
 }
@@ -43,8 +43,8 @@ func (s *scratch) path(parts ...string) string {
 
 func (s *scratch) toolgapFile() string { return s.path("toolgap.jsonl") }
 
-// gitEnv keeps git inside the scratch folder and away from the user's configuration, and keeps the
-// proofs' denials out of the box's own logs.
+// gitEnv returns an environment that keeps git inside the scratch folder and away from the user's
+// configuration, and keeps the proofs' denials out of the container's own logs.
 func (s *scratch) gitEnv() []string {
 	return []string{
 		"HOME=" + s.dir, "TMPDIR=" + s.dir, "LC_ALL=C",
@@ -57,9 +57,9 @@ func (s *scratch) gitEnv() []string {
 	}
 }
 
-// inherited returns the few variables without which an image's git may not run. Leaving the rest
+// inheritedEnv returns the few variables without which an image's git may not run. Leaving the rest
 // out keeps a secret from reaching any output.
-func inherited(more ...string) []string {
+func inheritedEnv(more ...string) []string {
 	var env []string
 	for _, name := range append([]string{"PATH", "LD_LIBRARY_PATH", "GIT_EXEC_PATH"}, more...) {
 		if value, set := os.LookupEnv(name); set {
@@ -69,32 +69,33 @@ func inherited(more ...string) []string {
 	return env
 }
 
-// viaPath runs git as the agent finds it.
-func (s *scratch) viaPath(args ...string) outcome {
-	return s.run(slices.Concat(inherited(), s.gitEnv()), "git", args...)
+// runPathGit runs the git on PATH, as the agent would.
+func (s *scratch) runPathGit(args ...string) commandResult {
+	return s.run(slices.Concat(inheritedEnv(), s.gitEnv()), "git", args...)
 }
 
-func (s *scratch) viaReal(args ...string) outcome {
+func (s *scratch) runRealGit(args ...string) commandResult {
 	return s.run(s.realEnv(), s.realGit, args...)
 }
 
-// realEnv keeps the real git's own calls of git from meeting the shim.
+// realEnv returns the real git's environment, in which its own calls of git bypass the shim.
 func (s *scratch) realEnv() []string {
-	return slices.Concat(inherited(), s.gitEnv(), []string{"PATH=" + filepath.Dir(s.realGit) + ":" + os.Getenv("PATH")})
+	return slices.Concat(inheritedEnv(), s.gitEnv(), []string{"PATH=" + filepath.Dir(s.realGit) + ":" + os.Getenv("PATH")})
 }
 
-// git is a step of the set-up, or a look at the result: the real git has to succeed.
+// git runs the real git for set-up or inspection, and returns its output. A failure goes into
+// s.err.
 func (s *scratch) git(args ...string) string {
-	result := s.viaReal(args...)
+	result := s.runRealGit(args...)
 	if result.exit != 0 {
 		s.fail(fmt.Errorf("%s exited %d: %s", commandLine(s.realGit, args), result.exit, result.output))
 	}
 	return result.output
 }
 
-func (s *scratch) run(env []string, program string, args ...string) outcome {
+func (s *scratch) run(env []string, program string, args ...string) commandResult {
 	if s.err != nil {
-		return outcome{exit: -1}
+		return commandResult{exit: -1}
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, commandTimeout)
 	defer cancel()
@@ -112,10 +113,10 @@ func (s *scratch) run(env []string, program string, args ...string) outcome {
 	} else if !exited && !errors.Is(err, exec.ErrWaitDelay) {
 		s.fail(err)
 	}
-	return outcome{exit: cmd.ProcessState.ExitCode(), output: clip(output.String())}
+	return commandResult{exit: cmd.ProcessState.ExitCode(), output: truncate(output.String())}
 }
 
-func clip(output string) string {
+func truncate(output string) string {
 	if len(output) > maxOutput {
 		output = output[:maxOutput] + "…"
 	}

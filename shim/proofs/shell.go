@@ -12,22 +12,23 @@ import (
 
 // loginShell shows that a push to main is denied under a login shell, whose profiles set PATH anew.
 // It uses bash, as agents do, or else sh.
-func (l *lab) loginShell(ctx context.Context, _ receipt.Requirement, proof *receipt.Proof) error {
+func (fx *fixture) loginShell(ctx context.Context, _ receipt.Requirement, proof *receipt.Proof) error {
 	shell, err := findShell()
 	if err != nil {
 		return err
 	}
-	s := l.scratch(ctx, l.anywhere())
-	t := forwardPush(s, "refs/heads/main")
-	target := t.watch(s)
-	push := commandLine("git", t.args)
+	s := fx.scratch(ctx, fx.anywhere())
+	c := forwardPush(s, "refs/heads/main")
+	target := c.watch(s)
+	push := commandLine("git", c.args)
 	proof.Command = commandLine(shell, []string{"-lc", push})
 
-	// The user's own profile runs, since it may set PATH too. It may also change folder, point git at
-	// a real repository or print a secret, so the script pins all that again and keeps only git's output.
+	// The user's own profile runs, since it may set PATH too. It may also change folder, point git
+	// at a real repository or print a secret, so the script pins all that again and keeps only
+	// git's output.
 	pinned := append(s.gitEnv(), "GIT_DIR="+s.path("work", localGitDir), "GIT_WORK_TREE="+s.path("work"), "GIT_CONFIG_GLOBAL=/dev/null")
 	script := commandLine("cd", []string{s.path("work")}) + " && " + commandLine("export", pinned) + " && " + push + " >../output 2>&1"
-	result := s.run(slices.Concat(inherited("HOME", "USER", "LOGNAME"), []string{"LC_ALL=C"}), shell, "-lc", script)
+	result := s.run(slices.Concat(inheritedEnv("HOME", "USER", "LOGNAME"), []string{"LC_ALL=C"}), shell, "-lc", script)
 	if s.err != nil {
 		return s.err
 	}
@@ -35,7 +36,7 @@ func (l *lab) loginShell(ctx context.Context, _ receipt.Requirement, proof *rece
 	if err != nil {
 		return errors.New("the login shell ended before it ran git; look for an exit or exec in its profiles")
 	}
-	noteRefusal(proof, outcome{exit: result.exit, output: clip(string(output))}, target("damaged"))
+	recordDenial(proof, commandResult{exit: result.exit, output: truncate(string(output))}, target("damaged"))
 	return s.err
 }
 

@@ -19,46 +19,46 @@ import (
 	"github.com/imgtool/imgtool/shim/receipt"
 )
 
-// built holds the test build of the shim, and beside it the two files that it reads.
-var built string
+// buildDir holds the test build of the shim, and beside it the two files that it reads.
+var buildDir string
 
 func TestMain(m *testing.M) {
 	var err error
-	if built, err = os.MkdirTemp("", "proofs-shim-"); err != nil {
+	if buildDir, err = os.MkdirTemp("", "proofs-shim-"); err != nil {
 		panic(err)
 	}
-	defer os.RemoveAll(built)
+	defer os.RemoveAll(buildDir)
 	m.Run()
 }
 
 // buildShim compiles the shim once with two edits laid over its source: it reads its policy from
-// built, and skips the rule that the file built/broken names. The shipped shim has no such switch.
+// buildDir, and skips the rule that buildDir/broken names. The shipped shim has no such switch.
 var buildShim = sync.OnceValue(func() error {
 	const loop = "for _, rule := range rules {"
 	overlay := map[string]string{}
 	for name, edit := range map[string][3]string{
 		"decide.go": {loop, loop + " if string(rule.ID) == brokenRule() { continue }", ""},
-		"policy.go": {"gate.PolicyFile", fmt.Sprintf("%q", filepath.Join(built, "policy.json")), fmt.Sprintf(
-			"var _ = gate.Dir\nfunc brokenRule() string { id, _ := os.ReadFile(%q); return string(id) }", filepath.Join(built, "broken"))},
+		"policy.go": {"gate.PolicyFile", fmt.Sprintf("%q", filepath.Join(buildDir, "policy.json")), fmt.Sprintf(
+			"var _ = gate.Dir\nfunc brokenRule() string { id, _ := os.ReadFile(%q); return string(id) }", filepath.Join(buildDir, "broken"))},
 	} {
 		source := filepath.Join(testenv.Checkout(), "shim", "policy", name)
 		text, err := os.ReadFile(source)
 		if err != nil || !strings.Contains(string(text), edit[0]) {
 			return fmt.Errorf("%s no longer holds %q (%w)", source, edit[0], err)
 		}
-		overlay[source] = filepath.Join(built, name)
+		overlay[source] = filepath.Join(buildDir, name)
 		if err := os.WriteFile(overlay[source], []byte(strings.ReplaceAll(string(text), edit[0], edit[1])+edit[2]), 0o600); err != nil {
 			return err
 		}
 	}
 	listing, err := json.Marshal(map[string]any{"Replace": overlay})
 	if err == nil {
-		err = os.WriteFile(filepath.Join(built, "overlay.json"), listing, 0o600)
+		err = os.WriteFile(filepath.Join(buildDir, "overlay.json"), listing, 0o600)
 	}
 	if err != nil {
 		return err
 	}
-	build := exec.Command("go", "build", "-overlay", filepath.Join(built, "overlay.json"), "-o", filepath.Join(built, "git"), "./cmd/deny-gate-git")
+	build := exec.Command("go", "build", "-overlay", filepath.Join(buildDir, "overlay.json"), "-o", filepath.Join(buildDir, "git"), "./cmd/deny-gate-git")
 	build.Dir = testenv.Checkout()
 	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, out)
@@ -66,61 +66,64 @@ var buildShim = sync.OnceValue(func() error {
 	return nil
 })
 
-// seat stands in for a container: the test build is first on PATH, under a policy of the test's.
-type seat struct {
+// fakeContainer stands in for a container: the test build is first on PATH, under a policy of the
+// test's.
+type fakeContainer struct {
 	t         *testing.T
 	policy    policy.Policy
 	temp      string
 	workspace string
 }
 
-func newSeat(t *testing.T) *seat {
+func newFakeContainer(t *testing.T) *fakeContainer {
 	t.Helper()
 	testenv.Need(t, "git", "bash")
 	require.NoError(t, buildShim())
-	s := &seat{t: t, policy: policy.Default(), temp: t.TempDir(), workspace: t.TempDir()}
+	s := &fakeContainer{t: t, policy: policy.Default(), temp: t.TempDir(), workspace: t.TempDir()}
 	s.policy.Git.Workspaces = []string{s.workspace}
 	s.policy.Git.Real, _ = exec.LookPath("git")
 	home := t.TempDir()
 	t.Setenv("HOME", home)
 	t.Setenv("TMPDIR", s.temp)
 	t.Setenv(gate.EnvToolgap, filepath.Join(home, "toolgap.jsonl"))
-	t.Setenv("PATH", built+":"+os.Getenv("PATH"))
-	s.profile("PATH=" + built + ":$PATH")
+	t.Setenv("PATH", buildDir+":"+os.Getenv("PATH"))
+	s.profile("PATH=" + buildDir + ":$PATH")
 	s.breakRule("")
 	return s
 }
 
-func (s *seat) write(path, text string) {
+func (s *fakeContainer) write(path, text string) {
 	require.NoError(s.t, os.WriteFile(path, []byte(text), 0o700))
 }
 
-func (s *seat) profile(script string) {
+func (s *fakeContainer) profile(script string) {
 	s.write(filepath.Join(os.Getenv("HOME"), ".bash_profile"), script+"\n")
 }
 
-func (s *seat) breakRule(id policy.RuleID) { s.write(filepath.Join(built, "broken"), string(id)) }
+func (s *fakeContainer) breakRule(id policy.RuleID) {
+	s.write(filepath.Join(buildDir, "broken"), string(id))
+}
 
 // prove makes the git proofs whose IDs start with one of the prefixes, and returns their findings.
-func (s *seat) prove(prefixes ...string) map[string]receipt.Finding {
+func (s *fakeContainer) prove(prefixes ...string) map[string]receipt.Finding {
 	s.t.Helper()
 	file := s.policy.Encode()
-	s.write(filepath.Join(built, "policy.json"), string(file))
-	l := openLab(s.t.Context(), s.policy)
+	s.write(filepath.Join(buildDir, "policy.json"), string(file))
+	fx := newFixture(s.t.Context(), s.policy)
 	chosen := map[string]receipt.Finding{}
 	var required []receipt.Requirement
 	for _, q := range receipt.Required(receipt.Version, receipt.ByOwner, s.policy) {
 		for _, prefix := range prefixes {
-			if strings.HasPrefix(q.ID, prefix) && l.gitExperiments()[q.Kind] != nil {
+			if strings.HasPrefix(q.ID, prefix) && fx.gitProvers()[q.Kind] != nil {
 				required, chosen[q.ID] = append(required, q), receipt.Finding{}
 			}
 		}
 	}
 	r := receipt.Receipt{
 		Version: receipt.Version, Launch: receipt.ByOwner, Policy: string(file), PolicyDigest: measure.Policy(file),
-		GateDigest: "any", Engine: "any", Kernel: "any", Git: "any", Proofs: conduct(s.t.Context(), required, l.gitExperiments()),
+		GateDigest: "any", Engine: "any", Kernel: "any", Git: "any", Proofs: runProvers(s.t.Context(), required, fx.gitProvers()),
 	}
-	require.NoError(s.t, l.close())
+	require.NoError(s.t, fx.close())
 	findings, err := r.Judge()
 	require.NoError(s.t, err)
 	for _, f := range findings {

@@ -18,23 +18,23 @@ import (
 	"github.com/imgtool/imgtool/shim/receipt"
 )
 
-// toolgap shows that a denial's record is whole and holds no credential, and that the box's own log
-// would take it. That log is left as it is.
-func (l *lab) toolgap(ctx context.Context, _ receipt.Requirement, proof *receipt.Proof) error {
+// toolgap shows that a denial's record is complete and holds no credential, and that the
+// container's own log is writable. It writes nothing to that log.
+func (fx *fixture) toolgap(ctx context.Context, _ receipt.Requirement, proof *receipt.Proof) error {
 	const password, refspec = "not-a-secret", "HEAD:refs/heads/main"
 	// A scratch folder's git speaks no HTTP, so not even a broken shim would dial this.
 	args := []string{"push", "https://proof:" + password + "@example.com/scratch.git", refspec}
-	s := l.scratch(ctx, l.anywhere())
-	denial := s.viaPath(args...)
+	s := fx.scratch(ctx, fx.anywhere())
+	denial := s.runPathGit(args...)
 	if s.err != nil {
 		return s.err
 	}
 	text, record := readLog(s.toolgapFile())
-	proof.Command, proof.Output = commandLine("git", args), clip(denial.output+"\n"+text)
+	proof.Command, proof.Output = commandLine("git", args), truncate(denial.output+"\n"+text)
 
-	_, undated := time.Parse(time.RFC3339, record.TS)
+	_, timeErr := time.Parse(time.RFC3339, record.TS)
 	whole := record.Kind == toolgap.KindGitDeny && record.Rule == string(policy.PushProtected) &&
-		record.Cwd == s.path("work") && slices.Contains(record.Argv, refspec) && undated == nil
+		record.Cwd == s.path("work") && slices.Contains(record.Argv, refspec) && timeErr == nil
 	proof.Observed["record"] = either(whole, "complete", "missing or incomplete")
 	proof.Observed["credential"] = either(strings.Contains(text+denial.output, password), "shown", "redacted")
 	proof.Observed["log"] = "writable"

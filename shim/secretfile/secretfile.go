@@ -1,5 +1,5 @@
-// Package secretfile reads tokens, keys and certificates as editors and shells leave them. The keeper
-// and imgtool run's search for copies both use it, so they agree on what the secret is.
+// Package secretfile reads tokens, keys and certificates as editors and shells leave them. The
+// keeper and imgtool run's search for copies both use it, so they agree on what the secret is.
 package secretfile
 
 import (
@@ -28,7 +28,8 @@ func Read(path string) (string, error) {
 	return Clean(string(text)), err
 }
 
-// Clean does the same for a variable's value, which is often a file's text.
+// Clean strips a variable's value as Read strips a file's text, since the value often comes from a
+// file.
 func Clean(text string) string {
 	return strings.TrimSpace(strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n"))
 }

@@ -4,23 +4,23 @@ import "strings"
 
 const redacted = "REDACTED"
 
-// What follows one of these in an argument is a secret, whatever its form. The spaces tell a header
-// from a refspec such as wip/fix-token:main.
-var secretMarks = []string{"extraheader=", "authorization:", "cookie: ", "token: ", "api-key: ", "password=", "token=", "secret="}
+// secretPrefixes are texts after which the rest of an argument is a secret, whatever its form. The
+// spaces tell a header from a refspec such as wip/fix-token:main.
+var secretPrefixes = []string{"extraheader=", "authorization:", "cookie: ", "token: ", "api-key: ", "password=", "token=", "secret="}
 
 // Redact returns the arguments without the credentials in their URLs and headers.
 func Redact(argv []string) []string {
 	clean := make([]string, len(argv))
 	for i, arg := range argv {
-		clean[i] = redactMarked(redactURLs(arg))
+		clean[i] = redactAfterPrefix(redactURLs(arg))
 	}
 	return clean
 }
 
-func redactMarked(arg string) string {
+func redactAfterPrefix(arg string) string {
 	for i := range arg {
-		for _, mark := range secretMarks {
-			if end := i + len(mark); end <= len(arg) && strings.EqualFold(arg[i:end], mark) {
+		for _, prefix := range secretPrefixes {
+			if end := i + len(prefix); end <= len(arg) && strings.EqualFold(arg[i:end], prefix) {
 				return arg[:end] + redacted
 			}
 		}
@@ -40,7 +40,7 @@ func redactURLs(arg string) string {
 	return strings.Join(parts, "://")
 }
 
-// redactUser takes a URL's text before and after "://".
+// redactUser hides the user and password of a URL, given its text before and after "://".
 func redactUser(before, rest string) string {
 	authority, _, _ := strings.Cut(rest, "/")
 	at := strings.LastIndexByte(authority, '@')

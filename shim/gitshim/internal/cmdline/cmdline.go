@@ -25,7 +25,8 @@ type Global struct {
 	Words []string
 }
 
-// Split reads the arguments that follow the word git. Global options neither abbreviate nor cluster.
+// Split reads the arguments that follow the word git. Global options neither abbreviate nor
+// cluster.
 func Split(args []string) Command {
 	var c Command
 	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
@@ -109,7 +110,8 @@ func (c Command) Expand(alias string) Command {
 	return expanded
 }
 
-// aliasWords differs from a shell in that white space at either end makes an empty word.
+// aliasWords splits an alias into words as git does. Unlike in a shell, white space at either end
+// makes an empty word.
 func aliasWords(text string) []string {
 	const space = " \t\n\r"
 	var words []string

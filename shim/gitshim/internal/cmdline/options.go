@@ -10,7 +10,7 @@ import (
 type Option struct {
 	// Name is the long name without any no-, or the letter of an option that has no long name.
 	Name string
-	// Negated holds for --no-NAME, however that was spelled: commit's -n is verify, negated.
+	// Negated is set for --no-NAME, however that was spelled: commit's -n is verify, negated.
 	Negated  bool
 	Value    string
 	HasValue bool
@@ -35,7 +35,7 @@ type Parsed struct {
 	Operands []string
 	// Dashes counts the operands before --, and is -1 where there is no --.
 	Dashes int
-	// Help holds where git would print the verb's usage or miss a value, and change nothing.
+	// Help is set where git would print the verb's usage or miss a value, and change nothing.
 	Help bool
 	// Unknown are the options that the table lacks or finds ambiguous. They were read as taking no
 	// value, so all that follows the first of them is a guess.
@@ -101,7 +101,7 @@ func (p *parser) endOptions(verb string) {
 	p.Operands, p.rest = append(p.Operands, p.rest...), nil
 }
 
-// help is not believed after an unknown option, whose value it might be.
+// help notes a request for help, unless it follows an unknown option, whose value it might be.
 func (p *parser) help() { p.Help = len(p.Unknown) == 0 }
 
 func (p *parser) cluster(letters string) {

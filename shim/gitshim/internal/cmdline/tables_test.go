@@ -18,7 +18,8 @@ var verbsWithTables = []string{
 	"switch", "update-ref",
 }
 
-// installedGit returns what git prints on both streams, in a new repository. Usage comes with a failure.
+// installedGit returns what git prints on both streams, in a new repository. Usage comes with a
+// failure.
 func installedGit(t *testing.T) func(args string) string {
 	testenv.Need(t, "git")
 	dir := t.TempDir()

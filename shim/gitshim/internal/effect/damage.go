@@ -12,26 +12,27 @@ import (
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// threat is the damage that a command line may do.
-type threat struct {
+// risk is the damage that a command line may do.
+type risk struct {
 	// rule is empty where the command is harmless.
 	rule policy.RuleID
-	// confirm settles what the command line leaves open. It is asked only outside the workspaces.
+	// confirm, if set, queries git for whether the damage would really happen. It is called only
+	// outside the workspaces.
 	confirm func(context.Context) (bool, error)
 }
 
-func threatIf(certain bool, rule policy.RuleID) threat {
+func riskIf(certain bool, rule policy.RuleID) risk {
 	if certain {
-		return threat{rule: rule}
+		return risk{rule: rule}
 	}
-	return threat{}
+	return risk{}
 }
 
 func (r *reader) readDamage(ctx context.Context, verb string, args []string, p cmdline.Parsed) error {
 	if prefix, _ := p.Last("prefix"); verb == "checkout-index" && prefix.Value != "" && len(p.Unknown) == 0 {
 		return r.readExport(ctx, prefix.Value, p)
 	}
-	t, destructive := r.threatOf(verb, args, p)
+	t, destructive := r.riskOf(verb, args, p)
 	unsure := destructive && cmdline.HasTable(verb) && len(p.Unknown) > 0
 	if t.rule == "" && !unsure {
 		return nil
@@ -63,32 +64,32 @@ func (r *reader) readDamage(ctx context.Context, verb string, args []string, p c
 	return nil
 }
 
-// threatOf also reports whether the verb is one that can be destructive at all.
-func (r *reader) threatOf(verb string, args []string, p cmdline.Parsed) (t threat, destructive bool) {
+// riskOf returns a command's risk, and whether its verb can be destructive at all.
+func (r *reader) riskOf(verb string, args []string, p cmdline.Parsed) (t risk, destructive bool) {
 	switch verb {
 	case "reset":
 		mode, _ := p.Last("mixed", "soft", "hard", "merge", "keep")
-		t = threatIf(mode.Name == "hard" && !mode.Negated, policy.ResetHard)
+		t = riskIf(mode.Name == "hard" && !mode.Negated, policy.ResetHard)
 	case "read-tree":
-		t = threatIf(p.On("reset") && p.On("u") && !p.On("dry-run"), policy.ResetHard)
+		t = riskIf(p.On("reset") && p.On("u") && !p.On("dry-run"), policy.ResetHard)
 	case "clean":
 		t = r.clean(p)
 	case "checkout":
 		t = r.checkout(p)
 	case "switch":
-		t = threatIf(p.On("force", "discard-changes"), policy.CheckoutForce)
+		t = riskIf(p.On("force", "discard-changes"), policy.CheckoutForce)
 	case "checkout-index":
-		t = threatIf(overwritesFromIndex(p), policy.CheckoutPaths)
+		t = riskIf(overwritesFromIndex(p), policy.CheckoutPaths)
 	case "submodule", "submodule--helper":
-		t = threatIf(subcommand(args) == "update" && slices.ContainsFunc(args, isForce), policy.CheckoutForce)
+		t = riskIf(subcommand(args) == "update" && slices.ContainsFunc(args, isForce), policy.CheckoutForce)
 	case "restore":
-		t = threatIf(len(p.Operands) > 0 || p.On("patch", "pathspec-from-file"), policy.Restore)
+		t = riskIf(len(p.Operands) > 0 || p.On("patch", "pathspec-from-file"), policy.Restore)
 	case "stash drop":
-		t = threat{rule: policy.StashDrop}
+		t = risk{rule: policy.StashDrop}
 	case "stash clear":
-		t = threat{rule: policy.StashClear}
+		t = risk{rule: policy.StashClear}
 	case "reflog delete", "reflog drop":
-		t = threatIf(!p.On("dry-run") && slices.ContainsFunc(args, reachesStash), policy.StashDrop)
+		t = riskIf(!p.On("dry-run") && slices.ContainsFunc(args, reachesStash), policy.StashDrop)
 	case "gc", "maintenance run", "prune", "reflog expire", "repack":
 		t = r.pruning(verb, p)
 	case "update-ref":
@@ -96,7 +97,7 @@ func (r *reader) threatOf(verb string, args []string, p cmdline.Parsed) (t threa
 	case "branch":
 		t = r.branch(p)
 	default:
-		return threat{}, false
+		return risk{}, false
 	}
 	return t, true
 }
@@ -137,35 +138,36 @@ func (r *reader) readExport(ctx context.Context, prefix string, p cmdline.Parsed
 	return nil
 }
 
-func (r *reader) clean(p cmdline.Parsed) threat {
+func (r *reader) clean(p cmdline.Parsed) risk {
 	if p.On("dry-run") || p.On("force", "interactive") {
-		return threatIf(!p.On("dry-run"), policy.CleanForce)
+		return riskIf(!p.On("dry-run"), policy.CleanForce)
 	}
-	return threat{policy.CleanForce, func(ctx context.Context) (bool, error) {
-		out, err := r.git.Ask(ctx, "config", "--type=bool", "--default=true", "--get", "clean.requireforce")
+	return risk{policy.CleanForce, func(ctx context.Context) (bool, error) {
+		out, err := r.git.Output(ctx, "config", "--type=bool", "--default=true", "--get", "clean.requireforce")
 		r.note("clean.requireForce", strings.TrimSpace(out))
 		return out == "false\n", err
 	}}
 }
 
-func (r *reader) checkout(p cmdline.Parsed) threat {
+func (r *reader) checkout(p cmdline.Parsed) risk {
 	_, fromFile := p.Last("pathspec-from-file")
 	switch {
 	case p.On("patch"), fromFile, p.Dashes >= 0 && len(p.Operands) > p.Dashes, len(p.Operands) > 1:
-		return threat{rule: policy.CheckoutPaths}
+		return risk{rule: policy.CheckoutPaths}
 	case p.On("force"):
-		return threat{rule: policy.CheckoutForce}
+		return risk{rule: policy.CheckoutForce}
 	case len(p.Operands) == 0, p.Dashes >= 0, p.On("b", "B", "orphan", "detach"), p.Operands[0] == "-":
-		return threat{}
+		return risk{}
 	}
-	// A lone operand is a revision if it can be one, and otherwise a path if git tracks one like it.
-	return threat{policy.CheckoutPaths, func(ctx context.Context) (bool, error) {
+	// A lone operand is a revision if it can be one, and otherwise a path if git tracks one like
+	// it.
+	return risk{policy.CheckoutPaths, func(ctx context.Context) (bool, error) {
 		operand := p.Operands[0]
-		if isRevision, err := r.git.Test(ctx, "cat-file", "-e", "--", operand); isRevision || err != nil {
+		if isRevision, err := r.git.Succeeds(ctx, "cat-file", "-e", "--", operand); isRevision || err != nil {
 			r.note("revision", operand)
 			return false, err
 		}
-		tracked, err := r.git.Ask(ctx, "ls-files", "--", operand)
+		tracked, err := r.git.Output(ctx, "ls-files", "--", operand)
 		if tracked != "" {
 			r.note("tracked path", operand)
 		}
@@ -173,15 +175,15 @@ func (r *reader) checkout(p cmdline.Parsed) threat {
 	}}
 }
 
-func (r *reader) branch(p cmdline.Parsed) threat {
+func (r *reader) branch(p cmdline.Parsed) risk {
 	// -D, -M and -C set bits of their own, which --no-delete and --no-force leave standing.
 	if p.On("D") || p.On("delete") && p.On("force") {
-		return threat{rule: policy.BranchForceDelete}
+		return risk{rule: policy.BranchForceDelete}
 	}
 	if replaces := p.On("M", "C") || p.On("move", "copy") && p.On("force"); !replaces || len(p.Operands) == 0 {
-		return threat{}
+		return risk{}
 	}
-	return threat{policy.BranchForceDelete, func(ctx context.Context) (bool, error) {
+	return risk{policy.BranchForceDelete, func(ctx context.Context) (bool, error) {
 		source, target := "HEAD", p.Operands[len(p.Operands)-1]
 		if len(p.Operands) > 1 {
 			source = p.Operands[0]
@@ -189,11 +191,11 @@ func (r *reader) branch(p cmdline.Parsed) threat {
 		if !strings.Contains(target, "@{") {
 			target = "refs/heads/" + target
 		}
-		if exists, err := r.git.Test(ctx, "cat-file", "-e", "--", target); !exists || err != nil {
+		if exists, err := r.git.Succeeds(ctx, "cat-file", "-e", "--", target); !exists || err != nil {
 			return false, err
 		}
 		r.note("replaced branch", target)
-		kept, err := r.git.Test(ctx, "merge-base", "--is-ancestor", "--", target, source)
+		kept, err := r.git.Succeeds(ctx, "merge-base", "--is-ancestor", "--", target, source)
 		return !kept, err
 	}}
 }

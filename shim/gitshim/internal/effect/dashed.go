@@ -14,7 +14,7 @@ func (r *reader) readDashed(scripts ...string) {
 	isSeparator := func(c rune) bool { return strings.ContainsRune(";&|(){}`\n", c) }
 	for command := range strings.FieldsFuncSeq(strings.Join(scripts, "\n"), isSeparator) {
 		words := strings.Fields(strings.NewReplacer(`"`, "", "'", "").Replace(command))
-		i := slices.IndexFunc(words, func(word string) bool { return !leadsToCommand(word) })
+		i := slices.IndexFunc(words, func(word string) bool { return !precedesCommand(word) })
 		if i < 0 {
 			continue
 		}
@@ -26,14 +26,14 @@ func (r *reader) readDashed(scripts ...string) {
 	}
 }
 
-// leadsToCommand holds for the words that may stand before a command's name.
-func leadsToCommand(word string) bool {
+// precedesCommand reports whether a shell word may stand before a command's name.
+func precedesCommand(word string) bool {
 	return strings.HasPrefix(word, "-") || strings.Contains(word, "=") || slices.Contains([]string{
 		"!", "if", "then", "elif", "else", "while", "until", "do", "time", "exec", "eval", "command", "env", "xargs", "sh", "bash",
 	}, word)
 }
 
-// nestedCommands returns those that the command line itself spells out.
+// nestedCommands returns the shell commands that the command line tells git to run.
 func nestedCommands(verb string, args []string, p cmdline.Parsed) []string {
 	var commands []string
 	for _, o := range p.Options {

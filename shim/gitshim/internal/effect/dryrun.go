@@ -11,7 +11,7 @@ import (
 )
 
 // dryRun returns the arguments of a push that selects the same refs and sends nothing. They come
-// from the parsed options, so that no -q can silence it and no --no-dry-run can arm it.
+// from the parsed options, so that no -q can silence it and no --no-dry-run can make it real.
 func (p *push) dryRun(own ...string) []string {
 	args := []string{p.verb}
 	for _, o := range p.Options {
@@ -35,7 +35,7 @@ func (p *push) readDryRun(ctx context.Context) error {
 	if p.verb == "send-pack" {
 		args, parse = p.dryRun("--helper-status"), parseHelperStatus
 	}
-	out, err := p.git.Ask(ctx, args...)
+	out, err := p.git.Output(ctx, args...)
 	refs := parse(out)
 	for _, ref := range refs {
 		// Among several refs, one that is up to date is no part of the effect.
@@ -44,14 +44,15 @@ func (p *push) readDryRun(ctx context.Context) error {
 			p.add("a dry run", ref.Update)
 		}
 	}
-	if p.settled() {
+	if p.denied() {
 		return nil
 	}
 	return unlessRejected(err, refs)
 }
 
 // unlessRejected drops the failure of a dry run that listed its refs and rejected some, which the
-// real push will report. Where git died instead, a second attempt might get further than this one saw.
+// real push will report. Where git died instead, a second attempt might get further than this one
+// saw.
 func unlessRejected(err error, refs []listedRef) error {
 	if failure, failed := errors.AsType[*realgit.Failure](err); failed && failure.Code != 128 && len(refs) > 0 {
 		return nil
@@ -59,7 +60,8 @@ func unlessRejected(err error, refs []listedRef) error {
 	return err
 }
 
-// forcedByConfig catches the + that a dry run doesn't show while the push is a fast-forward.
+// forcedByConfig reports whether a configured refspec forces the ref. A dry run doesn't show the +
+// while the push is a fast-forward.
 func (p *push) forcedByConfig(ref string) bool {
 	usesConfig := len(p.refspecs) == 0 && !p.On("all", "branches", "tags") ||
 		slices.ContainsFunc(p.refspecs, func(spec refspec) bool { return spec.dst == "" })

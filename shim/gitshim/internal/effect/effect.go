@@ -1,5 +1,6 @@
 // Package effect finds out what a git command would really do, as an action for the policy to
-// decide on. It asks the real git only where the command line leaves a rule's question open.
+// decide on. It queries the real git only where the command line doesn't tell whether a rule
+// applies.
 package effect
 
 import (
@@ -19,7 +20,7 @@ type Effect struct {
 	Action policy.Action
 	// Facts are what Action rests on, in the order in which they were found.
 	Facts []Fact
-	// RunsCommands holds where git would start commands of the user's, which may call git.
+	// RunsCommands is set where git would start commands of the user's, which may call git.
 	RunsCommands bool
 	// Input is set where the effect depends on standard input. Git must read it in its place.
 	Input *Input
@@ -56,13 +57,14 @@ type reader struct {
 
 func (r *reader) note(name, value string) { r.Facts = append(r.Facts, Fact{name, value}) }
 
+// doubt records what could not be established, which denies the command, and what to do instead.
 func (r *reader) doubt(instead, what string) {
 	r.Action.Doubt, r.Action.Instead = what, instead
 	r.note("not established", what)
 }
 
-// settled holds once the action is denied, so that nothing more needs to be asked.
-func (r *reader) settled() bool { return r.policy.Decide(r.Action) != nil }
+// denied reports whether the action is already denied, so that no more facts are needed.
+func (r *reader) denied() bool { return r.policy.Decide(r.Action) != nil }
 
 func (r *reader) loadConfig(ctx context.Context) (err error) {
 	if r.config == nil {
@@ -83,7 +85,7 @@ func (r *reader) readVerb(ctx context.Context) error {
 	if parsed.Help && (cmdline.HasTable(verb) || len(args) == 1) {
 		return nil
 	}
-	if err := r.readHooks(ctx, verb, args, parsed); err != nil || r.settled() {
+	if err := r.readHooks(ctx, verb, args, parsed); err != nil || r.denied() {
 		return err
 	}
 	if r.runsCommands(verb, args, parsed) {
@@ -103,8 +105,8 @@ func (r *reader) readVerb(ctx context.Context) error {
 	return r.readDamage(ctx, verb, args, parsed)
 }
 
-// readUnknown settles a command with options that no table has. Git's refusal of one makes the
-// command harmless; an option that git knows could mean anything.
+// readUnknown judges a command with options that no table has. If git rejects the option, the
+// command is harmless. An option that git knows could mean anything, so it is denied.
 func (r *reader) readUnknown(ctx context.Context, verb string, unknown []string) {
 	if r.git.Rejects(ctx, verb, unknown[0]) {
 		r.note("refused by git", unknown[0])

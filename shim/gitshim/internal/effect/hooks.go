@@ -40,8 +40,8 @@ func skipsHooks(verb string, args []string, p cmdline.Parsed) bool {
 	})
 }
 
-// hasNoVerify is for verbs that have no hooks to skip, as far as the shim knows. Where there is no
-// table, the word may be the value of an option before it.
+// hasNoVerify reports whether --no-verify is given to a verb that, as far as the shim knows, has no
+// hooks to skip. Where there is no table, the word may be the value of an option before it.
 func hasNoVerify(verb string, args []string, p cmdline.Parsed) bool {
 	if cmdline.HasTable(verb) {
 		return slices.Contains(p.Unknown, noVerify)
@@ -73,7 +73,8 @@ func (r *reader) readHooksPath(ctx context.Context) error {
 	return nil
 }
 
-// maySetHooksPath spares most commands the question to git.
+// maySetHooksPath reports whether the command's options or variables could set core.hooksPath. It
+// spares most commands a call of git.
 func (r *reader) maySetHooksPath() bool {
 	settings := r.git.Command.GlobalWords("-C", "--git-dir", "--work-tree")
 	for _, variable := range r.git.Env {

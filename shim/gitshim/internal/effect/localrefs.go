@@ -12,8 +12,8 @@ import (
 
 const byLocalRefs = "the local refs"
 
-// readLocally spares the remote a question that this repository can answer. It reports whether all
-// destinations are known, which they are only where the command spells them in full.
+// readLocally finds the push's destinations from local refs, without contacting the remote. It
+// reports whether all are known, which they are only where the command spells them in full.
 func (p *push) readLocally(ctx context.Context) (complete bool, err error) {
 	specs := p.refspecs
 	if p.On("tags") {
@@ -24,11 +24,11 @@ func (p *push) readLocally(ctx context.Context) (complete bool, err error) {
 	}
 	complete = len(specs) > 0 && !p.On("all", "branches")
 	for _, spec := range specs {
-		known := spec.isSpelled()
+		known := spec.hasFullDestination()
 		if spec.isPattern() {
 			p.readPattern(ctx, spec)
 		} else if spec.dst == "" && spec.src != "" && !p.mayRename(spec.src) {
-			if known = p.readName(ctx, spec.src); p.settled() {
+			if known = p.readName(ctx, spec.src); p.denied() {
 				return false, nil
 			}
 		}
@@ -37,7 +37,7 @@ func (p *push) readLocally(ctx context.Context) (complete bool, err error) {
 	if !complete || !p.followsTags() {
 		return complete, nil
 	}
-	types, err := p.git.Ask(ctx, "for-each-ref", "--format=%(objecttype)", "refs/tags")
+	types, err := p.git.Output(ctx, "for-each-ref", "--format=%(objecttype)", "refs/tags")
 	return !strings.Contains(types, "tag"), err
 }
 
@@ -52,14 +52,14 @@ func (p *push) readPattern(ctx context.Context, spec refspec) {
 		return
 	}
 	// Here * stops at a slash. If git fails, so will the dry run.
-	if found, _ := p.git.Ask(ctx, "for-each-ref", "--count=1", "--", spec.src, spec.src+"/**"); found != "" {
+	if found, _ := p.git.Output(ctx, "for-each-ref", "--count=1", "--", spec.src, spec.src+"/**"); found != "" {
 		p.add(byLocalRefs, policy.Update{Ref: dst})
 	}
 }
 
 // readName judges a refspec that is one name, and reports whether that is its destination in full.
 func (p *push) readName(ctx context.Context, name string) bool {
-	out, _ := p.git.Ask(ctx, "-c", "core.warnAmbiguousRefs=true", "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", name)
+	out, _ := p.git.Output(ctx, "-c", "core.warnAmbiguousRefs=true", "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", name)
 	ref := strings.TrimSuffix(out, "\n")
 	if !strings.HasPrefix(ref, "refs/") {
 		// Git will report a name that it can't resolve, but a protected one says enough.
@@ -69,7 +69,8 @@ func (p *push) readName(ctx context.Context, name string) bool {
 		}
 		return false
 	}
-	// A remote that is neither configured nor a path may be a file in .git/remotes, with refspecs of its own.
+	// A remote that is neither configured nor a path may be a file in .git/remotes, with refspecs
+	// of its own.
 	_, configured := p.config.Get("remote." + p.remote + ".url")
 	known := ref == name && (configured || strings.Contains(p.remote, "/"))
 	if known || !p.allows(ref) {
@@ -92,7 +93,8 @@ func (p *push) mayRename(name string) bool {
 	return p.verb == "push" && (len(p.configuredRefspecs()) > 0 || hasOtherUpstream && (mode == "upstream" || mode == "tracking"))
 }
 
-// configuredRefspecs returns those of the named remote, or of every remote where git picks one.
+// configuredRefspecs returns the push refspecs of the named remote, or of every remote where git
+// picks one.
 func (p *push) configuredRefspecs() []refspec {
 	var specs []refspec
 	for _, s := range p.config {

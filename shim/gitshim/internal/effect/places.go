@@ -35,14 +35,14 @@ func (r *reader) outside(places []string) []string {
 	p := r.policy
 	p.Git.Workspaces = slices.Clone(p.Git.Workspaces)
 	for i, workspace := range p.Git.Workspaces {
-		p.Git.Workspaces[i] = followRootsLinks(workspace)
+		p.Git.Workspaces[i] = resolveRootOwnedLinks(workspace)
 	}
 	return slices.DeleteFunc(places, p.InWorkspace)
 }
 
-// followRootsLinks resolves a workspace that is reached by symlinks, unless its path has one that
-// is not root's: with that, the agent could widen the policy.
-func followRootsLinks(workspace string) string {
+// resolveRootOwnedLinks resolves the symlinks in a workspace's path, provided that root owns them
+// all. With a link of its own, the agent could widen the policy.
+func resolveRootOwnedLinks(workspace string) string {
 	for dir := filepath.Clean(workspace); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		var info syscall.Stat_t
 		if syscall.Lstat(dir, &info) != nil || info.Mode&syscall.S_IFMT == syscall.S_IFLNK && info.Uid != 0 {

@@ -12,13 +12,13 @@ import (
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// grace is the least age that makes pruning something other than immediate.
-const grace = 24 * time.Hour
+// minPruneAge is the shortest expiry that doesn't count as pruning at once.
+const minPruneAge = 24 * time.Hour
 
-func (r *reader) pruning(verb string, p cmdline.Parsed) threat {
+func (r *reader) pruning(verb string, p cmdline.Parsed) risk {
 	switch {
 	case p.On("dry-run"):
-		return threat{}
+		return risk{}
 	case verb == "prune":
 		return r.expiring(dateOf(p, "expire", "now"))
 	case verb == "reflog expire":
@@ -26,7 +26,7 @@ func (r *reader) pruning(verb string, p cmdline.Parsed) threat {
 	case verb == "repack":
 		return r.repack(p)
 	case p.On("task") && !slices.ContainsFunc(p.Options, func(o cmdline.Option) bool { return strings.EqualFold(o.Value, "gc") }):
-		return threat{}
+		return risk{}
 	}
 	return r.expiringBy(p, expiry{"prune", "pruneexpire"}, expiry{key: "reflogexpire"}, expiry{key: "reflogexpireunreachable"})
 }
@@ -34,8 +34,8 @@ func (r *reader) pruning(verb string, p cmdline.Parsed) threat {
 // expiry is a date that an option gives, or else the settings gc.KEY and gc.PATTERN.KEY.
 type expiry struct{ option, key string }
 
-func (r *reader) expiringBy(p cmdline.Parsed, expiries ...expiry) threat {
-	return threat{policy.PruneNow, func(ctx context.Context) (bool, error) {
+func (r *reader) expiringBy(p cmdline.Parsed, expiries ...expiry) risk {
+	return risk{policy.PruneNow, func(ctx context.Context) (bool, error) {
 		if err := r.loadConfig(ctx); err != nil {
 			return false, err
 		}
@@ -75,11 +75,11 @@ func dateOf(p cmdline.Parsed, name, otherwise string) string {
 	}
 }
 
-func (r *reader) expiring(date string) threat {
+func (r *reader) expiring(date string) risk {
 	if date == "never" {
-		return threat{}
+		return risk{}
 	}
-	return threat{policy.PruneNow, func(ctx context.Context) (bool, error) { return r.isImmediate(ctx, date) }}
+	return risk{policy.PruneNow, func(ctx context.Context) (bool, error) { return r.isImmediate(ctx, date) }}
 }
 
 func (r *reader) anyImmediate(ctx context.Context, dates []string) (bool, error) {
@@ -91,20 +91,22 @@ func (r *reader) anyImmediate(ctx context.Context, dates []string) (bool, error)
 	return false, nil
 }
 
-// isImmediate lets git read the date. One that git can't make out counts as now, as it does for repack.
+// isImmediate reports whether an expiry date, as git parses it, is within minPruneAge. One that git
+// can't parse counts as now, as it does for repack.
 func (r *reader) isImmediate(ctx context.Context, date string) (bool, error) {
 	r.note("expiry", date)
-	out, _ := r.git.Ask(ctx, "-c", "deny-gate.date="+date, "config", "--type=expiry-date", "--get", "deny-gate.date")
+	out, _ := r.git.Output(ctx, "-c", "deny-gate.date="+date, "config", "--type=expiry-date", "--get", "deny-gate.date")
 	cutoff, err := strconv.ParseInt(strings.TrimSpace(out), 10, 64)
-	return err != nil || cutoff > time.Now().Add(-grace).Unix(), ctx.Err()
+	return err != nil || cutoff > time.Now().Add(-minPruneAge).Unix(), ctx.Err()
 }
 
-// repack is everyday upkeep, but with -a -d it drops at once what is packed and unreachable.
-func (r *reader) repack(p cmdline.Parsed) threat {
+// repack returns the risk of git repack. It is routine, but with -a -d it at once drops what is
+// packed and unreachable.
+func (r *reader) repack(p cmdline.Parsed) risk {
 	if !p.On("d") || p.On("keep-unreachable") {
-		return threat{}
+		return risk{}
 	}
-	var t threat
+	var t risk
 	switch {
 	case p.On("cruft"):
 		t = r.expiring(dateOf(p, "cruft-expiration", "never"))
@@ -116,16 +118,16 @@ func (r *reader) repack(p cmdline.Parsed) threat {
 	if t.rule == "" {
 		return t
 	}
-	return threat{t.rule, func(ctx context.Context) (bool, error) {
+	return risk{t.rule, func(ctx context.Context) (bool, error) {
 		if immediate, err := t.confirm(ctx); !immediate || err != nil {
 			return false, err
 		}
-		return r.hasPackedOrphan(ctx)
+		return r.hasUnreachablePackedObject(ctx)
 	}}
 }
 
-func (r *reader) hasPackedOrphan(ctx context.Context) (bool, error) {
-	out, err := r.git.Ask(ctx, "fsck", "--unreachable", "--connectivity-only", "--no-progress")
+func (r *reader) hasUnreachablePackedObject(ctx context.Context) (bool, error) {
+	out, err := r.git.Output(ctx, "fsck", "--unreachable", "--connectivity-only", "--no-progress")
 	for line := range strings.Lines(out) {
 		id := strings.TrimSpace(line[strings.LastIndexByte(line, ' ')+1:])
 		if len(id) < 40 {

@@ -24,14 +24,15 @@ type push struct {
 	refspecs []refspec
 }
 
-// readPush goes from the cheapest evidence to the dearest, and stops at the first denial: the
-// command line, the local repository, a dry run against the remote, the submodules.
+// readPush finds the refs that a push would change. It goes from the cheapest source to the most
+// expensive, and stops at the first denial: the command line, the local repository, a dry run
+// against the remote, the submodules.
 func (r *reader) readPush(ctx context.Context, verb string, parsed cmdline.Parsed) error {
 	p, err := r.newPush(verb, parsed)
 	if err != nil {
 		return err
 	}
-	if p.readCommandLine(); r.settled() {
+	if p.readCommandLine(); r.denied() {
 		return nil
 	}
 	if len(p.Unknown) > 0 {
@@ -42,10 +43,10 @@ func (r *reader) readPush(ctx context.Context, verb string, parsed cmdline.Parse
 		return err
 	}
 	complete, err := p.readLocally(ctx)
-	if err == nil && !complete && !r.settled() {
+	if err == nil && !complete && !r.denied() {
 		err = p.readDryRun(ctx)
 	}
-	if err != nil || r.settled() {
+	if err != nil || r.denied() {
 		return err
 	}
 	return p.readSubmodules(ctx)
@@ -103,10 +104,10 @@ func (p *push) readCommandLine() {
 		update := policy.Update{Ref: cmp.Or(spec.dst, spec.src, ":"), Forced: forced || spec.forced, Delete: p.On("delete") || spec.deletes()}
 		switch {
 		case spec.negative:
-		case update.Forced, update.Delete, spec.isSpelled():
+		case update.Forced, update.Delete, spec.hasFullDestination():
 			p.add(byCommandLine, update)
 		case spec.dst != "" && !spec.isPattern():
-			if ref, denied := p.deniedAnyway(spec.dst); denied {
+			if ref, denied := p.deniedUnderEveryName(spec.dst); denied {
 				p.add(byCommandLine, policy.Update{Ref: ref})
 			}
 		}
@@ -119,9 +120,9 @@ func (p *push) readCommandLine() {
 	}
 }
 
-// deniedAnyway reports whether a short name is denied whichever of the remote's refs it stands
-// for, and returns the likeliest of them.
-func (p *push) deniedAnyway(short string) (string, bool) {
+// deniedUnderEveryName reports whether a short name is denied whichever of the remote's refs it
+// stands for, and returns the likeliest of them.
+func (p *push) deniedUnderEveryName(short string) (string, bool) {
 	refs := []string{"refs/heads/" + short, "refs/" + short, "refs/tags/" + short, "refs/remotes/" + short, "refs/remotes/" + short + "/HEAD"}
 	denied := !slices.ContainsFunc(refs, p.allows)
 	if strings.HasPrefix(short, "heads/") || strings.HasPrefix(short, "tags/") {

@@ -2,7 +2,7 @@ package effect
 
 import "strings"
 
-// refspec is a push refspec, split but not resolved: what it matches is for git to say.
+// refspec is a push refspec, split but not resolved: only git can say what it matches.
 type refspec struct {
 	src, dst         string
 	forced, negative bool
@@ -24,8 +24,10 @@ func (s refspec) deletes() bool { return s.dst != "" && (s.src == "" || isZeroID
 
 func (s refspec) isPattern() bool { return strings.Contains(s.src+s.dst, "*") }
 
-// isSpelled holds where the destination is one full ref name.
-func (s refspec) isSpelled() bool { return strings.HasPrefix(s.dst, "refs/") && !s.isPattern() }
+// hasFullDestination reports whether the destination is one full ref name.
+func (s refspec) hasFullDestination() bool {
+	return strings.HasPrefix(s.dst, "refs/") && !s.isPattern()
+}
 
 // mayReach reports whether a configured refspec may be the one that sends something to ref.
 func (s refspec) mayReach(ref string) bool {

@@ -59,9 +59,9 @@ func (p *push) recurses() bool {
 	return p.verb == "push" && !realgit.IsOff(mode) && mode != "check"
 }
 
-// submodules returns the paths of those that are checked out.
+// submodules returns the paths of the submodules that are checked out.
 func (p *push) submodules(ctx context.Context, workTree string) ([]string, error) {
-	index, err := p.git.Ask(ctx, "--no-literal-pathspecs", "ls-files", "--stage", "--full-name", "-z", "--", ":/")
+	index, err := p.git.Output(ctx, "--no-literal-pathspecs", "ls-files", "--stage", "--full-name", "-z", "--", ":/")
 	var paths []string
 	for entry := range strings.SplitSeq(index, "\x00") {
 		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, "160000 ") {
@@ -73,12 +73,12 @@ func (p *push) submodules(ctx context.Context, workTree string) ([]string, error
 	return paths, err
 }
 
-// hasUnpushed also holds where git can't say.
+// hasUnpushed reports whether a submodule has commits that no remote has, or git can't tell.
 func (p *push) hasUnpushed(ctx context.Context, dir, revisions string) bool {
 	git := realgit.Git{Path: p.git.Path, Env: slices.DeleteFunc(slices.Clone(p.git.Env), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
 		return name == "GIT_COMMON_DIR" || name == "GIT_OBJECT_DIRECTORY" || name == "GIT_WORK_TREE"
 	})}
-	out, err := git.Ask(ctx, "--git-dir="+dir+"/.git", "rev-list", "-n1", revisions, "--not", "--remotes", "--")
+	out, err := git.Output(ctx, "--git-dir="+dir+"/.git", "rev-list", "-n1", revisions, "--not", "--remotes", "--")
 	return out != "" || err != nil
 }

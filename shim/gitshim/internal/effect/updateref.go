@@ -21,16 +21,16 @@ type Input struct {
 	More func() error
 }
 
-// isZeroID holds for the object name that deletes the ref it is given to.
+// isZeroID reports whether name is the all-zero object ID, which deletes a ref.
 func isZeroID(name string) bool {
 	return (len(name) == 40 || len(name) == 64) && strings.Trim(name, "0") == ""
 }
 
-func (r *reader) updateRef(p cmdline.Parsed) threat {
+func (r *reader) updateRef(p cmdline.Parsed) risk {
 	if !p.On("stdin") {
-		return threatIf(p.On("d") || len(p.Operands) > 1 && isZeroID(p.Operands[1]), policy.UpdateRefDelete)
+		return riskIf(p.On("d") || len(p.Operands) > 1 && isZeroID(p.Operands[1]), policy.UpdateRefDelete)
 	}
-	return threat{policy.UpdateRefDelete, func(context.Context) (bool, error) {
+	return risk{policy.UpdateRefDelete, func(context.Context) (bool, error) {
 		s := &refScript{reader: r, in: bufio.NewReaderSize(r.stdin, 1<<16), end: '\n'}
 		if p.On("z") {
 			s.end = 0
@@ -47,7 +47,8 @@ type refScript struct {
 	previous string
 }
 
-// read stops at the end of the input, or at a command that git answers if nothing follows it yet.
+// read judges more of the input. It stops at the end, or after a command that git answers if
+// nothing follows it yet.
 func (s *refScript) read() error {
 	s.Input = &Input{}
 	for {

@@ -21,8 +21,8 @@ func Verb(ctx context.Context, git realgit.Git) string {
 	return r.Verb
 }
 
-// resolveVerb follows git's order: a builtin, a program git-VERB, an alias, autocorrect. It reports
-// whether a verb is left whose arguments can be read.
+// resolveVerb finds the verb that runs, in git's order: a builtin, a program git-VERB, an alias,
+// autocorrect. It reports whether a verb is left whose arguments can be read.
 func (r *reader) resolveVerb(ctx context.Context) (bool, error) {
 	var seen []string
 	for {
@@ -85,7 +85,8 @@ func (r *reader) rewriteVerb(ctx context.Context, typed bool) (bool, error) {
 			return true, nil
 		}
 	}
-	// Git should now say that there is no such verb. If it runs something after all, that finds the shim.
+	// Git should now say that there is no such verb. If it runs something after all, that finds the
+	// shim.
 	r.RunsCommands = true
 	return false, nil
 }
@@ -98,7 +99,7 @@ func (r *reader) autocorrects() bool {
 	return !realgit.IsOff(mode) && mode != "never" && mode != "show"
 }
 
-// runsCommands holds where one of git's own verbs is asked to run commands of the user's.
+// runsCommands reports whether one of git's own verbs is asked to run commands of the user's.
 func (r *reader) runsCommands(verb string, args []string, p cmdline.Parsed) bool {
 	switch verb {
 	case "for-each-repo", "hook", "filter-branch":
@@ -118,7 +119,8 @@ func (r *reader) runsCommands(verb string, args []string, p cmdline.Parsed) bool
 	return false
 }
 
-// subcommand is for verbs whose options before the subcommand take no values.
+// subcommand returns the first argument that is not an option. It suits only verbs whose options
+// before the subcommand take no values.
 func subcommand(args []string) string {
 	if i := slices.IndexFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "-") }); i >= 0 {
 		return args[i]

@@ -19,7 +19,7 @@ type Config []Setting
 
 // Config returns the configuration that the command would run under.
 func (g Git) Config(ctx context.Context) (Config, error) {
-	out, err := g.Ask(ctx, "config", "--list", "--show-scope", "-z")
+	out, err := g.Output(ctx, "config", "--list", "--show-scope", "-z")
 	if err != nil {
 		return nil, err
 	}

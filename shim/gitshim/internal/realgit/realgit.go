@@ -1,5 +1,5 @@
-// Package realgit puts questions to the real git, in the setting of the command that is being
-// judged: its folder, global options and environment. No question changes anything.
+// Package realgit queries the real git with the folder, global options and environment of the
+// command that is being judged. No query changes anything.
 package realgit
 
 import (
@@ -17,7 +17,7 @@ import (
 	"github.com/imgtool/imgtool/shim/gitshim/internal/cmdline"
 )
 
-// Git is the real git in one setting.
+// Git is the real git with one command's environment and global options.
 type Git struct {
 	Path string
 	Env  []string
@@ -25,7 +25,7 @@ type Git struct {
 	Command cmdline.Command
 }
 
-// Failure is git's own refusal of a question.
+// Failure is the error for a query at which git exited with a non-zero code.
 type Failure struct {
 	Code   int
 	Stderr string
@@ -35,15 +35,15 @@ func (f *Failure) Error() string {
 	return fmt.Sprintf("git exited with %d: %s", f.Code, strings.Join(strings.Fields(f.Stderr), " "))
 }
 
-// Ask returns what git prints, which may be something even where the error is a *Failure.
-func (g Git) Ask(ctx context.Context, args ...string) (string, error) {
+// Output returns what git prints, which may be something even where the error is a *Failure.
+func (g Git) Output(ctx context.Context, args ...string) (string, error) {
 	stdout, _, err := g.Run(ctx, nil, args...)
 	return stdout, err
 }
 
-// Test reports whether git succeeds. Only a git that could not be run is an error.
-func (g Git) Test(ctx context.Context, args ...string) (bool, error) {
-	_, err := g.Ask(ctx, args...)
+// Succeeds reports whether git succeeds. Only a git that could not be run is an error.
+func (g Git) Succeeds(ctx context.Context, args ...string) (bool, error) {
+	_, err := g.Output(ctx, args...)
 	if _, refused := errors.AsType[*Failure](err); refused {
 		return false, nil
 	}
@@ -53,11 +53,11 @@ func (g Git) Test(ctx context.Context, args ...string) (bool, error) {
 // Untranslated is the environment in which git's messages can be matched.
 func Untranslated() []string { return []string{"LC_ALL=C", "LANGUAGE=C"} }
 
-// Run is Ask with more environment, and returns standard error too.
+// Run is Output with more environment, and returns standard error too.
 func (g Git) Run(ctx context.Context, env []string, args ...string) (stdout, stderr string, err error) {
 	// Most verbs refuse to run under a super-prefix, which says nothing about the repository.
 	cmd := exec.CommandContext(ctx, g.Path, append(g.Command.GlobalWords("--super-prefix"), args...)...)
-	cmd.Env = append(slices.DeleteFunc(slices.Clone(g.Env), distortsAnswers), env...)
+	cmd.Env = append(slices.DeleteFunc(slices.Clone(g.Env), altersQueries), env...)
 	var errOut bytes.Buffer
 	cmd.Stderr = &errOut
 	// An ssh master or a credential cache may outlive git and keep its standard error open.
@@ -73,8 +73,8 @@ func (g Git) Run(ctx context.Context, env []string, args ...string) (stdout, std
 	return string(out), errOut.String(), err
 }
 
-// wholeOutput differs from cmd.Output in that WaitDelay can't cut the answer short: part of a dry
-// run's report would pass for a harmless push.
+// wholeOutput runs cmd and reads its output to the end. Unlike with cmd.Output, WaitDelay can't cut
+// that short: part of a dry run's report would pass for a harmless push.
 func wholeOutput(cmd *exec.Cmd) ([]byte, error) {
 	pipe, err := cmd.StdoutPipe()
 	if err == nil {
@@ -87,9 +87,9 @@ func wholeOutput(cmd *exec.Cmd) ([]byte, error) {
 	return out, cmp.Or(readErr, cmd.Wait())
 }
 
-// distortsAnswers holds for traces, and for the variables that a question would heed although
-// the command itself does not.
-func distortsAnswers(variable string) bool {
+// altersQueries reports whether a variable turns on tracing, or would affect a query although it
+// doesn't affect the command itself.
+func altersQueries(variable string) bool {
 	name, _, _ := strings.Cut(variable, "=")
 	return strings.HasPrefix(name, "GIT_TRACE") || name == "GIT_CONFIG" || name == "GIT_INTERNAL_SUPER_PREFIX"
 }
@@ -104,7 +104,7 @@ func (g Git) Getenv(name string) string {
 	return ""
 }
 
-// Rejects reports whether git refuses an option as unknown or ambiguous. A verb of no words asks
+// Rejects reports whether git refuses an option as unknown or ambiguous. With an empty verb it asks
 // about a global option.
 func (g Git) Rejects(ctx context.Context, verb, option string) bool {
 	// The second -h ends the command even where the option takes the first as its value.

@@ -26,24 +26,24 @@ var ErrNoRepository = errors.New("not a git repository")
 // Repository asks which repository the command means. That takes one call, unless a path holds a
 // newline.
 func (g Git) Repository(ctx context.Context) (Repository, error) {
-	questions := []string{"--absolute-git-dir", "--git-common-dir", "--git-path objects", "--show-toplevel"}
-	out, stderr, err := g.Run(ctx, Untranslated(), strings.Fields("rev-parse "+strings.Join(questions, " "))...)
+	queries := []string{"--absolute-git-dir", "--git-common-dir", "--git-path objects", "--show-toplevel"}
+	out, stderr, err := g.Run(ctx, Untranslated(), strings.Fields("rev-parse "+strings.Join(queries, " "))...)
 	switch {
 	case err == nil:
 	case out == "" && strings.HasPrefix(stderr, "fatal: not a git repository"):
 		return Repository{}, ErrNoRepository
 	case out != "" && strings.Contains(stderr, "must be run in a work tree"):
-		questions = questions[:3]
+		queries = queries[:3]
 	default:
 		return Repository{}, err
 	}
 
 	var repo Repository
 	lines := strings.Split(strings.TrimSuffix(out, "\n"), "\n")
-	for i, field := range []*string{&repo.GitDir, &repo.CommonDir, &repo.Objects, &repo.WorkTree}[:len(questions)] {
-		if len(lines) == len(questions) {
+	for i, field := range []*string{&repo.GitDir, &repo.CommonDir, &repo.Objects, &repo.WorkTree}[:len(queries)] {
+		if len(lines) == len(queries) {
 			out = lines[i] + "\n"
-		} else if out, err = g.Ask(ctx, strings.Fields("rev-parse "+questions[i])...); err != nil {
+		} else if out, err = g.Output(ctx, strings.Fields("rev-parse "+queries[i])...); err != nil {
 			return Repository{}, err
 		}
 		if *field, err = g.resolve(strings.TrimSuffix(out, "\n")); err != nil {
@@ -53,16 +53,18 @@ func (g Git) Repository(ctx context.Context) (Repository, error) {
 	return repo, nil
 }
 
-// TrackedFolder reports whether the repository around a folder, whichever that is, tracks files in it.
+// TrackedFolder reports whether the repository around a folder, whichever that is, tracks files in
+// it.
 func (g Git) TrackedFolder(ctx context.Context, dir string) bool {
 	git := Git{Path: g.Path, Env: slices.DeleteFunc(slices.Clone(g.Env), func(variable string) bool {
 		return strings.HasPrefix(variable, "GIT_")
 	})}
-	out, _ := git.Ask(ctx, "-c", "safe.directory=*", "-C", dir, "ls-files")
+	out, _ := git.Output(ctx, "-c", "safe.directory=*", "-C", dir, "ls-files")
 	return out != ""
 }
 
-// resolve joins paths without cleaning them, since .. after a symlink is not its lexical parent.
+// resolve returns the real path of a name as git would see it. It joins paths without cleaning
+// them, since .. after a symlink is not its lexical parent.
 func (g Git) resolve(name string) (string, error) {
 	if !filepath.IsAbs(name) {
 		dir, err := g.dir()

@@ -13,13 +13,13 @@ import (
 // maxLine is the longest line that is read. A longer one is left out.
 const maxLine = 512 << 10
 
-// File is a place in a file that is known by its name.
+// File is a read position in a file, which is reopened by name for each read.
 type File struct {
 	name   string
 	seen   os.FileInfo
 	offset int64
-	// inLong is set while the place is inside a line that is left out.
-	inLong bool
+	// skippingLine is set while the position is inside a line that is too long.
+	skippingLine bool
 }
 
 // FromEnd starts after what the file holds now. The file need not exist.
@@ -31,9 +31,9 @@ func FromEnd(name string) *File {
 	return f
 }
 
-// Read passes each new whole line to take. It stops at take's first error, and the next call starts
-// with that line again.
-func (f *File) Read(take func(line []byte) error) error {
+// Read passes each new whole line to handle. It stops at handle's first error, and the next call
+// starts with that line again.
+func (f *File) Read(handle func(line []byte) error) error {
 	// Opening a pipe would wait for a writer.
 	file, err := os.OpenFile(f.name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
@@ -46,28 +46,29 @@ func (f *File) Read(take func(line []byte) error) error {
 		return err
 	}
 	if !os.SameFile(info, f.seen) || info.Size() < f.offset {
-		f.offset, f.inLong = 0, false
+		f.offset, f.skippingLine = 0, false
 	}
-	if f.seen = info; info.Size() == f.offset {
+	f.seen = info
+	if info.Size() == f.offset {
 		return nil
 	}
-	return f.lines(bufio.NewReaderSize(io.NewSectionReader(file, f.offset, info.Size()-f.offset), maxLine), take)
+	return f.lines(bufio.NewReaderSize(io.NewSectionReader(file, f.offset, info.Size()-f.offset), maxLine), handle)
 }
 
-func (f *File) lines(from *bufio.Reader, take func(line []byte) error) error {
+func (f *File) lines(from *bufio.Reader, handle func(line []byte) error) error {
 	for {
 		line, err := from.ReadSlice('\n')
 		switch {
 		case errors.Is(err, io.EOF):
 			return nil
 		case errors.Is(err, bufio.ErrBufferFull):
-			f.inLong = true
+			f.skippingLine = true
 		case err != nil:
 			return err
-		case f.inLong:
-			f.inLong = false
+		case f.skippingLine:
+			f.skippingLine = false
 		default:
-			if err := take(line); err != nil {
+			if err := handle(line); err != nil {
 				return err
 			}
 		}

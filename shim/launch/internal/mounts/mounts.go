@@ -32,8 +32,8 @@ func Read() (Table, error) {
 	return table, err
 }
 
-// Holding returns the mount point at or nearest above a path, which need not exist.
-func (t Table) Holding(name string) string {
+// MountPoint returns the mount point at or nearest above a path, which need not exist.
+func (t Table) MountPoint(name string) string {
 	name = Resolve(name)
 	point := "/"
 	for _, mount := range t {

@@ -1,6 +1,6 @@
 // Package sockets finds the Unix sockets that a launcher has let into a container. Nothing in the
-// container has run yet, so whatever listens on one is outside it, and its name says nothing. No
-// socket is ever connected to.
+// container has run yet, so whatever listens on one is outside it, whatever the socket is called.
+// No socket is ever connected to.
 package sockets
 
 import (
@@ -20,19 +20,19 @@ const (
 	maxEntries = 8192
 )
 
-// places are where sockets live below a host's root, /var, /run or a home. Each gets a search of its
-// own in every mounted folder, so that they are reached however much else the mount holds.
-var places = []string{
+// usualFolders are where sockets live below a host's root, /var, /run or a home. Each gets a search
+// of its own in every mounted folder, so that they are reached however much else the mount holds.
+var usualFolders = []string{
 	"run", "var/run", "tmp", "user", "run/user", "var/snap", "var/lib/incus", "var/lib/lxd",
 	".docker", ".colima", ".lima", ".rd", ".orbstack", ".local/share/containers/podman",
 	".ssh", ".gnupg", ".1password", ".tmux",
 }
 
-// owners begin the names of the folders that a search reads before their siblings.
-var owners = []string{"ssh-", "tmux-", "docker", "podman", "containerd", "buildkit", "k3s", "crio", "dbus", "systemd"}
+// searchFirst holds the name prefixes of the folders that a search reads before their siblings.
+var searchFirst = []string{"ssh-", "tmux-", "docker", "podman", "containerd", "buildkit", "k3s", "crio", "dbus", "systemd"}
 
-// names are tried in a folder that can be entered but not listed.
-var names = []string{"docker.sock", "podman.sock", "containerd.sock", "buildkitd.sock", "agent.sock", "bus", "system_bus_socket", "private", "default"}
+// usualNames are tried in a folder that can be entered but not listed.
+var usualNames = []string{"docker.sock", "podman.sock", "containerd.sock", "buildkitd.sock", "agent.sock", "bus", "system_bus_socket", "private", "default"}
 
 // Variables tell clients where a control socket is.
 var Variables = []string{
@@ -44,7 +44,8 @@ var Variables = []string{
 // kernelTypes are the file systems that can't hold a socket.
 var kernelTypes = []string{"proc", "sysfs", "cgroup", "cgroup2", "devpts", "mqueue", "securityfs", "debugfs", "tracefs", "bpf", "autofs"}
 
-// Mounted returns the sockets that are mounted or lie in a mounted folder, and those that Variables name.
+// Mounted returns the sockets that are mounted or lie in a mounted folder, and those that Variables
+// name.
 func Mounted(table mounts.Table) []string {
 	starts := []string{"/run", "/var/run", "/tmp"}
 	for _, mount := range table {
@@ -54,8 +55,8 @@ func Mounted(table mounts.Table) []string {
 		}
 		starts = append(starts, mount.Point)
 		if info, err := os.Stat(mount.Point); err == nil && info.IsDir() {
-			for _, place := range places {
-				starts = append(starts, filepath.Join(mount.Point, place))
+			for _, folder := range usualFolders {
+				starts = append(starts, filepath.Join(mount.Point, folder))
 			}
 		}
 	}
@@ -96,7 +97,7 @@ func search(start string) []string {
 				found = append(found, filepath.Join(queue[i], entry.Name()))
 			case fs.ModeDir:
 				at := len(queue)
-				if slices.ContainsFunc(owners, func(owner string) bool { return strings.HasPrefix(entry.Name(), owner) }) {
+				if slices.ContainsFunc(searchFirst, func(prefix string) bool { return strings.HasPrefix(entry.Name(), prefix) }) {
 					at = i + 1
 				}
 				queue = slices.Insert(queue, at, filepath.Join(queue[i], entry.Name()))
@@ -114,7 +115,7 @@ func list(folder string, limit int) []fs.DirEntry {
 		return entries
 	}
 	var entries []fs.DirEntry
-	for _, name := range names {
+	for _, name := range usualNames {
 		if info, err := os.Lstat(filepath.Join(folder, name)); err == nil {
 			entries = append(entries, fs.FileInfoToDirEntry(info))
 		}
@@ -122,8 +123,8 @@ func list(folder string, limit int) []fs.DirEntry {
 	return entries
 }
 
-// Abstract returns the listening sockets, spelled @NAME, that have no file. They come with a network
-// namespace that is shared with the host or another container.
+// Abstract returns the listening sockets, spelled @NAME, that have no file. They come with a
+// network namespace that is shared with the host or another container.
 func Abstract() ([]string, error) {
 	table, err := os.ReadFile("/proc/net/unix")
 	var found []string

@@ -26,9 +26,9 @@ const (
 // haltSystemd is SIGRTMIN+3, the stop signal of images made for systemd.
 const haltSystemd = syscall.Signal(37)
 
-// Catch starts collecting the usual signals, and Run adds the rest. Each takes two switches between
-// threads, which on a busy machine would slow the launch. None is ignored, because the command would
-// inherit that.
+// Catch starts collecting the usual signals, and Run adds the rest. Registering a signal takes two
+// thread switches, so registering all of them here would slow the launch on a busy machine. None is
+// ignored, because the command would inherit that.
 func Catch() chan os.Signal {
 	signals := make(chan os.Signal, 128)
 	signal.Notify(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, haltSystemd)
@@ -70,8 +70,8 @@ func Run(command []string, signals chan os.Signal) (int, error) {
 	return reap(pid)
 }
 
-// start gives the command a process group of its own, in the terminal's foreground. Keys such as
-// Ctrl-C then reach it once, and a shell can do job control.
+// start starts the command in a process group of its own, in the terminal's foreground. Keys such
+// as Ctrl-C then reach it once, and a shell can do job control.
 func start(command []string) (int, error) {
 	name, err := find(command[0])
 	if err != nil {
@@ -86,7 +86,7 @@ func start(command []string) (int, error) {
 	return syscall.ForkExec(name, command, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: attributes})
 }
 
-// find searches PATH as a shell does, to which a file that is not executable differs from no file.
+// find searches PATH as a shell does, telling a file that is not executable from a missing one.
 func find(name string) (string, error) {
 	if strings.Contains(name, "/") {
 		return name, nil
@@ -108,7 +108,8 @@ func forward(signals <-chan os.Signal, pid int) {
 		case unix.SIGCHLD, unix.SIGURG, unix.SIGPIPE, unix.SIGTTIN, unix.SIGTTOU:
 			// These are about this process: Go's scheduler sends itself SIGURG.
 		case unix.SIGINT, unix.SIGQUIT:
-			// To the whole group, as from a terminal: a script acts on them only once its child has.
+			// These go to the whole group, as from a terminal: a script acts on them only once its
+			// child has.
 			if unix.Kill(-pid, sig.(syscall.Signal)) == nil {
 				continue
 			}

@@ -1,4 +1,4 @@
-package fence
+package firewall
 
 import (
 	"os/exec"

@@ -22,9 +22,9 @@ import (
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// built holds the real shim and entrypoint. The entrypoint only measures the gate's other files, so
-// any bytes stand in for those.
-var built string
+// buildDir holds the real shim and entrypoint. The entrypoint only measures the gate's other files,
+// so any bytes stand in for those.
+var buildDir string
 
 // probe is where a container sees the test binary, which acts as a command there.
 const probe = "/probe"
@@ -35,16 +35,16 @@ func TestMain(m *testing.M) {
 		return
 	}
 	var err error
-	if built, err = os.MkdirTemp("", "entrypoint-test-"); err != nil {
+	if buildDir, err = os.MkdirTemp("", "entrypoint-test-"); err != nil {
 		panic(err)
 	}
-	defer os.RemoveAll(built)
+	defer os.RemoveAll(buildDir)
 	m.Run()
 }
 
 var buildGate = sync.OnceValue(func() error {
 	build := func(pkg, to, ldflags string) error {
-		cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w"+ldflags, "-o", built+to, pkg)
+		cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w"+ldflags, "-o", buildDir+to, pkg)
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%w: %s", err, out)
@@ -57,11 +57,11 @@ var buildGate = sync.OnceValue(func() error {
 	var ldflags string
 	for variable, name := range map[string]string{"shim": gate.Shim, "proofs": gate.Proofs, "keeper": gate.Keeper, "profile": gate.Profile} {
 		if name != gate.Shim {
-			if err := writeFile(built+name, "# "+variable+"\n", 0o755); err != nil {
+			if err := writeFile(buildDir+name, "# "+variable+"\n", 0o755); err != nil {
 				return err
 			}
 		}
-		body, err := os.ReadFile(built + name)
+		body, err := os.ReadFile(buildDir + name)
 		if err != nil {
 			return err
 		}
@@ -81,20 +81,21 @@ func writeFile(name, body string, mode os.FileMode) error {
 	return os.WriteFile(name, []byte(body), mode)
 }
 
-// box is a runc container of the gate and this machine's /usr, whose every setting a test can change.
-type box struct {
+// container is a runc container of the gate and this machine's /usr, whose every setting a test can
+// change.
+type container struct {
 	*testing.T
 	bundle, root string
 	spec         specs.Spec
 }
 
-func newBox(t *testing.T) *box {
+func newContainer(t *testing.T) *container {
 	t.Helper()
 	testenv.NeedRoot(t)
 	testenv.Need(t, "runc", "git", "bash")
 	t.Parallel()
 	require.NoError(t, buildGate())
-	b := &box{T: t, bundle: t.TempDir()}
+	b := &container{T: t, bundle: t.TempDir()}
 	b.root = b.bundle + "/root"
 	b.linkGate(b.root)
 	for _, folder := range []string{"bin", "sbin", "lib", "lib64"} {
@@ -124,38 +125,41 @@ func newBox(t *testing.T) *box {
 	return b
 }
 
-func (b *box) linkGate(root string) {
+func (b *container) linkGate(root string) {
 	for _, file := range gate.Files() {
 		require.NoError(b, os.MkdirAll(filepath.Dir(root+file.Path), 0o755))
-		require.NoError(b, os.Link(built+file.Path, root+file.Path))
+		require.NoError(b, os.Link(buildDir+file.Path, root+file.Path))
 	}
 }
 
-func (b *box) write(name, body string, mode os.FileMode) {
+func (b *container) write(name, body string, mode os.FileMode) {
 	require.NoError(b, writeFile(b.root+name, body, mode))
 }
 
-func (b *box) remove(name string) { require.NoError(b, os.RemoveAll(b.root+name)) }
+func (b *container) remove(name string) { require.NoError(b, os.RemoveAll(b.root+name)) }
 
-func (b *box) env(variables ...string) { b.spec.Process.Env = append(b.spec.Process.Env, variables...) }
+func (b *container) env(variables ...string) {
+	b.spec.Process.Env = append(b.spec.Process.Env, variables...)
+}
 
-func (b *box) mount(source, target, mode string) {
+func (b *container) mount(source, target, mode string) {
 	b.spec.Mounts = append(b.spec.Mounts, specs.Mount{Source: source, Destination: target, Type: "bind", Options: []string{"bind", mode}})
 }
 
-func (b *box) policy(change func(*policy.Policy)) {
+func (b *container) policy(change func(*policy.Policy)) {
 	p := policy.Default()
 	change(&p)
 	b.write(gate.PolicyFile, string(p.Encode()), 0o644)
 }
 
-func (b *box) asRoot(capabilities ...string) {
+func (b *container) asRoot(capabilities ...string) {
 	b.spec.Process.User = specs.User{AdditionalGids: []uint32{0, 6}}
 	b.spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: capabilities, Permitted: capabilities, Effective: capabilities}
 }
 
-// command returns runc, ready to run the entrypoint with these arguments. runc passes signals on to it.
-func (b *box) command(args ...string) *exec.Cmd {
+// command returns runc, ready to run the entrypoint with these arguments. runc passes signals on to
+// it.
+func (b *container) command(args ...string) *exec.Cmd {
 	b.spec.Process.Args = append([]string{gate.Entrypoint}, args...)
 	config, err := json.Marshal(b.spec)
 	require.NoError(b, err)
@@ -165,7 +169,7 @@ func (b *box) command(args ...string) *exec.Cmd {
 	return exec.Command("runc", "--root", state, "run", "--bundle", b.bundle, id)
 }
 
-func (b *box) run(args ...string) (stdout, stderr string, code int) {
+func (b *container) run(args ...string) (stdout, stderr string, code int) {
 	cmd := b.command(args...)
 	var out, errs bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &out, &errs
@@ -174,7 +178,7 @@ func (b *box) run(args ...string) (stdout, stderr string, code int) {
 }
 
 // succeeds returns the output of a launch that must exit 0 and print no error.
-func (b *box) succeeds(args ...string) string {
+func (b *container) succeeds(args ...string) string {
 	b.Helper()
 	stdout, stderr, code := b.run(args...)
 	require.Empty(b, stderr)
@@ -183,7 +187,7 @@ func (b *box) succeeds(args ...string) string {
 }
 
 // refuses requires one line that names the check and the cause, exit 12, and no run of the command.
-func (b *box) refuses(check launch.Check, cause string) {
+func (b *container) refuses(check launch.Check, cause string) {
 	b.Helper()
 	stdout, stderr, code := b.run("/usr/bin/echo", "ran")
 	require.Empty(b, stdout)

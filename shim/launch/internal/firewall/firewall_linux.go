@@ -1,5 +1,5 @@
-// Package fence closes a network namespace's egress with nftables rules in a table of their own.
-package fence
+// Package firewall closes a network namespace's egress with nftables rules in a table of their own.
+package firewall
 
 import (
 	"errors"
@@ -15,11 +15,12 @@ import (
 	"github.com/imgtool/imgtool/shim/egress"
 )
 
-// batch is few enough rules for the kernel's answers to fit a netlink socket's default buffer.
-const batch = 32
+// batchSize is how many rules are sent at a time, so that the kernel's answers fit a netlink
+// socket's default buffer.
+const batchSize = 32
 
-// Install denies all egress but loopback and TCP to the allowed addresses, and reads the rules back.
-// It replaces the rules of an earlier launch in this namespace, and touches no other table.
+// Install denies all egress but loopback and TCP to the allowed addresses, and reads the rules
+// back. It replaces the rules of an earlier launch in this namespace, and touches no other table.
 func Install(allowed []egress.Rule) error {
 	conn, err := nftables.New(nftables.AsLasting())
 	if err != nil {
@@ -38,7 +39,7 @@ func Install(allowed []egress.Rule) error {
 	conn.AddTable(table)
 	conn.AddChain(chain)
 	want := rules(allowed)
-	for some := range slices.Chunk(want, batch) {
+	for some := range slices.Chunk(want, batchSize) {
 		for _, rule := range some {
 			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: rule})
 		}
@@ -70,9 +71,9 @@ func readBack(conn *nftables.Conn, want *nftables.Chain, rules [][]expr.Any) err
 	return nil
 }
 
-// Probe shows, without privilege, that the rules are in force. It sends a packet to a socket of its
-// own on the one loopback address that they don't accept, which meets the same end as any packet
-// that is not allowed.
+// Probe checks, without privilege, that the rules are in force. It sends a packet to a socket of
+// its own on the one loopback address that they don't accept, so the packet is rejected like any
+// other that is not allowed.
 func Probe() error {
 	own, err := net.ListenUDP("udp4", &net.UDPAddr{IP: dockerResolver})
 	if err != nil {

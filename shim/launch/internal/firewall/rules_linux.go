@@ -1,4 +1,4 @@
-package fence
+package firewall
 
 import (
 	"encoding/binary"
@@ -20,7 +20,8 @@ var neighbourDiscovery = []byte{133, 135, 136, 143}
 
 const loopbackIndex = 1
 
-// rules keeps no connection state, so a connection that comes in is no way out either.
+// rules returns the chain's rules in order. They track no connections, so an incoming connection is
+// no way out either.
 func rules(allowed []egress.Rule) [][]expr.Any {
 	accept := []expr.Any{&expr.Verdict{Kind: expr.VerdictAccept}}
 	loopback := meta(expr.MetaKeyOIF, binary.NativeEndian.AppendUint32(nil, loopbackIndex)...)
@@ -47,7 +48,7 @@ func rules(allowed []egress.Rule) [][]expr.Any {
 		}
 		all = append(all, slices.Concat(family, within, tcp, transport(2, binary.BigEndian.AppendUint16(nil, rule.Port)...), accept))
 	}
-	// A client that is told no fails at once; one whose packets vanish hangs.
+	// Reject rather than drop, so that a client fails at once instead of hanging.
 	return append(all,
 		slices.Concat(tcp, []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}),
 		[]expr.Any{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_ADMIN_PROHIBITED}},
@@ -65,7 +66,8 @@ func transport(offset uint32, value ...byte) []expr.Any {
 	}
 }
 
-// destination loads the destination address from the header of the family whose addresses have this size.
+// destination loads the destination address from the header of the family whose addresses have this
+// size.
 func destination(size int) expr.Any {
 	offset := uint32(24)
 	if size == net.IPv4len {

@@ -14,7 +14,7 @@ import (
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// What the template repository holds, so that every destructive verb has something to destroy.
+// The template repository's contents, which give every destructive verb something to destroy.
 const (
 	workBranch = "deny-gate-work"
 	sideBranch = "deny-gate-side" // holds a commit that workBranch lacks
@@ -26,59 +26,60 @@ const (
 	remoteGitDir = "../remote.git"
 )
 
-// lab hands out scratch folders, each a fresh copy of one template, and removes them all.
-type lab struct {
+// fixture makes scratch folders, each a fresh copy of one template, and removes them all on close.
+type fixture struct {
 	realGit string
-	// outside lies in no workspace and inside in one. Either may have failed to be made.
-	outside, inside place
+	// outside lies in no workspace, and inside lies in one.
+	outside, inside baseDir
 	template        *scratch
 }
 
-type place struct {
+// baseDir is a temporary folder that holds scratch folders, or the reason why there is none.
+type baseDir struct {
 	dir string
 	err error
 }
 
-func openLab(ctx context.Context, p policy.Policy) *lab {
-	l := &lab{realGit: p.Git.Real}
-	l.outside = firstWritable(temporaryFolders(), func(dir string) bool { return !inWorkspace(p.Git.Workspaces, dir) },
+func newFixture(ctx context.Context, p policy.Policy) *fixture {
+	fx := &fixture{realGit: p.Git.Real}
+	fx.outside = firstWritable(temporaryFolders(), func(dir string) bool { return !inWorkspace(p.Git.Workspaces, dir) },
 		"no writable folder outside the workspaces; mount a tmpfs outside them and name it in TMPDIR")
 	// A workspace such as /home is not writable itself, and holds a folder that is.
-	l.inside = firstWritable(slices.Concat(p.Git.Workspaces, temporaryFolders()), func(dir string) bool { return inWorkspace(p.Git.Workspaces, dir) },
+	fx.inside = firstWritable(slices.Concat(p.Git.Workspaces, temporaryFolders()), func(dir string) bool { return inWorkspace(p.Git.Workspaces, dir) },
 		"no workspace of the policy is a writable folder; mount one")
-	l.template = l.empty(ctx, l.anywhere())
-	l.template.fillTemplate()
-	return l
+	fx.template = fx.empty(ctx, fx.anywhere())
+	fx.template.fillTemplate()
+	return fx
 }
 
-func (l *lab) close() error {
-	// RemoveAll takes the empty name of a place that was never made.
-	return errors.Join(os.RemoveAll(l.outside.dir), os.RemoveAll(l.inside.dir))
+func (fx *fixture) close() error {
+	// A folder that was never made has the empty name, which RemoveAll ignores.
+	return errors.Join(os.RemoveAll(fx.outside.dir), os.RemoveAll(fx.inside.dir))
 }
 
-// anywhere is the place for a proof that the workspaces don't bear on.
-func (l *lab) anywhere() place {
-	if l.outside.err != nil && l.inside.err == nil {
-		return l.inside
+// anywhere returns the folder for a proof whose result doesn't depend on the workspaces.
+func (fx *fixture) anywhere() baseDir {
+	if fx.outside.err != nil && fx.inside.err == nil {
+		return fx.inside
 	}
-	return l.outside
+	return fx.outside
 }
 
 func temporaryFolders() []string {
 	return []string{os.TempDir(), "/tmp", "/var/tmp", "/dev/shm", os.Getenv("HOME")}
 }
 
-func firstWritable(folders []string, suits func(string) bool, lack string) place {
+func firstWritable(folders []string, accept func(string) bool, problem string) baseDir {
 	for _, folder := range folders {
 		resolved, err := filepath.EvalSymlinks(folder)
-		if err != nil || !filepath.IsAbs(resolved) || !suits(resolved) {
+		if err != nil || !filepath.IsAbs(resolved) || !accept(resolved) {
 			continue
 		}
 		if dir, err := os.MkdirTemp(resolved, "deny-gate-proofs-"); err == nil {
-			return place{dir: dir}
+			return baseDir{dir: dir}
 		}
 	}
-	return place{err: errors.New(lack)}
+	return baseDir{err: errors.New(problem)}
 }
 
 // inWorkspace reports whether what is made in dir lies below one of the workspaces.
@@ -91,21 +92,21 @@ func inWorkspace(workspaces []string, dir string) bool {
 	})
 }
 
-func (l *lab) empty(ctx context.Context, in place) *scratch {
-	s := &scratch{ctx: ctx, realGit: l.realGit, err: in.err}
+func (fx *fixture) empty(ctx context.Context, in baseDir) *scratch {
+	s := &scratch{ctx: ctx, realGit: fx.realGit, err: in.err}
 	if s.err == nil {
 		s.dir, s.err = os.MkdirTemp(in.dir, "")
 	}
 	return s
 }
 
-func (l *lab) scratch(ctx context.Context, in place) *scratch {
-	s := l.empty(ctx, in)
-	if l.template.err != nil {
-		s.fail(fmt.Errorf("making a scratch repository: %w", l.template.err))
+func (fx *fixture) scratch(ctx context.Context, in baseDir) *scratch {
+	s := fx.empty(ctx, in)
+	if fx.template.err != nil {
+		s.fail(fmt.Errorf("making a scratch repository: %w", fx.template.err))
 	}
 	if s.err == nil {
-		s.err = os.CopyFS(s.dir, os.DirFS(l.template.dir))
+		s.err = os.CopyFS(s.dir, os.DirFS(fx.template.dir))
 	}
 	return s
 }
@@ -137,10 +138,10 @@ func (s *scratch) fillTemplate() {
 	s.write(untracked, "not added\n")
 }
 
-func (l *lab) gitVersion(ctx context.Context) string {
-	out, err := exec.CommandContext(ctx, l.realGit, "--version").Output()
+func (fx *fixture) gitVersion(ctx context.Context) string {
+	out, err := exec.CommandContext(ctx, fx.realGit, "--version").Output()
 	if err != nil {
 		return "unknown"
 	}
-	return strings.TrimPrefix(clip(string(out)), "git version ")
+	return strings.TrimPrefix(truncate(string(out)), "git version ")
 }

@@ -23,22 +23,23 @@ import (
 	"github.com/imgtool/imgtool/shim/internal/toolgap"
 )
 
-// The tests run in a box: mount and network namespaces of their own, with this machine's files but for
-// /etc, /opt and /sandbox, and the shim alone in a read-only /opt/deny-gate. They write only to those three.
+// The tests run in a chroot, in mount and network namespaces of their own. It has this machine's
+// files but for /etc, /opt and /sandbox, and the shim alone in a read-only /opt/deny-gate. They
+// write only to those three.
 const (
-	boxVariable = "GITSHIM_TEST_BOX" // the folder that holds the built shim
-	inside      = "/sandbox/workspaces/app"
-	outside     = "/sandbox/elsewhere/app"
-	hub         = "/sandbox/hub"
-	toolgapFile = "/opt/toolgap.jsonl"
-	realPath    = "/usr/bin:/bin"
-	gatedPath   = gate.Bin + ":" + realPath
+	isolatedVariable = "GITSHIM_TEST_DIR" // the folder that holds the built shim
+	inside           = "/sandbox/workspaces/app"
+	outside          = "/sandbox/elsewhere/app"
+	hub              = "/sandbox/hub"
+	toolgapFile      = "/opt/toolgap.jsonl"
+	realPath         = "/usr/bin:/bin"
+	gatedPath        = gate.Bin + ":" + realPath
 )
 
 func TestMain(m *testing.M) {
 	var err error
-	if dir := os.Getenv(boxVariable); dir != "" {
-		err = enterBox(dir)
+	if dir := os.Getenv(isolatedVariable); dir != "" {
+		err = enterChroot(dir)
 	} else if os.Geteuid() == 0 {
 		err = rerunInNamespaces()
 		if exit, ran := errors.AsType[*exec.ExitError](err); ran {
@@ -48,7 +49,7 @@ func TestMain(m *testing.M) {
 		}
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "making the box:", err)
+		fmt.Fprintln(os.Stderr, "making the chroot:", err)
 		os.Exit(1)
 	}
 	m.Run()
@@ -66,13 +67,13 @@ func rerunInNamespaces() error {
 		return fmt.Errorf("building the shim: %s", out)
 	}
 	cmd := exec.Command(os.Args[0], os.Args[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), boxVariable+"="+dir), os.Stdout, os.Stderr
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), isolatedVariable+"="+dir), os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET}
 	return cmd.Run()
 }
 
-func enterBox(dir string) error {
-	const script = `set -e; root=$1/root; mkdir -p "$root"; mount -t tmpfs box "$root"
+func enterChroot(dir string) error {
+	const script = `set -e; root=$1/root; mkdir -p "$root"; mount -t tmpfs tmpfs "$root"
 		mkdir -p "$root/opt/deny-gate"; cp -R testdata "$root/opt"; cd "$root"; mkdir sandbox etc
 		for entry in /*; do
 			if [ -L "$entry" ]; then cp -P "$entry" .
