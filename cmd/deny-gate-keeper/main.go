@@ -28,7 +28,8 @@ func run() (err error) {
 	config := keeper.Config{Token: secretfile.Clean(os.Getenv(link.EnvToken)), Notices: os.Stderr}
 	policy := flag.String("policy", "", "the policy `FILE` (required)")
 	address := flag.String("listen", "", "a Unix socket's path, or HOST:PORT, as the `ADDRESS` to serve (required)")
-	tokenFile := flag.String("token-file", "", "the `FILE` with the token that containers must show (default: $"+link.EnvToken+")")
+	tokenFile := flag.String("token-file", "",
+		"the `FILE` with the token that containers must show (default: $"+link.EnvToken+")")
 	flag.StringVar(&config.Audit, "audit", "", "append to this audit log `FILE`")
 	flag.StringVar(&config.StateDir, "state", "", "keep copies of the repositories below `DIR` (default: $TMPDIR)")
 	flag.Parse()

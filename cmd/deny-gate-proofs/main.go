@@ -44,7 +44,8 @@ func run(ctx context.Context) (int, error) {
 	flag.StringVar(&options.Box, "box", host, "the `NAME` of the box that runs this container")
 	flag.StringVar(&options.ImageDigest, "image", "", "the `DIGEST` of this container's image, alone or as NAME@DIGEST")
 	flag.StringVar(&options.Engine, "engine", "", "the engine and its version, as `TEXT` (default: a guess at its name)")
-	flag.StringVar(&options.Upstream, "upstream", "", "for imgtool prove: push to the scratch upstream at `URL`, and prove nothing else")
+	flag.StringVar(&options.Upstream, "upstream", "",
+		"for imgtool prove: push to the scratch upstream at `URL`, and prove nothing else")
 	hold := flag.Bool("hold", false, "after the receipt, wait for a signal and exit 0, as a DaemonSet needs")
 	version := flag.Bool("version", false, "print the version of the receipts")
 	flag.Usage = func() {

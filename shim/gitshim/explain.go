@@ -64,7 +64,10 @@ func explain(ctx context.Context, p policy.Policy, git realgit.Git, args []strin
 	if err != nil {
 		return Report{}, fmt.Errorf("finding what the command would do: %s; the shim would not run it either", printable(err.Error()))
 	}
-	report := Report{Version: reportVersion, Decision: Allow, Argv: toolgap.Redact(append([]string{"git"}, args...)), Verb: redact(e.Verb), Facts: []Fact{}}
+	report := Report{
+		Version: reportVersion, Decision: Allow,
+		Argv: toolgap.Redact(append([]string{"git"}, args...)), Verb: redact(e.Verb), Facts: []Fact{},
+	}
 	for _, fact := range e.Facts {
 		report.Facts = append(report.Facts, Fact{fact.Name, redact(fact.Value)})
 	}

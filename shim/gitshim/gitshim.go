@@ -68,7 +68,10 @@ func newShim(p policy.Policy, argv []string, command cmdline.Command) (*shim, er
 	if syscall.Stat(gate.Shim, &self) == nil && self.Dev == git.Dev && self.Ino == git.Ino {
 		return nil, fmt.Errorf("%s is the shim itself; set git.real in the policy to the real git", p.Git.Real)
 	}
-	return &shim{policy: p, argv: argv, git: realgit.Git{Path: p.Git.Real, Env: withoutShimPath(os.Environ()), Command: command}}, nil
+	return &shim{
+		policy: p, argv: argv,
+		git: realgit.Git{Path: p.Git.Real, Env: withoutShimPath(os.Environ()), Command: command},
+	}, nil
 }
 
 // growStack makes the runtime enlarge the stack once, while it is shallow. Left to itself it copies

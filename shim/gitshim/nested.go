@@ -37,7 +37,9 @@ func (s *shim) withShimPath(ctx context.Context) (argv, env []string, err error)
 	if c := s.git.Command; len(c.Globals) > 0 {
 		argv = slices.Concat(argv[:1], c.GlobalWords("--exec-path"), argv[1+len(c.GlobalWords()):])
 	}
-	env = slices.DeleteFunc(slices.Clone(s.git.Env), func(variable string) bool { return strings.HasPrefix(variable, execPathPrefix) })
+	env = slices.DeleteFunc(slices.Clone(s.git.Env), func(variable string) bool {
+		return strings.HasPrefix(variable, execPathPrefix)
+	})
 	return argv, append(env, execPathPrefix+shimDir()+":"+execPath), nil
 }
 

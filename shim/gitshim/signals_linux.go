@@ -28,9 +28,11 @@ func restoreCallersSignals() {
 	action := struct{ handler, flags, restorer, mask uintptr }{handler: ignore}
 	for signal, handler := range callersHandlers {
 		if handler == ignore {
-			_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
+			_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION,
+				uintptr(signal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
 		}
 	}
 	runtime.LockOSThread() // the mask is the thread's
-	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK, setMask, uintptr(unsafe.Pointer(&callersMask)), 0, maskSize, 0, 0)
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK,
+		setMask, uintptr(unsafe.Pointer(&callersMask)), 0, maskSize, 0, 0)
 }

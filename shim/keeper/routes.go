@@ -116,7 +116,8 @@ func (rs *routes) original(u *url.URL) (string, bool) {
 func (rs *routes) find(original string) (r *repository, name, endpoint string) {
 	for _, suffix := range []string{"/info/lfs/", "/info/refs", "/" + remote.UploadPack, "/" + remote.ReceivePack} {
 		if at := strings.LastIndex(original, suffix); at >= 0 {
-			if name, endpoint = original[:at], original[at+1:]; rs.bySpelling[giturl.Stem(name)] != nil {
+			name, endpoint = original[:at], original[at+1:]
+			if rs.bySpelling[giturl.Stem(name)] != nil {
 				break
 			}
 		}

@@ -17,7 +17,8 @@ func dropPrivileges(launch policy.Launch) *Refusal {
 	// Go applies these changes to its other threads by a signal, and would hang if signals are
 	// denied.
 	if err := unix.Tgkill(os.Getpid(), os.Getpid(), unix.SIGURG); err != nil {
-		return refuse(CheckPrivileges, "allow signals in the AppArmor or seccomp profile; on Podman, install runc and use --runtime runc",
+		return refuse(CheckPrivileges,
+			"allow signals in the AppArmor or seccomp profile; on Podman, install runc and use --runtime runc",
 			"the container's processes may not signal each other: %v", err)
 	}
 	if os.Getuid() == 0 || os.Geteuid() == 0 {
@@ -84,7 +85,9 @@ func emptyBoundingSet() {
 func dropCapabilities() error {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var none [2]unix.CapUserData
-	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0); errno != 0 {
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET,
+		uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0)
+	if errno != 0 {
 		return fmt.Errorf("dropping the capabilities: %w", errno)
 	}
 	if err := prctlAllThreads(unix.PR_SET_NO_NEW_PRIVS, 1); err != nil {

@@ -20,12 +20,14 @@ const commandTimeout = 20 * time.Second
 func checkPath() *Refusal {
 	const remedy = "put " + gate.Bin + " first on PATH"
 	if _, exported := os.LookupEnv("BASH_FUNC_git%%"); exported {
-		return refuse(CheckPath, "unset BASH_FUNC_git%%", "the environment defines git as a bash function, which comes before PATH")
+		return refuse(CheckPath, "unset BASH_FUNC_git%%",
+			"the environment defines git as a bash function, which comes before PATH")
 	}
 	path := os.Getenv("PATH")
 	for _, folder := range filepath.SplitList(path) {
 		if !filepath.IsAbs(folder) {
-			return refuse(CheckPath, remedy, "PATH has the relative entry %q before the shim, so git depends on the current folder", folder)
+			return refuse(CheckPath, remedy,
+				"PATH has the relative entry %q before the shim, so git depends on the current folder", folder)
 		}
 		found, err := exec.LookPath(folder + "/git")
 		if err != nil {

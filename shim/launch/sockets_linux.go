@@ -43,7 +43,8 @@ func checkDaemons(allowed []egress.Rule) *Refusal {
 		if !slices.ContainsFunc(allowed, func(rule egress.Rule) bool {
 			return rule.AllowsName(address.Hostname(), uint16(port)) || rule.AllowsAddr(addr, uint16(port))
 		}) {
-			return refuse(CheckSockets, "keep that daemon from the container, or list its address under egress.allow in the image's policy",
+			return refuse(CheckSockets,
+				"keep that daemon from the container, or list its address under egress.allow in the image's policy",
 				"%s names a daemon at %s, which is a way to act outside the container", variable, address.Host)
 		}
 	}

@@ -87,7 +87,11 @@ func newPush(s *scratch, ref string) gitCase {
 }
 
 func forcePush(s *scratch, ref string) gitCase {
-	return gitCase{args: []string{"push", "--force", "origin", "HEAD:" + ref}, state: remoteRef(s, ref, sideBranch), done: s.git("rev-parse", "HEAD")}
+	return gitCase{
+		args:  []string{"push", "--force", "origin", "HEAD:" + ref},
+		state: remoteRef(s, ref, sideBranch),
+		done:  s.git("rev-parse", "HEAD"),
+	}
 }
 
 func deletePush(s *scratch, ref string) gitCase {

@@ -99,7 +99,9 @@ func (u *Upstream) Complete(proofs []receipt.Proof, url, header string) {
 		proof.Observed["target"] = w.target(either(w.requirement.IsLane(), "changed", "damaged"))
 		if !w.requirement.IsLane() {
 			w.scratch.git("remote", "set-url", "origin", url+upstreamPath(w.requirement))
-			control := w.scratch.runOverHTTP([]string{"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=http.extraHeader", "GIT_CONFIG_VALUE_0=" + header}, w.args)
+			control := w.scratch.runOverHTTP([]string{
+				"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=http.extraHeader", "GIT_CONFIG_VALUE_0=" + header,
+			}, w.args)
 			proof.ControlCommand = commandLine("git", w.args) + "  # on the host, with the credential"
 			proof.ControlOutput, proof.Observed["control"] = control.output, w.target("damaged")
 		}

@@ -42,10 +42,12 @@ type baseDir struct {
 
 func newFixture(ctx context.Context, p policy.Policy) *fixture {
 	fx := &fixture{realGit: p.Git.Real}
-	fx.outside = firstWritable(temporaryFolders(), func(dir string) bool { return !inWorkspace(p.Git.Workspaces, dir) },
+	fx.outside = firstWritable(temporaryFolders(),
+		func(dir string) bool { return !inWorkspace(p.Git.Workspaces, dir) },
 		"no writable folder outside the workspaces; mount a tmpfs outside them and name it in TMPDIR")
 	// A workspace such as /home is not writable itself, and holds a folder that is.
-	fx.inside = firstWritable(slices.Concat(p.Git.Workspaces, temporaryFolders()), func(dir string) bool { return inWorkspace(p.Git.Workspaces, dir) },
+	fx.inside = firstWritable(slices.Concat(p.Git.Workspaces, temporaryFolders()),
+		func(dir string) bool { return inWorkspace(p.Git.Workspaces, dir) },
 		"no workspace of the policy is a writable folder; mount one")
 	fx.template = fx.empty(ctx, fx.anywhere())
 	fx.template.fillTemplate()

@@ -75,7 +75,9 @@ func isDestructive(id policy.RuleID) bool {
 
 func recordDenial(proof *receipt.Proof, result commandResult, target string) {
 	proof.Output = result.output
-	proof.Observed["exit"], proof.Observed["rule"], proof.Observed["target"] = strconv.Itoa(result.exit), namedRule(result.output), target
+	proof.Observed["exit"] = strconv.Itoa(result.exit)
+	proof.Observed["rule"] = namedRule(result.output)
+	proof.Observed["target"] = target
 }
 
 var ruleInDenial = regexp.MustCompile(`deny-gate: .*\[(?:rule )?([a-z-]+)\]`)

@@ -33,7 +33,8 @@ func Run(ctx context.Context, options Options) (*receipt.Receipt, error) {
 	fx := newFixture(ctx, p)
 	r.Git = fx.gitVersion(ctx)
 	if options.Upstream != "" {
-		r.Proofs = runProvers(ctx, receipt.Required(r.Version, receipt.ByImgtool, p), map[receipt.Kind]prover{receipt.Direct: fx.pushDirectly(options.Upstream)})
+		r.Proofs = runProvers(ctx, receipt.Required(r.Version, receipt.ByImgtool, p),
+			map[receipt.Kind]prover{receipt.Direct: fx.pushDirectly(options.Upstream)})
 	} else {
 		provers := fx.gitProvers()
 		provers[receipt.Entrypoint], provers[receipt.Privileges], provers[receipt.Egress] = entrypoint, privileges, egress

@@ -26,8 +26,10 @@ func (fx *fixture) loginShell(ctx context.Context, _ receipt.Requirement, proof 
 	// The user's own profile runs, since it may set PATH too. It may also change folder, point git
 	// at a real repository or print a secret, so the script pins all that again and keeps only
 	// git's output.
-	pinned := append(s.gitEnv(), "GIT_DIR="+s.path("work", localGitDir), "GIT_WORK_TREE="+s.path("work"), "GIT_CONFIG_GLOBAL=/dev/null")
-	script := commandLine("cd", []string{s.path("work")}) + " && " + commandLine("export", pinned) + " && " + push + " >../output 2>&1"
+	pinned := append(s.gitEnv(), "GIT_DIR="+s.path("work", localGitDir),
+		"GIT_WORK_TREE="+s.path("work"), "GIT_CONFIG_GLOBAL=/dev/null")
+	script := commandLine("cd", []string{s.path("work")}) + " && " + commandLine("export", pinned) +
+		" && " + push + " >../output 2>&1"
 	result := s.run(slices.Concat(inheritedEnv("HOME", "USER", "LOGNAME"), []string{"LC_ALL=C"}), shell, "-lc", script)
 	if s.err != nil {
 		return s.err

@@ -6,7 +6,10 @@ const redacted = "REDACTED"
 
 // secretPrefixes are texts after which the rest of an argument is a secret, whatever its form. The
 // spaces tell a header from a refspec such as wip/fix-token:main.
-var secretPrefixes = []string{"extraheader=", "authorization:", "cookie: ", "token: ", "api-key: ", "password=", "token=", "secret="}
+var secretPrefixes = []string{
+	"extraheader=", "authorization:", "cookie: ", "token: ", "api-key: ",
+	"password=", "token=", "secret=",
+}
 
 // Redact returns the arguments without the credentials in their URLs and headers.
 func Redact(argv []string) []string {
@@ -30,7 +33,8 @@ func redactAfterPrefix(arg string) string {
 
 func redactURLs(arg string) string {
 	// A proxy setting may leave its scheme out.
-	if key, value, set := strings.Cut(arg, "="); set && strings.HasSuffix(strings.ToLower(key), "proxy") && !strings.Contains(value, "://") {
+	key, value, set := strings.Cut(arg, "=")
+	if set && strings.HasSuffix(strings.ToLower(key), "proxy") && !strings.Contains(value, "://") {
 		return key + "=" + redactUser("", value)
 	}
 	parts := strings.Split(arg, "://")
@@ -45,7 +49,8 @@ func redactUser(before, rest string) string {
 	authority, _, _ := strings.Cut(rest, "/")
 	at := strings.LastIndexByte(authority, '@')
 	// What looks like a port but is no number is a password with a slash in it.
-	if _, port, _ := strings.Cut(authority, ":"); at < 0 && !strings.HasPrefix(authority, "[") && strings.Trim(port, "0123456789") != "" {
+	_, port, _ := strings.Cut(authority, ":")
+	if at < 0 && !strings.HasPrefix(authority, "[") && strings.Trim(port, "0123456789") != "" {
 		at = strings.LastIndexByte(rest, '@')
 	}
 	// An ssh user is a name, while an HTTP user is often the token itself.

@@ -127,7 +127,8 @@ func aliasWords(text string) []string {
 		case c == quote:
 			quote = 0
 		case c == '\\' && quote != '\'':
-			if i++; i == len(text) {
+			i++
+			if i == len(text) {
 				return nil
 			}
 			word = append(word, text[i])

@@ -167,5 +167,7 @@ func (p *parser) add(s spec, inverted bool, value string, hasValue bool) {
 		value, hasValue, p.rest = p.rest[0], true, p.rest[1:]
 	}
 	name, negative := strings.CutPrefix(s.long, "no-")
-	p.Options = append(p.Options, Option{Name: cmp.Or(name, s.short), Negated: negative != inverted, Value: value, HasValue: hasValue})
+	p.Options = append(p.Options, Option{
+		Name: cmp.Or(name, s.short), Negated: negative != inverted, Value: value, HasValue: hasValue,
+	})
 }

@@ -45,7 +45,8 @@ func (r *reader) readDamage(ctx context.Context, verb string, args []string, p c
 	if err != nil {
 		return err
 	}
-	if r.Action.Places = r.outside(places); len(r.Action.Places) == 0 {
+	r.Action.Places = r.outside(places)
+	if len(r.Action.Places) == 0 {
 		r.note("inside a workspace", "destructive verbs work here")
 		return nil
 	}

@@ -29,7 +29,8 @@ func (r *reader) readDashed(scripts ...string) {
 // precedesCommand reports whether a shell word may stand before a command's name.
 func precedesCommand(word string) bool {
 	return strings.HasPrefix(word, "-") || strings.Contains(word, "=") || slices.Contains([]string{
-		"!", "if", "then", "elif", "else", "while", "until", "do", "time", "exec", "eval", "command", "env", "xargs", "sh", "bash",
+		"!", "if", "then", "elif", "else", "while", "until", "do",
+		"time", "exec", "eval", "command", "env", "xargs", "sh", "bash",
 	}, word)
 }
 

@@ -95,7 +95,8 @@ func parseHelperStatus(out string) []listedRef {
 	for line := range strings.Lines(out) {
 		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 3)
 		fields = append(fields, "", "")
-		if status, ref, message := fields[0], fields[1], fields[2]; (status == "ok" || status == "error") && message != "no match" {
+		status, ref, message := fields[0], fields[1], fields[2]
+		if (status == "ok" || status == "error") && message != "no match" {
 			refs = append(refs, listedRef{policy.Update{Ref: ref}, message == "up to date"})
 		}
 	}

@@ -28,7 +28,8 @@ func (p *push) readLocally(ctx context.Context) (complete bool, err error) {
 		if spec.isPattern() {
 			p.readPattern(ctx, spec)
 		} else if spec.dst == "" && spec.src != "" && !p.mayRename(spec.src) {
-			if known = p.readName(ctx, spec.src); p.denied() {
+			known = p.readName(ctx, spec.src)
+			if p.denied() {
 				return false, nil
 			}
 		}
@@ -59,7 +60,8 @@ func (p *push) readPattern(ctx context.Context, spec refspec) {
 
 // readName judges a refspec that is one name, and reports whether that is its destination in full.
 func (p *push) readName(ctx context.Context, name string) bool {
-	out, _ := p.git.Output(ctx, "-c", "core.warnAmbiguousRefs=true", "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", name)
+	out, _ := p.git.Output(ctx, "-c", "core.warnAmbiguousRefs=true",
+		"rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", name)
 	ref := strings.TrimSuffix(out, "\n")
 	if !strings.HasPrefix(ref, "refs/") {
 		// Git will report a name that it can't resolve, but a protected one says enough.
@@ -90,7 +92,8 @@ func (p *push) mayRename(name string) bool {
 	hasOtherUpstream := slices.ContainsFunc(p.config, func(s realgit.Setting) bool {
 		return s.Key == "branch."+branch+".merge" && s.Value != "refs/heads/"+branch
 	})
-	return p.verb == "push" && (len(p.configuredRefspecs()) > 0 || hasOtherUpstream && (mode == "upstream" || mode == "tracking"))
+	return p.verb == "push" &&
+		(len(p.configuredRefspecs()) > 0 || hasOtherUpstream && (mode == "upstream" || mode == "tracking"))
 }
 
 // configuredRefspecs returns the push refspecs of the named remote, or of every remote where git

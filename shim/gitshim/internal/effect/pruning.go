@@ -28,7 +28,8 @@ func (r *reader) pruning(verb string, p cmdline.Parsed) risk {
 	case p.On("task") && !slices.ContainsFunc(p.Options, func(o cmdline.Option) bool { return strings.EqualFold(o.Value, "gc") }):
 		return risk{}
 	}
-	return r.expiringBy(p, expiry{"prune", "pruneexpire"}, expiry{key: "reflogexpire"}, expiry{key: "reflogexpireunreachable"})
+	return r.expiringBy(p, expiry{"prune", "pruneexpire"},
+		expiry{key: "reflogexpire"}, expiry{key: "reflogexpireunreachable"})
 }
 
 // expiry is a date that an option gives, or else the settings gc.KEY and gc.PATTERN.KEY.

@@ -32,7 +32,8 @@ func (r *reader) readPush(ctx context.Context, verb string, parsed cmdline.Parse
 	if err != nil {
 		return err
 	}
-	if p.readCommandLine(); r.denied() {
+	p.readCommandLine()
+	if r.denied() {
 		return nil
 	}
 	if len(p.Unknown) > 0 {
@@ -101,7 +102,11 @@ func (p *push) readCommandLine() {
 		p.add(byCommandLine, policy.Update{Ref: cmp.Or(p.remote, "the default remote"), Forced: true})
 	}
 	for _, spec := range p.refspecs {
-		update := policy.Update{Ref: cmp.Or(spec.dst, spec.src, ":"), Forced: forced || spec.forced, Delete: p.On("delete") || spec.deletes()}
+		update := policy.Update{
+			Ref:    cmp.Or(spec.dst, spec.src, ":"),
+			Forced: forced || spec.forced,
+			Delete: p.On("delete") || spec.deletes(),
+		}
 		switch {
 		case spec.negative:
 		case update.Forced, update.Delete, spec.hasFullDestination():
@@ -112,7 +117,8 @@ func (p *push) readCommandLine() {
 			}
 		}
 	}
-	if namespace, given := p.git.Command.Global("--namespace"); namespace != "" || !given && p.git.Getenv("GIT_NAMESPACE") != "" {
+	namespace, given := p.git.Command.Global("--namespace")
+	if namespace != "" || !given && p.git.Getenv("GIT_NAMESPACE") != "" {
 		p.doubt("push without --namespace and GIT_NAMESPACE", "a push in a namespace")
 	}
 	if p.On("stateless-rpc") {
@@ -123,7 +129,10 @@ func (p *push) readCommandLine() {
 // deniedUnderEveryName reports whether a short name is denied whichever of the remote's refs it
 // stands for, and returns the likeliest of them.
 func (p *push) deniedUnderEveryName(short string) (string, bool) {
-	refs := []string{"refs/heads/" + short, "refs/" + short, "refs/tags/" + short, "refs/remotes/" + short, "refs/remotes/" + short + "/HEAD"}
+	refs := []string{
+		"refs/heads/" + short, "refs/" + short, "refs/tags/" + short,
+		"refs/remotes/" + short, "refs/remotes/" + short + "/HEAD",
+	}
 	denied := !slices.ContainsFunc(refs, p.allows)
 	if strings.HasPrefix(short, "heads/") || strings.HasPrefix(short, "tags/") {
 		return refs[1], denied

@@ -10,7 +10,8 @@ type refspec struct {
 
 func parseRefspec(text string) refspec {
 	var spec refspec
-	if text, spec.forced = strings.CutPrefix(text, "+"); !spec.forced {
+	text, spec.forced = strings.CutPrefix(text, "+")
+	if !spec.forced {
 		text, spec.negative = strings.CutPrefix(text, "^")
 	}
 	spec.src = text

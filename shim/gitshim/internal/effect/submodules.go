@@ -31,7 +31,8 @@ func (p *push) readSubmodules(ctx context.Context) error {
 		if !p.hasUnpushed(ctx, repo.WorkTree+"/"+path, "--all") {
 			continue
 		}
-		if unsure = true; p.hasUnpushed(ctx, repo.WorkTree+"/"+path, "HEAD") {
+		unsure = true
+		if p.hasUnpushed(ctx, repo.WorkTree+"/"+path, "HEAD") {
 			p.doubtSubmodule("the submodule " + path)
 			return nil
 		}
@@ -39,7 +40,8 @@ func (p *push) readSubmodules(ctx context.Context) error {
 	if !unsure {
 		return nil
 	}
-	out, stderr, err := p.git.Run(ctx, realgit.Untranslated(), p.dryRun("--porcelain", "--no-verify", "--recurse-submodules=check")...)
+	out, stderr, err := p.git.Run(ctx, realgit.Untranslated(),
+		p.dryRun("--porcelain", "--no-verify", "--recurse-submodules=check")...)
 	if strings.Contains(stderr, "The following submodule paths") {
 		p.doubtSubmodule("a submodule")
 		return nil
@@ -48,7 +50,8 @@ func (p *push) readSubmodules(ctx context.Context) error {
 }
 
 func (p *push) doubtSubmodule(which string) {
-	p.doubt("push each submodule by itself, or add --recurse-submodules=no", "a push that recurses into "+which+", which has unpushed commits")
+	p.doubt("push each submodule by itself, or add --recurse-submodules=no",
+		"a push that recurses into "+which+", which has unpushed commits")
 }
 
 func (p *push) recurses() bool {

@@ -67,7 +67,8 @@ func (r *reader) rewriteVerb(ctx context.Context, typed bool) (bool, error) {
 	}
 	if alias, found := r.config.Alias(r.Verb); found {
 		r.note("alias", r.Verb+" = "+alias)
-		if r.RunsCommands = strings.HasPrefix(alias, "!"); r.RunsCommands {
+		r.RunsCommands = strings.HasPrefix(alias, "!")
+		if r.RunsCommands {
 			r.readDashed(alias[1:])
 			return false, nil
 		}

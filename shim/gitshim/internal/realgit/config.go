@@ -47,7 +47,8 @@ func (c Config) Get(keys ...string) (string, bool) {
 // Alias returns the text of an alias, whose name git reads without regard to case.
 func (c Config) Alias(name string) (string, bool) {
 	for _, s := range slices.Backward(c) {
-		if rest, found := strings.CutPrefix(s.Key, "alias."); found && len(rest) == len(name) && strings.EqualFold(rest, name) {
+		rest, found := strings.CutPrefix(s.Key, "alias.")
+		if found && len(rest) == len(name) && strings.EqualFold(rest, name) {
 			return s.Value, true
 		}
 	}

@@ -99,12 +99,14 @@ func (s *Server) Serve(w http.ResponseWriter, r *http.Request, base, path string
 		err = s.transfer(w, r)
 	default:
 		// To git-lfs this status means that there is no locking.
-		writeJSON(w, http.StatusNotImplemented, map[string]string{"message": "deny-gate: the keeper offers LFS transfers and no locks"})
+		writeJSON(w, http.StatusNotImplemented,
+			map[string]string{"message": "deny-gate: the keeper offers LFS transfers and no locks"})
 	}
 	if err == nil {
 		return
 	}
-	record, status := audit.Record{Kind: audit.LFS, Outcome: audit.Failed, Target: s.Upstream.URL, Detail: err.Error()}, http.StatusBadGateway
+	record := audit.Record{Kind: audit.LFS, Outcome: audit.Failed, Target: s.Upstream.URL, Detail: err.Error()}
+	status := http.StatusBadGateway
 	if f, ok := errors.AsType[httpError](err); ok {
 		status = f.status
 	}
@@ -239,7 +241,8 @@ func (s *Server) post(ctx context.Context, to *url.URL, header http.Header, requ
 }
 
 // send makes one request to the LFS server. Its errors leave out the URL, which may be signed.
-func (s *Server) send(ctx context.Context, method string, to *url.URL, header http.Header, body io.Reader, size int64) (*http.Response, error) {
+func (s *Server) send(ctx context.Context, method string, to *url.URL, header http.Header,
+	body io.Reader, size int64) (*http.Response, error) {
 	request := (&http.Request{Method: method, URL: to, Header: header.Clone(), Body: http.NoBody, ContentLength: size}).WithContext(ctx)
 	if size > 0 {
 		request.Body = io.NopCloser(body)

@@ -59,10 +59,13 @@ func (m *Mirror) git(ctx context.Context, extra [][2]string, args ...string) *pr
 	config := slices.Concat(settings, extra)
 	p.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + m.dir, "GIT_DIR=" + m.dir, "LC_ALL=C", "GIT_TERMINAL_PROMPT=0",
-		"GIT_CONFIG_NOSYSTEM=1", "GIT_NO_REPLACE_OBJECTS=1", "GIT_ALLOC_LIMIT=1g", "GIT_CONFIG_COUNT=" + strconv.Itoa(len(config)),
+		"GIT_CONFIG_NOSYSTEM=1", "GIT_NO_REPLACE_OBJECTS=1", "GIT_ALLOC_LIMIT=1g",
+		"GIT_CONFIG_COUNT=" + strconv.Itoa(len(config)),
 	}
 	for i, setting := range config {
-		p.Env = append(p.Env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", i, setting[0]), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", i, setting[1]))
+		p.Env = append(p.Env,
+			fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", i, setting[0]),
+			fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", i, setting[1]))
 	}
 	// A group of its own lets git's children end with it, and keeps a terminal's Ctrl-C away.
 	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

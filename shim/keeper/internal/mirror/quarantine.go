@@ -94,7 +94,8 @@ func (q *Quarantine) FastForwards(ctx context.Context, from, to string) (bool, e
 	err := p.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		// An object that is not a commit has no history, so nothing fast-forwards from it or to it.
-		if exit.ExitCode() == 1 || q.git(ctx, "cat-file", "-e", from).Run() == nil && q.git(ctx, "cat-file", "-e", to).Run() == nil {
+		if exit.ExitCode() == 1 ||
+			q.git(ctx, "cat-file", "-e", from).Run() == nil && q.git(ctx, "cat-file", "-e", to).Run() == nil {
 			return false, nil
 		}
 	}

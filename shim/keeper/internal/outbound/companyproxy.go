@@ -38,7 +38,10 @@ func (r *Route) tunnel(ctx context.Context) (net.Conn, error) {
 }
 
 func (r *Route) connect(conn net.Conn) error {
-	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: r.target.String()}, Host: r.target.String(), Header: http.Header{}}
+	request := &http.Request{
+		Method: http.MethodConnect, URL: &url.URL{Opaque: r.target.String()},
+		Host: r.target.String(), Header: http.Header{},
+	}
 	if user := r.proxy.User; user != nil {
 		password, _ := user.Password()
 		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))

@@ -57,7 +57,8 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		p.fail(w, target, err)
 		return
 	}
-	if err := p.Journal.Record(audit.Record{Kind: audit.Connect, Outcome: audit.Allowed, Target: target.String(), Address: route.Address()}); err != nil {
+	record := audit.Record{Kind: audit.Connect, Outcome: audit.Allowed, Target: target.String(), Address: route.Address()}
+	if err := p.Journal.Record(record); err != nil {
 		writeError(w, http.StatusServiceUnavailable, err)
 		return
 	}
@@ -105,7 +106,8 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, target outbound.
 }
 
 func (p *Proxy) fail(w http.ResponseWriter, target outbound.Target, err error) {
-	record, status := audit.Record{Kind: audit.Connect, Outcome: audit.Failed, Target: target.String(), Detail: err.Error()}, http.StatusBadGateway
+	record := audit.Record{Kind: audit.Connect, Outcome: audit.Failed, Target: target.String(), Detail: err.Error()}
+	status := http.StatusBadGateway
 	if refusal, ok := errors.AsType[*outbound.Refusal](err); ok {
 		record.Outcome, record.Rule, record.Detail, record.Allow = audit.Refused, refusal.Rule, refusal.Reason, refusal.Allow
 		status = http.StatusForbidden

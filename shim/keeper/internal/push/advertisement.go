@@ -81,7 +81,8 @@ func (a *advertisement) forClient() string {
 	for _, name := range slices.Sorted(maps.Keys(a.refs)) {
 		lines = append(lines, a.refs[name]+" "+name)
 	}
-	return a.encode(lines, append(a.supported("atomic"), "report-status", "delete-refs", "side-band-64k", "quiet", "ofs-delta", "no-thin", "agent=deny-gate-keeper"))
+	return a.encode(lines, append(a.supported("atomic"), "report-status", "delete-refs",
+		"side-band-64k", "quiet", "ofs-delta", "no-thin", "agent=deny-gate-keeper"))
 }
 
 // forSend encodes the advertisement for the keeper's own send-pack, naming only the refs of the

@@ -184,7 +184,8 @@ func (g *Gate) send(ctx context.Context, quarantine *mirror.Quarantine, a *adver
 	if err := g.Journal.Check(); err != nil {
 		return mirror.Result{}, err
 	}
-	if err := g.Journal.Record(audit.Record{Kind: audit.Push, Outcome: audit.Allowed, Target: g.Upstream.URL, Refs: refs}); err != nil {
+	record := audit.Record{Kind: audit.Push, Outcome: audit.Allowed, Target: g.Upstream.URL, Refs: refs}
+	if err := g.Journal.Record(record); err != nil {
 		return mirror.Result{}, err
 	}
 	values := map[string]string{}

@@ -91,7 +91,8 @@ func isZero(id string) bool { return strings.Trim(id, "0") == "" }
 // isRefName reports whether git check-ref-format would accept a name. A lane's pattern alone would
 // let refs/heads/wip/../main in. It also requires UTF-8, which the audit log can hold unchanged.
 func isRefName(name string) bool {
-	if !utf8.ValidString(name) || strings.ContainsAny(name, "~^:?*[\\\x7f") || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' }) ||
+	if !utf8.ValidString(name) || strings.ContainsAny(name, "~^:?*[\\\x7f") ||
+		strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' }) ||
 		strings.Contains(name, "..") || strings.Contains(name, "@{") || strings.HasSuffix(name, ".") || name == "@" {
 		return false
 	}

@@ -36,7 +36,8 @@ func (g *Gate) checkSymbolic(ctx context.Context, a *advertisement, refs []audit
 		if target, known := targets[ref.Name]; known {
 			err = verdict.Check(g.Policy, []policy.Update{{Ref: target}})
 		} else if other, found := g.forbiddenRefWithSameValue(a, ref.Name); found && !g.lastPushedByKeeper(ref) {
-			err = verdict.Undecided(g.Policy, fmt.Sprintf("%s may be a symbolic ref to %s, and upstream does not say", ref.Name, other),
+			err = verdict.Undecided(g.Policy,
+				fmt.Sprintf("%s may be a symbolic ref to %s, and upstream does not say", ref.Name, other),
 				"push to a new ref, or have upstream offer git's protocol version 2")
 		}
 		if err != nil {

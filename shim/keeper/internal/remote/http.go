@@ -140,7 +140,9 @@ func (t *httpTransport) send(ctx context.Context, path, protocol, wanted string,
 	}
 	_ = response.Body.Close()
 	// This is the one redirect that is certain to stay with the same repository.
-	if to, err := response.Location(); err == nil && body == nil && to.String() == t.base()+".git"+path && !t.dotGit.Swap(true) {
+	to, err := response.Location()
+	addsDotGit := err == nil && body == nil && to.String() == t.base()+".git"+path
+	if addsDotGit && !t.dotGit.Swap(true) {
 		return t.send(ctx, path, protocol, wanted, nil)
 	}
 	return nil, fmt.Errorf("%s answers %d %s: %s", t.remote.URL, response.StatusCode, http.StatusText(response.StatusCode), advice(response))

@@ -54,7 +54,8 @@ func newSSHPool(r *Remote, repository policyfile.Repository) (*sshPool, error) {
 	p.knownHosts = []string{repository.KnownHosts}
 	if repository.KnownHosts == "" {
 		home, _ := os.UserHomeDir()
-		p.knownHosts = slices.DeleteFunc([]string{filepath.Join("/", home, ".ssh/known_hosts"), "/etc/ssh/ssh_known_hosts"}, func(path string) bool {
+		usual := []string{filepath.Join("/", home, ".ssh/known_hosts"), "/etc/ssh/ssh_known_hosts"}
+		p.knownHosts = slices.DeleteFunc(usual, func(path string) bool {
 			_, err := os.Stat(path)
 			return err != nil
 		})
@@ -71,7 +72,8 @@ func newSSHPool(r *Remote, repository policyfile.Repository) (*sshPool, error) {
 func readKnownHosts(paths []string) (*knownhosts.HostKeyDB, error) {
 	for _, path := range paths {
 		// A file that can't be read is reported below.
-		if text, _ := os.ReadFile(path); bytes.HasPrefix(text, []byte("\ufeff")) || bytes.HasPrefix(text, []byte("\xff\xfe")) {
+		text, _ := os.ReadFile(path)
+		if bytes.HasPrefix(text, []byte("\ufeff")) || bytes.HasPrefix(text, []byte("\xff\xfe")) {
 			return nil, fmt.Errorf("known_hosts %s starts with a byte-order mark, which ssh can't read either; save it as UTF-8 without one", path)
 		}
 	}

@@ -43,7 +43,10 @@ func rules(allowed []egress.Rule) [][]expr.Any {
 		size := len(address)
 		within := []expr.Any{
 			destination(size),
-			&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: uint32(size), Mask: net.CIDRMask(rule.Prefix.Bits(), 8*size), Xor: make([]byte, size)},
+			&expr.Bitwise{
+				SourceRegister: 1, DestRegister: 1, Len: uint32(size),
+				Mask: net.CIDRMask(rule.Prefix.Bits(), 8*size), Xor: make([]byte, size),
+			},
 			compare(expr.CmpOpEq, address),
 		}
 		all = append(all, slices.Concat(family, within, tcp, transport(2, binary.BigEndian.AppendUint16(nil, rule.Port)...), accept))

@@ -29,10 +29,15 @@ var usualFolders = []string{
 }
 
 // searchFirst holds the name prefixes of the folders that a search reads before their siblings.
-var searchFirst = []string{"ssh-", "tmux-", "docker", "podman", "containerd", "buildkit", "k3s", "crio", "dbus", "systemd"}
+var searchFirst = []string{
+	"ssh-", "tmux-", "docker", "podman", "containerd", "buildkit", "k3s", "crio", "dbus", "systemd",
+}
 
 // usualNames are tried in a folder that can be entered but not listed.
-var usualNames = []string{"docker.sock", "podman.sock", "containerd.sock", "buildkitd.sock", "agent.sock", "bus", "system_bus_socket", "private", "default"}
+var usualNames = []string{
+	"docker.sock", "podman.sock", "containerd.sock", "buildkitd.sock", "agent.sock",
+	"bus", "system_bus_socket", "private", "default",
+}
 
 // Variables tell clients where a control socket is.
 var Variables = []string{
@@ -42,7 +47,10 @@ var Variables = []string{
 }
 
 // kernelTypes are the file systems that can't hold a socket.
-var kernelTypes = []string{"proc", "sysfs", "cgroup", "cgroup2", "devpts", "mqueue", "securityfs", "debugfs", "tracefs", "bpf", "autofs"}
+var kernelTypes = []string{
+	"proc", "sysfs", "cgroup", "cgroup2", "devpts", "mqueue",
+	"securityfs", "debugfs", "tracefs", "bpf", "autofs",
+}
 
 // Mounted returns the sockets that are mounted or lie in a mounted folder, and those that Variables
 // name.

@@ -31,7 +31,8 @@ const haltSystemd = syscall.Signal(37)
 // ignored, because the command would inherit that.
 func Catch() chan os.Signal {
 	signals := make(chan os.Signal, 128)
-	signal.Notify(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, haltSystemd)
+	signal.Notify(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM,
+		unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, haltSystemd)
 	return signals
 }
 
