@@ -32,12 +32,12 @@ func (r *reader) readDamage(ctx context.Context, verb string, args []string, p c
 	if prefix, _ := p.Last("prefix"); verb == "checkout-index" && prefix.Value != "" && len(p.Unknown) == 0 {
 		return r.readExport(ctx, prefix.Value, p)
 	}
-	t, destructive := r.riskOf(verb, args, p)
+	damage, destructive := r.riskOf(verb, args, p)
 	unsure := destructive && cmdline.HasTable(verb) && len(p.Unknown) > 0
-	if t.rule == "" && !unsure {
+	if damage.rule == "" && !unsure {
 		return nil
 	}
-	places, err := r.places(ctx, t.rule)
+	places, err := r.places(ctx, damage.rule)
 	if errors.Is(err, realgit.ErrNoRepository) {
 		r.note("repository", "none")
 		return nil
@@ -52,55 +52,55 @@ func (r *reader) readDamage(ctx context.Context, verb string, args []string, p c
 	}
 	if unsure {
 		r.readUnknown(ctx, verb, p.Unknown)
-		if t.confirm != nil {
+		if damage.confirm != nil {
 			return nil
 		}
 	}
-	if t.confirm != nil {
-		if confirmed, err := t.confirm(ctx); !confirmed || err != nil {
+	if damage.confirm != nil {
+		if confirmed, err := damage.confirm(ctx); !confirmed || err != nil {
 			return err
 		}
 	}
-	r.Action.Damage = t.rule
+	r.Action.Damage = damage.rule
 	return nil
 }
 
 // riskOf returns a command's risk, and whether its verb can be destructive at all.
-func (r *reader) riskOf(verb string, args []string, p cmdline.Parsed) (t risk, destructive bool) {
+func (r *reader) riskOf(verb string, args []string, p cmdline.Parsed) (damage risk, destructive bool) {
 	switch verb {
 	case "reset":
 		mode, _ := p.Last("mixed", "soft", "hard", "merge", "keep")
-		t = riskIf(mode.Name == "hard" && !mode.Negated, policy.ResetHard)
+		damage = riskIf(mode.Name == "hard" && !mode.Negated, policy.ResetHard)
 	case "read-tree":
-		t = riskIf(p.On("reset") && p.On("u") && !p.On("dry-run"), policy.ResetHard)
+		damage = riskIf(p.On("reset") && p.On("u") && !p.On("dry-run"), policy.ResetHard)
 	case "clean":
-		t = r.clean(p)
+		damage = r.clean(p)
 	case "checkout":
-		t = r.checkout(p)
+		damage = r.checkout(p)
 	case "switch":
-		t = riskIf(p.On("force", "discard-changes"), policy.CheckoutForce)
+		damage = riskIf(p.On("force", "discard-changes"), policy.CheckoutForce)
 	case "checkout-index":
-		t = riskIf(overwritesFromIndex(p), policy.CheckoutPaths)
+		damage = riskIf(overwritesFromIndex(p), policy.CheckoutPaths)
 	case "submodule", "submodule--helper":
-		t = riskIf(subcommand(args) == "update" && slices.ContainsFunc(args, isForce), policy.CheckoutForce)
+		damage = riskIf(subcommand(args) == "update" && slices.ContainsFunc(args, isForce), policy.CheckoutForce)
 	case "restore":
-		t = riskIf(len(p.Operands) > 0 || p.On("patch", "pathspec-from-file"), policy.Restore)
+		damage = riskIf(len(p.Operands) > 0 || p.On("patch", "pathspec-from-file"), policy.Restore)
 	case "stash drop":
-		t = risk{rule: policy.StashDrop}
+		damage = risk{rule: policy.StashDrop}
 	case "stash clear":
-		t = risk{rule: policy.StashClear}
+		damage = risk{rule: policy.StashClear}
 	case "reflog delete", "reflog drop":
-		t = riskIf(!p.On("dry-run") && slices.ContainsFunc(args, reachesStash), policy.StashDrop)
+		damage = riskIf(!p.On("dry-run") && slices.ContainsFunc(args, reachesStash), policy.StashDrop)
 	case "gc", "maintenance run", "prune", "reflog expire", "repack":
-		t = r.pruning(verb, p)
+		damage = r.pruning(verb, p)
 	case "update-ref":
-		t = r.updateRef(p)
+		damage = r.updateRef(p)
 	case "branch":
-		t = r.branch(p)
+		damage = r.branch(p)
 	default:
 		return risk{}, false
 	}
-	return t, true
+	return damage, true
 }
 
 func isForce(arg string) bool {

@@ -107,20 +107,20 @@ func (r *reader) repack(p cmdline.Parsed) risk {
 	if !p.On("d") || p.On("keep-unreachable") {
 		return risk{}
 	}
-	var t risk
+	var damage risk
 	switch {
 	case p.On("cruft"):
-		t = r.expiring(dateOf(p, "cruft-expiration", "never"))
+		damage = r.expiring(dateOf(p, "cruft-expiration", "never"))
 	case p.On("A", "unpack-unreachable"):
-		t = r.expiring(dateOf(p, "unpack-unreachable", "never"))
+		damage = r.expiring(dateOf(p, "unpack-unreachable", "never"))
 	case p.On("a"):
-		t = r.expiring("now")
+		damage = r.expiring("now")
 	}
-	if t.rule == "" {
-		return t
+	if damage.rule == "" {
+		return damage
 	}
-	return risk{t.rule, func(ctx context.Context) (bool, error) {
-		if immediate, err := t.confirm(ctx); !immediate || err != nil {
+	return risk{damage.rule, func(ctx context.Context) (bool, error) {
+		if immediate, err := damage.confirm(ctx); !immediate || err != nil {
 			return false, err
 		}
 		return r.hasUnreachablePackedObject(ctx)
