@@ -16,7 +16,7 @@ HOST_GO := GOOS= GOARCH= go
 RELEASE = imgtool-$(VERSION)-$(GOOS)-$(GOARCH)
 DIST ?= dist
 
-.PHONY: build images test bench lint install dist clean
+.PHONY: build images unit test race bench lint install dist clean
 
 # bin/imgtool, with this machine's gate layer beside it.
 build:
@@ -28,11 +28,27 @@ images: build
 	bin/imgtool build
 	bin/imgtool verify out/sandbox out/seat
 
-# Go's test cache can't see the programs that the tests build and run.
+# Go's test cache can't see the programs that the tests build and run, and make lint has vet.
+GO_TEST := test -count 1 -vet off
+
+# The tests that are quick and need only Go and git. ci/testenv skips the others under -short.
+unit:
+	go $(GO_TEST) -short ./...
+	go -C ci/k8s $(GO_TEST) -short ./...
+
+# Several packages' tests need the other architecture's gate and a -trimpath build. With a cold
+# Go cache each would compile them at the same time, so that is done first. Many tests mostly
+# wait, so twice as many run at once as there are cores.
 test: build
 	@ci/setup test
-	go test -count 1 -timeout 60m ./...
-	go -C ci/k8s test -count 1 ./...
+	$(call release,bin/release)
+	go $(GO_TEST) -parallel $$((2 * $$(nproc))) -timeout 60m ./...
+	go -C ci/k8s $(GO_TEST) ./...
+
+# The race detector, on the code that serves many clients at once.
+race:
+	@ci/setup race
+	CGO_ENABLED=1 go $(GO_TEST) -race ./shim/keeper/... ./shim/audit ./cmd/deny-gate-keeper
 
 bench: build
 	@ci/setup test

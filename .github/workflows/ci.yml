@@ -31,3 +31,4 @@ jobs:
       - run: make lint
       - run: make images
       - run: make test
+      - run: make race

@@ -3,10 +3,12 @@
 package testenv
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -24,19 +26,37 @@ func Missing(t testing.TB, format string, args ...any) {
 	t.Skipf(format, args...)
 }
 
-// Need asks for programs on PATH.
+// Slow skips the test under -short, which is how make unit runs. The reason says what the test
+// does or needs.
+func Slow(t testing.TB, reason string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("left out by -short: " + reason)
+	}
+}
+
+// basicPrograms are on every machine that has a checkout and can run make unit.
+var basicPrograms = []string{"bash", "git", "go", "make"}
+
+// Need skips the test unless the programs are on PATH. Under -short only the basic ones count as
+// present, so that make unit runs the same tests on every machine.
 func Need(t testing.TB, programs ...string) {
 	t.Helper()
 	for _, program := range programs {
+		if !slices.Contains(basicPrograms, program) {
+			Slow(t, "needs "+program)
+		}
 		if _, err := exec.LookPath(program); err != nil {
 			Missing(t, "needs %s, which make test installs", program)
 		}
 	}
 }
 
-// NeedRoot asks for root, which namespaces, mounts and daemons need.
+// NeedRoot skips the test unless it runs as root, which namespaces, mounts and daemons need. Under
+// -short it always skips.
 func NeedRoot(t testing.TB) {
 	t.Helper()
+	Slow(t, "needs root")
 	if os.Geteuid() != 0 {
 		Missing(t, "needs root")
 	}
@@ -48,24 +68,35 @@ func Checkout() string {
 	return filepath.Dir(filepath.Dir(filepath.Dir(file)))
 }
 
-var buildImgtool = sync.OnceValues(func() ([]byte, error) {
-	// Each package's tests are a process of their own, and all of them use one binary.
-	if err := os.MkdirAll(filepath.Join(Checkout(), "bin"), 0o755); err != nil {
-		return nil, err
+// Locked runs build while no other test process is in Locked with the same name. Each package's
+// tests are a process of their own, and all of them share what is built below bin.
+func Locked(name string, build func() error) error {
+	bin := filepath.Join(Checkout(), "bin")
+	if err := os.MkdirAll(bin, 0o755); err != nil {
+		return err
 	}
-	lock := flock.New(filepath.Join(Checkout(), "bin", ".lock"))
+	lock := flock.New(filepath.Join(bin, "."+name+".lock"))
 	if err := lock.Lock(); err != nil {
-		return nil, err
+		return err
 	}
 	defer lock.Close()
-	return exec.Command("make", "-C", Checkout(), "build").CombinedOutput()
+	return build()
+}
+
+var buildImgtool = sync.OnceValue(func() error {
+	return Locked("imgtool", func() error {
+		out, err := exec.Command("make", "-C", Checkout(), "build").CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("make build: %w: %s", err, out)
+		}
+		return nil
+	})
 })
 
 // Imgtool runs make build, once a process, and returns the path of the imgtool that it wrote.
 func Imgtool(t testing.TB) string {
 	t.Helper()
-	out, err := buildImgtool()
-	require.NoError(t, err, "make build: %s", out)
+	require.NoError(t, buildImgtool())
 	return filepath.Join(Checkout(), "bin", "imgtool")
 }
 
