@@ -42,6 +42,8 @@ func commitCopy(t *testing.T) string {
 func TestEachInstallWorksWithTheCheckoutGoneAndHasTheSameGate(t *testing.T) {
 	testenv.Need(t, "git", "make", "mmdebstrap", "runc")
 	testenv.NeedRoot(t)
+	// First, so that make dist does not compile it at the same time as another package's tests.
+	buildkitd := testbuildkit.Program(t)
 	checkout, home := commitCopy(t), t.TempDir()
 
 	run(t, checkout, nil, "make", "install", "PREFIX="+home+"/prefix")
@@ -70,7 +72,7 @@ func TestEachInstallWorksWithTheCheckoutGoneAndHasTheSameGate(t *testing.T) {
 		imgtool string
 		env     []string
 	}{
-		"make install": {home + "/prefix/bin/imgtool", []string{noGo + ":" + filepath.Dir(testbuildkit.Program(t))}},
+		"make install": {home + "/prefix/bin/imgtool", []string{noGo + ":" + filepath.Dir(buildkitd)}},
 		"archive":      {home + "/archive/imgtool", []string{noGo}},
 		"go install":   {home + "/gobin/imgtool", goEnv},
 	} {

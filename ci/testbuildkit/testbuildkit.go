@@ -4,6 +4,8 @@ package testbuildkit
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -21,14 +23,26 @@ import (
 	"github.com/imgtool/imgtool/images"
 )
 
+// build keeps its result under the hash of the pins, because linking buildkitd again is slow.
 var build = sync.OnceValues(func() (string, error) {
-	path := filepath.Join(testenv.Checkout(), "bin", "testbuildkit", "buildkitd")
-	return path, images.BuildDaemon(context.Background(), path, runtime.GOARCH)
+	pins, err := os.ReadFile(filepath.Join(testenv.Checkout(), "images/internal/buildkit/buildkitd.mod"))
+	if err != nil {
+		return "", err
+	}
+	folder := fmt.Sprintf("buildkit-%.6x", sha256.Sum256(pins))
+	path := filepath.Join(testenv.Checkout(), "bin", folder, "buildkitd")
+	return path, testenv.Locked("buildkitd", func() error {
+		if _, err := os.Stat(path); err == nil {
+			return nil
+		}
+		return images.BuildDaemon(context.Background(), path, runtime.GOARCH)
+	})
 })
 
 // Program returns the path of the pinned buildkitd, which is alone in its folder.
 func Program(t testing.TB) string {
 	t.Helper()
+	testenv.Slow(t, "needs buildkitd")
 	path, err := build()
 	require.NoError(t, err)
 	return path
