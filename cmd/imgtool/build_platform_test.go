@@ -17,9 +17,6 @@ import (
 )
 
 func (r *buildRig) platforms(t *testing.T) {
-	if testing.Short() {
-		t.Skip("bootstraps Debian under emulation")
-	}
 	other, qemu := "arm64", "aarch64"
 	if runtime.GOARCH == "arm64" {
 		other, qemu = "amd64", "x86_64"
@@ -30,6 +27,9 @@ func (r *buildRig) platforms(t *testing.T) {
 	buildOK(t, prebuild)
 	dir := buildFolder(t, "my.yaml", "run: [uname -m >/machine]\n")
 	cmd := r.command(dir, "build", "my.yaml", "--platform", "linux/arm64,linux/amd64", "--to", "docker://"+r.registry+"/two")
+	if other == "arm64" {
+		cmd = withoutPointerAuthentication(t, cmd)
+	}
 	if exec.Command("arch-test", other).Run() != nil {
 		r.refuses(t, buildRun(r.command(dir, "build", "my.yaml", "--platform", other)), "can't run "+other, "qemu-user-static")
 		cmd = r.emulating(t, cmd, qemu)
@@ -43,6 +43,22 @@ func (r *buildRig) platforms(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, [2]string{buildConfig(t, images[i]).Architecture, machine})
 	}
+}
+
+// withoutPointerAuthentication has qemu emulate an arm64 processor that lacks that feature. Debian's
+// programs use it in most functions, and on qemu 7 that makes them up to seven times slower.
+// mmdebstrap inherits the variable. BuildKit's steps don't, so a wrapper of runc adds it to each.
+func withoutPointerAuthentication(t *testing.T, cmd *exec.Cmd) *exec.Cmd {
+	const variable = "QEMU_CPU=cortex-a72"
+	const wrapper = `#!/bin/sh
+for arg; do
+	[ ! -f "$arg/config.json" ] || sed -i 's/"env":\[/&"` + variable + `",/' "$arg/config.json"
+done
+PATH=${PATH#*:} exec runc "$@"
+`
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(dir+"/runc", []byte(wrapper), 0o755))
+	return buildWith(cmd, variable, "PATH="+dir+":"+os.Getenv("PATH"))
 }
 
 // emulating registers qemu in a user namespace of the command's own, which leaves the machine as it is.
