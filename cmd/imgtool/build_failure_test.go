@@ -154,7 +154,7 @@ func (r *buildRig) signals(t *testing.T) {
 
 	signalAt(r.command(dir, "build", "my.yaml"), "42-asleep", asleep, syscall.SIGKILL)
 	require.Eventually(t, func() bool { return !asleep() && len(buildProcesses(r.tmp)) == 0 }, 5*time.Minute, 10*time.Millisecond)
-	r.ok(t, dir, "build", "seat")
+	r.ok(t, r.project(t, ""), "build", "my.yaml")
 	// What a killed imgtool can't remove must not fail the tests that follow.
 	buildOK(t, exec.Command("find", r.tmp, r.cache+"/imgtool/build/scratch", "-mindepth", "1", "-delete"))
 }

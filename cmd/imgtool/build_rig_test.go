@@ -34,10 +34,12 @@ type buildRig struct {
 	registry   string
 	// out holds the cold build's images, and printed what that build printed.
 	out, printed string
+	// locked is the folder that holds the locks of both images.
+	locked string
 	// base has what every image needs already, and takes its packages from archive.
 	base    string
 	archive *buildArchive
-	reader  tree.Reader
+	reader  *tree.Reader
 }
 
 func newBuildRig(t *testing.T) *buildRig {
@@ -49,10 +51,25 @@ func newBuildRig(t *testing.T) *buildRig {
 	require.NoError(t, err)
 	require.NoError(t, exec.Command("cp", append(gates, imgtool, testbuildkit.Program(t), r.bin)...).Run())
 
+	// Images that the tests run are unpacked in a cache apart from those of the builds.
+	testenv.EmptyCache(t)
+
+	// lock always bootstraps and installs afresh, so it goes first and the build takes its steps.
+	r.locked, r.reader = t.TempDir(), &tree.Reader{}
+	r.ok(t, r.locked, "lock")
 	r.printed = r.ok(t, t.TempDir(), "build", "--out", r.out, "--sbom", "--cache-to", r.registry+"/cache").stdout
-	r.archive = newBuildArchive(t)
-	r.base = r.archive.base(t, r.image(t, filepath.Join(r.out, "seat")))
 	return r
+}
+
+// fork returns a copy with folders of its own. Its cache has the base and the finished layers, but
+// none of BuildKit's steps.
+func (r *buildRig) fork(t *testing.T) *buildRig {
+	fork := *r
+	fork.bin, fork.cache, fork.tmp = buildOpenDir(t), t.TempDir(), buildOpenDir(t)
+	require.NoError(t, os.Mkdir(fork.cache+"/imgtool", 0o700))
+	buildOK(t, exec.Command("cp", "-al", r.bin+"/.", fork.bin))
+	buildOK(t, exec.Command("cp", "-a", r.cache+"/imgtool/build", fork.cache+"/imgtool"))
+	return &fork
 }
 
 // buildOpenDir makes a folder that any user can use, with a path short enough for a socket below it.
@@ -227,7 +244,6 @@ func buildConfig(t *testing.T, img v1.Image) *v1.ConfigFile {
 // inside runs a command in an image, through its entrypoint, and returns what it printed.
 func (r *buildRig) inside(t *testing.T, image string, command ...string) string {
 	t.Helper()
-	t.Setenv("XDG_CACHE_HOME", r.cache)
 	runc, err := engine.Open(t.Context(), "runc")
 	require.NoError(t, err)
 	prepared, err := runc.Prepare(t.Context(), r.image(t, image))

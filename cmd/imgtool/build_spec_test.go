@@ -133,9 +133,6 @@ func (r *buildRig) hostCA(t *testing.T) {
 }
 
 func (r *buildRig) examples(t *testing.T) {
-	if testing.Short() {
-		t.Skip("installs two toolchains")
-	}
 	dir, examples := t.TempDir(), filepath.Join(testenv.Checkout(), "images", "examples")
 	r.ok(t, dir, "build", examples+"/go-sandbox.yaml", examples+"/node-seat.yaml")
 	assert.Equal(t, "hello\n", r.inside(t, dir+"/out/go-sandbox", "bash", "-elc",

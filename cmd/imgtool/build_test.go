@@ -23,27 +23,46 @@ import (
 	"github.com/imgtool/imgtool/layers/tree"
 )
 
+// TestBuild runs groups of tests in parallel. A cache serves one build at a time, so each group
+// has its own, and the tests within a group take turns.
 func TestBuild(t *testing.T) {
-	r := newBuildRig(t)
-	t.Run("the built-in images", r.builtIns)
-	t.Run("the toolgap hook", r.toolgap)
-	t.Run("the SBOM", r.sbom)
-	t.Run("a rebuild", r.rebuild)
+	shared := newBuildRig(t)
+	group := func(name string, test func(*buildRig, *testing.T)) {
+		t.Run(name, func(t *testing.T) {
+			r := shared.fork(t)
+			t.Parallel()
+			test(r, t)
+		})
+	}
+	group("two platforms", (*buildRig).platforms)
+	group("on a given base", (*buildRig).onGivenBase)
+	group("a locked default base", (*buildRig).lockedDefaultBase)
+	group("rootless from an empty cache", (*buildRig).rootless)
+	group("a remote BuildKit", (*buildRig).remote)
+	// This group needs the steps that BuildKit has cached, so it takes the original.
+	t.Run("on the built-in images", func(t *testing.T) {
+		t.Parallel()
+		t.Run("their contents", shared.builtIns)
+		t.Run("the toolgap hook", shared.toolgap)
+		t.Run("the SBOM", shared.sbom)
+		t.Run("a rebuild", shared.rebuild)
+		t.Run("a push after a change of policy or shim", shared.push)
+		t.Run("missing tools", shared.missingTools)
+		t.Run("the examples", shared.examples)
+	})
+}
+
+func (r *buildRig) onGivenBase(t *testing.T) {
+	r.archive = newBuildArchive(t)
+	r.base = r.archive.base(t, r.image(t, filepath.Join(r.out, "seat")))
 	t.Run("two at once", r.twoAtOnce)
-	t.Run("rootless from an empty cache", r.rootless)
 	t.Run("every key of a spec", r.everyKey)
 	t.Run("SOURCE_DATE_EPOCH", r.epoch)
 	t.Run("the machine's CA", r.hostCA)
-	t.Run("a push after a change of policy or shim", r.push)
-	t.Run("a remote BuildKit", r.remote)
 	t.Run("locks", r.locks)
-	t.Run("a locked default base", r.lockedDefaultBase)
 	t.Run("failures", r.failures)
-	t.Run("missing tools", r.missingTools)
 	t.Run("a full disk", r.fullDisk)
 	t.Run("signals", r.signals)
-	t.Run("the examples", r.examples)
-	t.Run("two platforms", r.platforms)
 }
 
 func (r *buildRig) builtIns(t *testing.T) {

@@ -86,11 +86,7 @@ func (r *buildRig) locks(t *testing.T) {
 
 // lockedDefaultBase bootstraps a locked base that the cache lacks, then one that the archive has left behind.
 func (r *buildRig) lockedDefaultBase(t *testing.T) {
-	if testing.Short() {
-		t.Skip("bootstraps Debian three times")
-	}
-	dir := t.TempDir()
-	r.ok(t, dir, "lock")
+	dir := r.locked
 	base := regexp.MustCompile(`sha256:(\w+)`).FindStringSubmatch(lockText(t, dir+"/seat.lock.json"))[1]
 	require.NoError(t, os.Remove(r.cache+"/imgtool/build/blobs/sha256/"+base))
 	assert.Equal(t, buildDigests(r.printed), r.ok(t, dir, "build", "--locked").digests())
