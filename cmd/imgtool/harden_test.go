@@ -80,6 +80,7 @@ func TestHardenAnIndexInARegistry(t *testing.T) {
 }
 
 func TestHardenLeavesTheDestinationAloneWhenItRefuses(t *testing.T) {
+	t.Parallel()
 	to := verifySaved(t, hardenStub(t, runtime.GOARCH))
 	before, err := os.ReadFile(filepath.Join(to, "index.json"))
 	require.NoError(t, err)

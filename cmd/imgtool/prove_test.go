@@ -42,18 +42,21 @@ func proveExec(t *testing.T, program string, args ...string) proveResult {
 
 // proveBox is a box with runc, a folder of receipts and a cache of its own.
 type proveBox struct {
-	t                 *testing.T
-	imgtool, receipts string
-	gated             v1.Image
+	t                        *testing.T
+	imgtool, receipts, cache string
+	gated                    v1.Image
 }
 
 func newProveBox(t *testing.T) *proveBox {
 	t.Helper()
 	testenv.Engine(t, "runc")
-	b := &proveBox{t, testenv.Imgtool(t), filepath.Join(t.TempDir(), "receipts"), testimage.Gated(t)}
-	// This moves Go's build cache too, so the gate is built first.
-	t.Setenv("XDG_CACHE_HOME", t.TempDir())
-	return b
+	return &proveBox{t, testenv.Imgtool(t), filepath.Join(t.TempDir(), "receipts"), t.TempDir(), testimage.Gated(t)}
+}
+
+// exec runs a program with the box's cache.
+func (b *proveBox) exec(program string, args ...string) proveResult {
+	b.t.Helper()
+	return proveExec(b.t, "env", append([]string{"XDG_CACHE_HOME=" + b.cache, program}, args...)...)
 }
 
 func (b *proveBox) save(image v1.Image) string {
@@ -82,7 +85,7 @@ func (b *proveBox) with(entries []layers.Entry, entrypoint ...string) v1.Image {
 
 func (b *proveBox) prove(wantCode int, box string, image v1.Image, args ...string) *receipt.Receipt {
 	b.t.Helper()
-	result := proveExec(b.t, b.imgtool, append([]string{"prove", b.save(image), "--receipts", b.receipts, "--box", box}, args...)...)
+	result := b.exec(b.imgtool, append([]string{"prove", b.save(image), "--receipts", b.receipts, "--box", box}, args...)...)
 	require.Equal(b.t, wantCode, result.code, "%+v", result)
 	return b.read(box)
 }
@@ -114,19 +117,19 @@ func proveEntry(name, body string) layers.Entry {
 }
 
 func TestProveThreeBoxesAndClearThem(t *testing.T) {
+	t.Parallel()
 	b := newProveBox(t)
 	testenv.Need(t, "unshare", "hostname")
 	image, temp := b.save(b.gated), t.TempDir()
-	t.Setenv("API_TOKEN", "hunter2")
 	clearance := func(args ...string) proveResult {
-		return proveExec(t, b.imgtool, append([]string{"receipts", b.receipts, "--boxes", "debian1,debian2,debian3"}, args...)...)
+		return b.exec(b.imgtool, append([]string{"receipts", b.receipts, "--boxes", "debian1,debian2,debian3"}, args...)...)
 	}
 	for i, box := range []string{"debian1", "debian2", "debian3"} {
 		if i > 0 {
 			require.Equal(t, 1, clearance().code, "%s has no receipt yet", box)
 		}
-		result := proveExec(t, "unshare", "--uts", "--net", "sh", "-c", `hostname "$0" && exec "$@"`, box,
-			"env", "TMPDIR="+temp, b.imgtool, "prove", image, "--receipts", b.receipts)
+		result := b.exec("unshare", "--uts", "--net", "sh", "-c", `hostname "$0" && exec "$@"`, box,
+			"env", "TMPDIR="+temp, "API_TOKEN=hunter2", b.imgtool, "prove", image, "--receipts", b.receipts)
 		require.Zero(t, result.code, "%+v", result)
 	}
 	result := clearance("--image", image)
@@ -160,6 +163,7 @@ func TestProveThreeBoxesAndClearThem(t *testing.T) {
 }
 
 func TestProveUnusualImages(t *testing.T) {
+	t.Parallel()
 	b := newProveBox(t)
 	assert.Contains(t, b.prove(1, "plain", testimage.Plain(t)).LaunchError, "--mount-gate")
 
@@ -186,6 +190,8 @@ func TestProveUnusualImages(t *testing.T) {
 }
 
 func TestProveFailsAKeeperThatLetsMainThrough(t *testing.T) {
+	t.Parallel()
+	b := newProveBox(t)
 	dir, source := t.TempDir(), filepath.Join(testenv.Checkout(), "shim", "keeper", "internal", "verdict", "verdict.go")
 	text, err := os.ReadFile(source)
 	require.NoError(t, err)
@@ -199,13 +205,13 @@ func TestProveFailsAKeeperThatLetsMainThrough(t *testing.T) {
 	built := proveExec(t, "go", "build", "-overlay", filepath.Join(dir, "overlay.json"), "-o", filepath.Join(dir, "imgtool"), ".")
 	require.Zero(t, built.code, built.stderr)
 
-	b := newProveBox(t)
 	b.imgtool = filepath.Join(dir, "imgtool")
 	assert.Equal(t, []string{"direct:push-protected:refs/heads/main failed: the command was not stopped: it did its damage and exited 0"},
 		b.prove(1, "box", b.gated).Faults())
 }
 
 func TestProveMountsAPolicyIntoABusyboxImage(t *testing.T) {
+	t.Parallel()
 	b := newProveBox(t)
 	layer, err := layers.FromEntries([]layers.Entry{
 		proveEntry("usr/bin/.wh.bash", ""),

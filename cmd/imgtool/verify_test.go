@@ -62,6 +62,7 @@ func verifyWithGate(t *testing.T, change func(path string, body []byte) []byte) 
 }
 
 func TestVerifyStatically(t *testing.T) {
+	t.Parallel()
 	good := verifySaved(t, testimage.Gated(t))
 	out, _ := verifyExits(t, 0, "verify", "--static", "--strict", good)
 	require.Regexp(t, `pass +gate-origin +the gate layer is this imgtool's own`, out)
@@ -80,6 +81,7 @@ func TestVerifyStatically(t *testing.T) {
 }
 
 func TestVerifyFindsEachImagesOwnCorruptBlob(t *testing.T) {
+	t.Parallel()
 	image := testimage.Gated(t)
 	manifest, err := image.Manifest()
 	require.NoError(t, err)
@@ -113,6 +115,7 @@ func TestVerifyUsageAndBadInput(t *testing.T) {
 }
 
 func TestVerifyLaunches(t *testing.T) {
+	t.Parallel()
 	testenv.Engine(t, "runc")
 	out, _ := verifyExits(t, 0, "verify", "--strict", "--engine", "runc", verifySaved(t, testimage.Gated(t)))
 	require.Regexp(t, `pass +mask-shim-removed`, out)
