@@ -29,22 +29,12 @@ func run(t *testing.T, dir string, env []string, argv ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// commitCopy commits the checkout's files, as they are now, to a new repository.
-func commitCopy(t *testing.T) string {
-	dir := t.TempDir()
-	run(t, dir, nil, "git", "init", "-q", "-b", "main")
-	run(t, testenv.Checkout(), nil, "git", "--git-dir", dir+"/.git", "--work-tree", ".", "add", "-A")
-	run(t, dir, nil, "git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-qm", "Copy")
-	run(t, dir, nil, "git", "checkout", "-q", ".")
-	return dir
-}
-
 func TestEachInstallWorksWithTheCheckoutGoneAndHasTheSameGate(t *testing.T) {
 	testenv.Need(t, "git", "make", "mmdebstrap", "runc")
 	testenv.NeedRoot(t)
 	// First, so that make dist does not compile it at the same time as another package's tests.
 	buildkitd := testbuildkit.Program(t)
-	checkout, home := commitCopy(t), t.TempDir()
+	checkout, home := testenv.CopyCheckout(t), t.TempDir()
 
 	run(t, checkout, nil, "make", "install", "PREFIX="+home+"/prefix")
 	assert.FileExists(t, home+"/prefix/share/bash-completion/completions/imgtool")

@@ -112,8 +112,8 @@ func TestThePackageBuildsOfflineFromItsVendorFolder(t *testing.T) {
 		SubPackages, Ldflags []string
 	}
 	newRig(t).eval(t, &arguments, ".#imgtool.arguments", "--apply", "a: { inherit (a) postInstall subPackages ldflags; }")
-	source, out := t.TempDir(), t.TempDir()
-	run(t, testenv.Checkout(), nil, "cp", "-R", "go.mod", "go.sum", "ci", "cmd", "images", "layers", "shim", "verify", source)
+	source, out := testenv.CopyCheckout(t), t.TempDir()
+	require.NoError(t, os.RemoveAll(source+"/.git")) // a flake's source has none
 	run(t, source, nil, "go", "mod", "vendor")
 
 	goCache, goRoot := run(t, source, nil, "go", "env", "GOCACHE"), run(t, source, nil, "go", "env", "GOROOT")

@@ -68,6 +68,24 @@ func Checkout() string {
 	return filepath.Dir(filepath.Dir(filepath.Dir(file)))
 }
 
+// CopyCheckout commits the checkout's files, with any uncommitted changes, to the branch main of a
+// new repository, and returns that repository's work tree.
+func CopyCheckout(t testing.TB) string {
+	t.Helper()
+	Need(t, "git")
+	dir := t.TempDir()
+	for _, args := range [][]string{
+		{"init", "-q", "-b", "main"},
+		{"--work-tree", Checkout(), "add", "-A"},
+		{"-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-qm", "Copy"},
+		{"checkout", "-q", "."},
+	} {
+		out, err := exec.Command("git", append([]string{"-C", dir}, args...)...).CombinedOutput()
+		require.NoError(t, err, "git %v: %s", args, out)
+	}
+	return dir
+}
+
 // Locked runs build while no other test process is in Locked with the same name. Each package's
 // tests are a process of their own, and all of them share what is built below bin.
 func Locked(name string, build func() error) error {
