@@ -46,7 +46,7 @@ func TestEachInstallWorksWithTheCheckoutGoneAndHasTheSameGate(t *testing.T) {
 	run(t, home, nil, "tar", "--strip-components=1", "--one-top-level=archive", "-xf", archives[0])
 	assert.FileExists(t, home+"/archive/buildkitd")
 
-	// A module cache of its own keeps this commit out of the real one, which serves the dependencies.
+	// A separate module cache keeps this commit out of the real one, which acts as its proxy.
 	goEnv := []string{
 		"GOPROXY=file://" + run(t, home, nil, "go", "env", "GOMODCACHE") + "/cache/download," + run(t, home, nil, "go", "env", "GOPROXY"),
 		"GOMODCACHE=" + home + "/mod", "GOFLAGS=-modcacherw -trimpath", "GOPRIVATE=" + module, "GOBIN=" + home + "/gobin",

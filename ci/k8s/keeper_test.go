@@ -55,11 +55,11 @@ func TestAgentReachesOnlyTheKeeper(t *testing.T) {
 	}
 	for _, pod := range []labels.Set{agent.Labels, {}} {
 		var rules []networkingv1.NetworkPolicyEgressRule
-		for _, fence := range all[*networkingv1.NetworkPolicy](load(t, "keeper.yaml")) {
-			if selects(&fence.Spec.PodSelector, pod) {
-				require.Contains(t, fence.Spec.PolicyTypes, networkingv1.PolicyTypeEgress)
-				require.False(t, selects(&fence.Spec.PodSelector, keeper.Labels))
-				rules = append(rules, fence.Spec.Egress...)
+		for _, policy := range all[*networkingv1.NetworkPolicy](load(t, "keeper.yaml")) {
+			if selects(&policy.Spec.PodSelector, pod) {
+				require.Contains(t, policy.Spec.PolicyTypes, networkingv1.PolicyTypeEgress)
+				require.False(t, selects(&policy.Spec.PodSelector, keeper.Labels))
+				rules = append(rules, policy.Spec.Egress...)
 			}
 		}
 		require.Len(t, rules, 1)

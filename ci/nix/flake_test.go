@@ -1,5 +1,4 @@
-// Package nix holds the flake's Nix files, and tests them with real Nix against a stand-in for
-// nixpkgs.
+// Package nix holds the flake's Nix files, and tests them with real Nix against a fake nixpkgs.
 package nix
 
 import (
@@ -20,27 +19,29 @@ import (
 	"github.com/imgtool/imgtool/ci/testnix"
 )
 
-// rig is a copy of the flake, the stand-in, and a private store.
-type rig struct{ root, flake, nixpkgs string }
+// fixture is a copy of the flake, the fake nixpkgs, and a private store.
+type fixture struct{ root, flake, nixpkgs string }
 
-func newRig(t *testing.T) rig {
-	r := rig{testnix.Store(t), t.TempDir(), filepath.Join(t.TempDir(), "nixpkgs")}
-	require.NoError(t, os.CopyFS(r.nixpkgs, os.DirFS("testdata/nixpkgs")))
-	require.NoError(t, os.Mkdir(r.host(), 0o755))
-	require.NoError(t, os.CopyFS(filepath.Join(r.flake, "ci/nix"), os.DirFS(".")))
-	testnix.Copy(t, filepath.Join(testenv.Checkout(), "flake.nix"), r.flake)
-	return r
+func newFixture(t *testing.T) fixture {
+	f := fixture{testnix.Store(t), t.TempDir(), filepath.Join(t.TempDir(), "nixpkgs")}
+	require.NoError(t, os.CopyFS(f.nixpkgs, os.DirFS("testdata/nixpkgs")))
+	require.NoError(t, os.Mkdir(f.host(), 0o755))
+	require.NoError(t, os.CopyFS(filepath.Join(f.flake, "ci/nix"), os.DirFS(".")))
+	testnix.Copy(t, filepath.Join(testenv.Checkout(), "flake.nix"), f.flake)
+	return f
 }
 
-func (r rig) host() string { return filepath.Join(r.nixpkgs, "host") }
+// host is the folder from which the fake nixpkgs takes its programs.
+func (f fixture) host() string { return filepath.Join(f.nixpkgs, "host") }
 
-func (r rig) standIn(input string) []string {
-	return []string{"--override-input", input, "path:" + r.nixpkgs, "--no-write-lock-file"}
+// overrideNixpkgs returns the flags that replace a flake's input with the fake nixpkgs.
+func (f fixture) overrideNixpkgs(input string) []string {
+	return []string{"--override-input", input, "path:" + f.nixpkgs, "--no-write-lock-file"}
 }
 
-func (r rig) eval(t *testing.T, into any, args ...string) {
+func (f fixture) eval(t *testing.T, into any, args ...string) {
 	t.Helper()
-	out := testnix.Run(t, r.flake, append(append([]string{"eval", "--json"}, r.standIn("nixpkgs")...), args...)...)
+	out := testnix.Run(t, f.flake, append(append([]string{"eval", "--json"}, f.overrideNixpkgs("nixpkgs")...), args...)...)
 	require.NoError(t, json.Unmarshal([]byte(out), into))
 }
 
@@ -55,28 +56,28 @@ func run(t *testing.T, dir string, env []string, argv ...string) string {
 }
 
 func TestEveryOutputEvaluatesForBothSystems(t *testing.T) {
-	r := newRig(t)
+	f := newFixture(t)
 	for _, system := range []string{"x86_64-linux", "aarch64-linux"} {
 		for output, names := range map[string][]string{
 			"packages": {"default", "gate", "imgtool"}, "checks": {"gate", "harden", "imgtool"}, "devShells": {"default"},
 		} {
 			var systems map[string]string
-			r.eval(t, &systems, ".#"+output+"."+system, "--apply", "builtins.mapAttrs (_: d: builtins.seq d.drvPath d.system)")
+			f.eval(t, &systems, ".#"+output+"."+system, "--apply", "builtins.mapAttrs (_: d: builtins.seq d.drvPath d.system)")
 			assert.Len(t, systems, len(names))
 			for _, name := range names {
 				assert.Equal(t, system, systems[name], "%s.%s.%s", output, system, name)
 			}
 		}
 		var app struct{ Type, Program string }
-		r.eval(t, &app, ".#apps."+system+".default")
+		f.eval(t, &app, ".#apps."+system+".default")
 		assert.Equal(t, "app", app.Type)
 		assert.Regexp(t, `^/nix/store/.*/bin/imgtool$`, app.Program)
 	}
 }
 
-func TestTheShellAnswersForEveryPackageOfSetup(t *testing.T) {
+func TestTheShellListsEveryPackageOfSetup(t *testing.T) {
 	var tools []string
-	newRig(t).eval(t, &tools, ".#devShells.x86_64-linux.default.tools", "--apply", "builtins.attrNames")
+	newFixture(t).eval(t, &tools, ".#devShells.x86_64-linux.default.tools", "--apply", "builtins.attrNames")
 	setup, err := os.ReadFile("../setup")
 	require.NoError(t, err)
 	lists := regexp.MustCompile(`\w=\(([^)]*)\)`).FindAllString(string(setup), -1)
@@ -92,13 +93,13 @@ func TestTheVendorHashIsFresh(t *testing.T) {
 	run(t, ".", nil, "./vendor-hash", "--check")
 
 	var used string
-	newRig(t).eval(t, &used, ".#imgtool.vendorHash")
+	newFixture(t).eval(t, &used, ".#imgtool.vendorHash")
 	recorded, err := os.ReadFile("vendor-hash.txt")
 	require.NoError(t, err)
 	assert.Equal(t, string(recorded), used+"\n")
 }
 
-// hooks stand in for the two shell functions of nixpkgs that the package calls.
+// hooks replace the two shell functions of nixpkgs that the package calls.
 const hooks = `
 makeWrapper() { printf '#!/bin/sh\nexec %s "$@"\n' "$1" >"$2"; chmod +x "$2"; }
 installShellCompletion() { mkdir -p "$out/share"; cp "$@" "$out/share"; }
@@ -111,7 +112,7 @@ func TestThePackageBuildsOfflineFromItsVendorFolder(t *testing.T) {
 		PostInstall          string
 		SubPackages, Ldflags []string
 	}
-	newRig(t).eval(t, &arguments, ".#imgtool.arguments", "--apply", "a: { inherit (a) postInstall subPackages ldflags; }")
+	newFixture(t).eval(t, &arguments, ".#imgtool.arguments", "--apply", "a: { inherit (a) postInstall subPackages ldflags; }")
 	source, out := testenv.CopyCheckout(t), t.TempDir()
 	require.NoError(t, os.RemoveAll(source+"/.git")) // a flake's source has none
 	run(t, source, nil, "go", "mod", "vendor")

@@ -51,14 +51,14 @@ const userFlake = `{
 
 // dockerToolsImage is laid out as dockerTools does it: a read-only store, links in /bin, root as
 // its user, and no /etc.
-func (r rig) dockerToolsImage(t *testing.T) v1.Image {
+func (f fixture) dockerToolsImage(t *testing.T) v1.Image {
 	packages, files := testnix.Packages(t), &testimage.Files{}
 	files.Dir("/tmp", 0o1777, 0)
 	files.Dir("/nix/store", 0o555, 0)
 	for _, name := range []string{"git", "bash", "libraries"} {
-		root := filepath.Join(r.root, testnix.Build(t, packages, ".#"+name))
+		root := filepath.Join(f.root, testnix.Build(t, packages, ".#"+name))
 		require.NoError(t, filepath.WalkDir(root, func(real string, entry fs.DirEntry, err error) error {
-			path := strings.TrimPrefix(real, r.root)
+			path := strings.TrimPrefix(real, f.root)
 			if err != nil || entry.IsDir() {
 				files.Dir(path, 0o555, 0)
 				return err
@@ -80,17 +80,17 @@ func (r rig) dockerToolsImage(t *testing.T) v1.Image {
 	return image
 }
 
-// stock gives the stand-in what it needs to build.
-func (r rig) stock(t *testing.T) {
+// addHostFiles gives the fake nixpkgs the programs and the image that its packages are made of.
+func (f fixture) addHostFiles(t *testing.T) {
 	imgtool := testenv.Imgtool(t)
 	busybox, err := exec.LookPath("busybox")
 	require.NoError(t, err)
 	for _, file := range []string{imgtool, imgtool + "-gate-linux-" + runtime.GOARCH + ".tar.gz", busybox} {
-		testnix.Copy(t, file, r.host())
+		testnix.Copy(t, file, f.host())
 	}
-	require.NoError(t, os.Symlink("busybox", filepath.Join(r.host(), "sh")))
-	archive := "docker-archive:" + filepath.Join(r.host(), "image.tar") + ":agent:1"
-	require.NoError(t, store.Save(t.Context(), archive, []v1.Image{r.dockerToolsImage(t)}, store.Options{}))
+	require.NoError(t, os.Symlink("busybox", filepath.Join(f.host(), "sh")))
+	archive := "docker-archive:" + filepath.Join(f.host(), "image.tar") + ":agent:1"
+	require.NoError(t, store.Save(t.Context(), archive, []v1.Image{f.dockerToolsImage(t)}, store.Options{}))
 }
 
 func policyOf(t *testing.T, archive string) policy.Policy {
@@ -106,30 +106,30 @@ func policyOf(t *testing.T, archive string) policy.Policy {
 }
 
 func TestInNixsSandbox(t *testing.T) {
-	r, user := newRig(t), t.TempDir()
-	r.stock(t)
-	require.NoError(t, os.WriteFile(filepath.Join(user, "flake.nix"), fmt.Appendf(nil, userFlake, r.flake, testnix.System), 0o644))
+	f, user := newFixture(t), t.TempDir()
+	f.addHostFiles(t)
+	require.NoError(t, os.WriteFile(filepath.Join(user, "flake.nix"), fmt.Appendf(nil, userFlake, f.flake, testnix.System), 0o644))
 	require.NoError(t, os.WriteFile(filepath.Join(user, "policy.yaml"), []byte("git: {protected: [refs/heads/release]}\n"), 0o644))
 	build := func(t *testing.T, name string) string {
-		return testnix.Build(t, user, append(r.standIn("imgtool/nixpkgs"), ".#"+name)...)
+		return testnix.Build(t, user, append(f.overrideNixpkgs("imgtool/nixpkgs"), ".#"+name)...)
 	}
 
 	t.Run("harden gives the same bytes twice", func(t *testing.T) {
 		var sums [2][sha256.Size]byte
 		for i := range sums {
 			path := build(t, "plain")
-			data, err := os.ReadFile(r.root + path)
+			data, err := os.ReadFile(f.root + path)
 			require.NoError(t, err)
 			sums[i] = sha256.Sum256(data)
 			testnix.Run(t, user, "store", "delete", path)
-			require.NoFileExists(t, r.root+path)
+			require.NoFileExists(t, f.root+path)
 		}
 		assert.Equal(t, sums[0], sums[1])
 	})
-	t.Run("its image keeps its name and holds", func(t *testing.T) {
+	t.Run("its image keeps its name and passes verify and prove", func(t *testing.T) {
 		testenv.NeedRoot(t)
 		testenv.Need(t, "runc")
-		archive := r.root + build(t, "plain")
+		archive := f.root + build(t, "plain")
 		assert.Contains(t, run(t, user, nil, "tar", "-xOf", archive, "manifest.json"), `"example.com:5000/team/agent:7"`)
 		assert.Regexp(t, `^/nix/store/\w+-git-2/bin/git$`, policyOf(t, archive).Git.Real)
 		env := []string{"XDG_CACHE_HOME=" + t.TempDir()}
@@ -137,28 +137,28 @@ func TestInNixsSandbox(t *testing.T) {
 		run(t, user, env, testenv.Imgtool(t), "prove", "--engine", "runc", archive, "--receipts", t.TempDir(), "--box", "nix")
 	})
 	t.Run("it takes a stream, a tag, a user and a policy in Nix", func(t *testing.T) {
-		archive := r.root + build(t, "inline")
+		archive := f.root + build(t, "inline")
 		assert.Contains(t, run(t, user, nil, "tar", "-xOf", archive, "manifest.json"), `/agent:gated"`)
 		p := policyOf(t, archive)
 		assert.Equal(t, []string{"refs/heads/bot/*"}, p.Git.Lanes)
 		assert.Regexp(t, `^1234:`, p.Launch.User)
 	})
 	t.Run("it takes a policy file", func(t *testing.T) {
-		assert.Contains(t, policyOf(t, r.root+build(t, "file")).Git.Protected, "refs/heads/release")
+		assert.Contains(t, policyOf(t, f.root+build(t, "file")).Git.Protected, "refs/heads/release")
 	})
 	t.Run("a mistake fails the build and is named", func(t *testing.T) {
 		for name, want := range map[string]string{"mistaken": `"lanes"`, "misspelt": "polcy", "nowhere": "say where", "elsewhere": "no imgtool for riscv64-linux"} {
-			out, err := testnix.Try(t, user, append(append([]string{"build", "--no-link"}, r.standIn("imgtool/nixpkgs")...), ".#"+name)...)
+			out, err := testnix.Try(t, user, append(append([]string{"build", "--no-link"}, f.overrideNixpkgs("imgtool/nixpkgs")...), ".#"+name)...)
 			require.Error(t, err, name)
 			assert.Contains(t, out, want)
 		}
 	})
 	t.Run("nix flake check passes", func(t *testing.T) {
-		testnix.Run(t, r.flake, append([]string{"flake", "check"}, r.standIn("nixpkgs")...)...)
+		testnix.Run(t, f.flake, append([]string{"flake", "check"}, f.overrideNixpkgs("nixpkgs")...)...)
 	})
-	t.Run("the gate alone is the gate", func(t *testing.T) {
-		path := testnix.Build(t, r.flake, append(r.standIn("nixpkgs"), ".#gate")...)
-		run(t, user, nil, r.root+path+gate.Shim, "--deny-gate-selftest")
-		assert.FileExists(t, r.root+path+gate.Entrypoint)
+	t.Run("the gate package holds a working gate", func(t *testing.T) {
+		path := testnix.Build(t, f.flake, append(f.overrideNixpkgs("nixpkgs"), ".#gate")...)
+		run(t, user, nil, f.root+path+gate.Shim, "--deny-gate-selftest")
+		assert.FileExists(t, f.root+path+gate.Entrypoint)
 	})
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Engine sets up runc, podman or docker for the test, apart from whatever the machine has of them.
-// Like Docker and Podman it sets variables, so the test can't be parallel, though its subtests can.
+// Engine sets up runc, podman or docker for the test, isolated from the machine's own containers.
+// For the last two it sets variables, so the test can't be parallel, though its subtests can.
 func Engine(t testing.TB, name string) {
 	t.Helper()
 	switch name {
@@ -116,7 +116,7 @@ runroot = "%[1]s/run"
 skip_mount_home = "true"
 `
 
-// shortTempDir leaves the test's name out, because the path of a socket has little room.
+// shortTempDir makes a folder without the test's name, as a socket's path is limited to 107 bytes.
 func shortTempDir(t testing.TB) string {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "engine")

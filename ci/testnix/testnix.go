@@ -20,8 +20,8 @@ import (
 // System is Nix's name for this machine.
 var System = map[string]string{"amd64": "x86_64-linux", "arm64": "aarch64-linux"}[runtime.GOARCH]
 
-// Store points Nix at an empty store until the test ends, and returns the folder that is that
-// store's /. This Nix has no substituter, no flake registry and none of the machine's settings.
+// Store points Nix at an empty store until the test ends, and returns the store's root
+// folder. This Nix has no substituter, no flake registry and none of the machine's settings.
 func Store(t testing.TB) string {
 	t.Helper()
 	testenv.Need(t, "nix", "busybox")
@@ -42,7 +42,7 @@ func Store(t testing.TB) string {
 	return root
 }
 
-// Try runs nix in a folder. Its first result is what Nix printed, or its complaint if it failed.
+// Try runs nix in a folder. Its first result is what Nix printed, or its error output if it failed.
 func Try(t testing.TB, dir string, args ...string) (string, error) {
 	t.Helper()
 	cmd := exec.Command("nix", append([]string{"--extra-experimental-features", "nix-command flakes"}, args...)...)
@@ -76,8 +76,8 @@ func Build(t testing.TB, dir string, args ...string) string {
 
 var library = regexp.MustCompile(`(/\S+) \(0x`)
 
-// Packages returns a new copy of the flake in ci/nix/testdata/packages, with the programs of this
-// machine that it makes its packages of.
+// Packages returns a new copy of the flake in ci/nix/testdata/packages, with the host programs
+// from which that flake makes its packages.
 func Packages(t testing.TB) string {
 	t.Helper()
 	testenv.Need(t, "git", "bash", "busybox", "patchelf", "ldd")

@@ -19,8 +19,8 @@ import (
 
 const sshd = "/usr/sbin/sshd"
 
-// SSH returns a repository's ssh URL. The first call starts sshd, for as long as that test runs and
-// with these lines of sshd_config. Without "AcceptEnv GIT_PROTOCOL" it is as a plain sshd is.
+// SSH returns a repository's ssh URL. The first call starts sshd with these lines of sshd_config,
+// until that test ends. Like any sshd, it needs "AcceptEnv GIT_PROTOCOL" to serve git's protocol 2.
 func (h *Host) SSH(t testing.TB, name string, config ...string) string {
 	t.Helper()
 	testenv.Need(t, sshd, "ssh-keygen")

@@ -24,7 +24,7 @@ import (
 	"github.com/imgtool/imgtool/ci/testenv"
 )
 
-// The one account. The host takes the password under any user name, as forges take tokens.
+// User and Password are the only account. Any user name works, as with a forge's tokens.
 const (
 	User     = "robot"
 	Password = "upstream-s3cret/+pass" //nolint:gosec // guards a test's own server
@@ -42,7 +42,7 @@ type Host struct {
 	sshAddress    string
 }
 
-// Interceptor stands in front of the host's HTTP handler.
+// Interceptor is middleware for the host's HTTP handler.
 type Interceptor func(w http.ResponseWriter, r *http.Request, next http.Handler)
 
 // Start serves until the test ends.
@@ -96,7 +96,7 @@ func (h *Host) Ref(t testing.TB, name, ref string) string {
 	return Git(t, h.Dir(name), "for-each-ref", "--format=%(objectname)", ref)
 }
 
-// Env returns an environment in which git has an author and reads no configuration of the machine's.
+// Env returns an environment in which git has an author and ignores the machine's configuration.
 func Env() []string {
 	return []string{
 		"PATH=" + os.Getenv("PATH"), "LC_ALL=C", "GIT_CONFIG_NOSYSTEM=1", "GIT_TERMINAL_PROMPT=0",
@@ -134,7 +134,7 @@ func (h *Host) serve(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// serveGit runs http-backend itself, because net/http/cgi refuses the chunked body of a large push.
+// serveGit runs git http-backend without net/http/cgi, which refuses a large push's chunked body.
 func (h *Host) serveGit(w http.ResponseWriter, r *http.Request) error {
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	cmd := exec.CommandContext(r.Context(), "git", "http-backend")

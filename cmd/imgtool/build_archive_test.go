@@ -25,13 +25,13 @@ import (
 	"github.com/imgtool/imgtool/layers"
 )
 
-// buildArchive is an apt archive on loopback whose packages a test can change.
-type buildArchive struct {
+// aptArchive is an apt archive on loopback whose packages a test can change.
+type aptArchive struct {
 	dir, url string
 }
 
-func newBuildArchive(t *testing.T) *buildArchive {
-	a := &buildArchive{dir: t.TempDir()}
+func newAptArchive(t *testing.T) *aptArchive {
+	a := &aptArchive{dir: t.TempDir()}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.Header.Del("If-Modified-Since") // tests change the index twice within a second
 		r.Header.Del("Range")
@@ -39,33 +39,35 @@ func newBuildArchive(t *testing.T) *buildArchive {
 	}))
 	t.Cleanup(server.Close)
 	a.url = server.URL
-	a.offer(t)
+	a.publish(t)
 	return a
 }
 
-// offer replaces the archive's packages, each given as "NAME VERSION [DEPENDENCY]". A package holds
-// the setuid file /usr/bin/NAME, whose text is the version.
-func (a *buildArchive) offer(t *testing.T, packages ...string) {
+// publish replaces the archive's packages, each given as "NAME VERSION [DEPENDENCY]". A package
+// holds the setuid file /usr/bin/NAME, whose text is the version.
+func (a *aptArchive) publish(t *testing.T, packages ...string) {
 	var index strings.Builder
 	for _, line := range append(packages, "filler 1") {
 		fields := append(strings.Fields(line), "bash")
 		name, version := fields[0], fields[1]
-		control := fmt.Sprintf("Package: %s\nVersion: %s\nArchitecture: all\nDepends: %s\nMaintainer: Test <test@example.com>\nDescription: test\n", name, version, fields[2])
-		root := buildFolder(t, "DEBIAN/control", control, "usr/bin/"+name, version)
+		control := fmt.Sprintf("Package: %s\nVersion: %s\nArchitecture: all\nDepends: %s\nMaintainer: Test <test@example.com>\nDescription: test\n",
+			name, version, fields[2])
+		root := tempDirWith(t, "DEBIAN/control", control, "usr/bin/"+name, version)
 		require.NoError(t, os.Chmod(filepath.Join(root, "usr/bin", name), os.ModeSetuid|0o755))
 		require.NoError(t, os.Chmod(root, 0o755))
 		file := name + "_" + version + ".deb"
-		buildOK(t, buildWith(exec.Command("dpkg-deb", "--build", root, filepath.Join(a.dir, file)), "SOURCE_DATE_EPOCH=1", "PATH="+os.Getenv("PATH")))
+		mustSucceed(t, withEnv(exec.Command("dpkg-deb", "--build", root, filepath.Join(a.dir, file)), "SOURCE_DATE_EPOCH=1", "PATH="+os.Getenv("PATH")))
 		deb, err := os.ReadFile(filepath.Join(a.dir, file))
 		require.NoError(t, err)
 		fmt.Fprintf(&index, "%sFilename: ./%s\nSize: %d\nSHA256: %x\n\n", control, file, len(deb), sha256.Sum256(deb))
 	}
-	buildWrite(t, filepath.Join(a.dir, "Packages"), index.String())
+	writeText(t, filepath.Join(a.dir, "Packages"), index.String())
 }
 
-// base makes an image like those that users bring: Docker's media types, a user 1000, a setuid file,
-// apt's lists and an entrypoint. It has seat's lower layers, so every package step is quick.
-func (a *buildArchive) base(t *testing.T, seat v1.Image) string {
+// base saves an image like those that users bring, and returns its name. It has Docker's media
+// types, a user 1000, a setuid file, apt's lists and an entrypoint. Its lower layers are seat's,
+// so every package step is quick.
+func (a *aptArchive) base(t *testing.T, seat v1.Image) string {
 	file := func(name string, mode int64, text string) layers.Entry {
 		return layers.Entry{Header: tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode}, Body: []byte(text)}
 	}

@@ -34,37 +34,38 @@ import (
 	"github.com/imgtool/imgtool/shim/measure"
 )
 
-func (r *buildRig) push(t *testing.T) {
+func (f *buildFixture) push(t *testing.T) {
 	var mu sync.Mutex
 	var sent []string
 	registry := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: testenv.Registry(t, "")})
-	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if mu.Lock(); request.Method == http.MethodPut {
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		mu.Lock()
+		if request.Method == http.MethodPut {
 			sent = append(sent, path.Base(path.Dir(request.URL.Path))+" "+request.URL.Query().Get("digest"))
 		}
 		mu.Unlock()
 		registry.ServeHTTP(w, request)
 	}))
-	defer front.Close()
-	repository := "docker://" + strings.TrimPrefix(front.URL, "http://") + "/team/"
-	dir := buildFolder(t, "my.yaml", "extends: sandbox\n")
-	r.ok(t, dir, "build", "my.yaml", "--to", repository+"{name}:1")
+	defer proxy.Close()
+	repository := "docker://" + strings.TrimPrefix(proxy.URL, "http://") + "/team/"
+	dir := tempDirWith(t, "my.yaml", "extends: sandbox\n")
+	f.mustRun(t, dir, "build", "my.yaml", "--to", repository+"{name}:1")
 	assert.NoDirExists(t, dir+"/out")
 
-	buildWrite(t, dir+"/my.yaml", "extends: sandbox\npolicy: {git: {lanes: [refs/heads/agent/*]}}\n")
+	writeText(t, dir+"/my.yaml", "extends: sandbox\npolicy: {git: {lanes: [refs/heads/agent/*]}}\n")
 	for _, change := range []struct {
 		what, bin string
 		fromTop   int
-	}{{"policy", r.bin, 1}, {"shim", r.withAnotherShim(t), 2}} {
+	}{{"policy", f.bin, 1}, {"shim", f.withAnotherShim(t), 2}} {
 		mu.Lock()
 		sent = nil
 		mu.Unlock()
-		cmd := r.command(dir, "build", "my.yaml", "--to", repository+"my:1", "--progress", "rawjson")
+		cmd := f.command(dir, "build", "my.yaml", "--to", repository+"my:1", "--progress", "rawjson")
 		cmd.Path = change.bin + "/imgtool"
-		ran, cached := buildOK(t, cmd).steps()
+		ran, cached := mustSucceed(t, cmd).steps()
 		assert.Empty(t, ran, change.what)
 		assert.NotEmpty(t, cached, change.what)
-		manifest, err := r.image(t, repository+"my:1").Manifest()
+		manifest, err := f.image(t, repository+"my:1").Manifest()
 		require.NoError(t, err)
 		layer := manifest.Layers[len(manifest.Layers)-change.fromTop]
 		mu.Lock()
@@ -73,10 +74,10 @@ func (r *buildRig) push(t *testing.T) {
 	}
 }
 
-// withAnotherShim returns a copy of the rig's bin folder whose gate has one more byte in its shim.
-func (r *buildRig) withAnotherShim(t *testing.T) string {
+// withAnotherShim returns a copy of f.bin whose gate has one more byte in its shim.
+func (f *buildFixture) withAnotherShim(t *testing.T) string {
 	bin, root := t.TempDir(), t.TempDir()
-	require.NoError(t, exec.Command("cp", "-a", r.bin+"/.", bin).Run())
+	require.NoError(t, exec.Command("cp", "-a", f.bin+"/.", bin).Run())
 	path := bin + "/imgtool-gate-linux-" + runtime.GOARCH + ".tar.gz"
 	require.NoError(t, exec.Command("sh", "-ec", `tar -xzf "$1" -C "$2"; echo >>"$2$3"`, "sh", path, root, gate.Shim).Run())
 	var blob bytes.Buffer
@@ -86,12 +87,12 @@ func (r *buildRig) withAnotherShim(t *testing.T) string {
 	require.NoError(t, err)
 	require.NoError(t, measure.WriteGate(out, os.DirFS(root)))
 	require.NoError(t, out.Close())
-	buildWrite(t, path, blob.String())
+	writeText(t, path, blob.String())
 	return bin
 }
 
-// buildIdentity writes NAME.pem, a certificate for loopback that is its own CA, and NAME.key.
-func buildIdentity(t *testing.T, name string) {
+// writeCertificate writes NAME.pem, a certificate for loopback that is its own CA, and NAME.key.
+func writeCertificate(t *testing.T, name string) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 	template := &x509.Certificate{
@@ -102,13 +103,13 @@ func buildIdentity(t *testing.T, name string) {
 	require.NoError(t, err)
 	private, err := x509.MarshalPKCS8PrivateKey(key)
 	require.NoError(t, err)
-	buildWrite(t, name+".pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})))
-	buildWrite(t, name+".key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
+	writeText(t, name+".pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})))
+	writeText(t, name+".key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
 }
 
-// buildRelay stands in for docker and kubectl: it notes its arguments, and joins its streams to a
-// socket as buildctl dial-stdio would in the container.
-const buildRelay = `#!/usr/bin/perl
+// relayScript stands in for docker and kubectl: it records its arguments, and joins its streams to
+// a socket as buildctl dial-stdio would in the container.
+const relayScript = `#!/usr/bin/perl
 use IO::Socket::UNIX;
 open my $log, ">", "$0.args"; print $log "@ARGV"; close $log;
 my $socket = IO::Socket::UNIX->new(Peer => $ENV{RELAY_TO}) or die "no such container\n";
@@ -118,51 +119,51 @@ print $to $_ while sysread $from, $_, 65536;
 shutdown $socket, 2;
 `
 
-func (r *buildRig) remote(t *testing.T) {
+func (f *buildFixture) remote(t *testing.T) {
 	dir := t.TempDir()
 	for _, name := range []string{"server", "client", "stranger"} {
-		buildIdentity(t, dir+"/"+name)
+		writeCertificate(t, dir+"/"+name)
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	address := "tcp://" + listener.Addr().String()
 	require.NoError(t, listener.Close())
-	build := func(args ...string) buildResult {
-		return buildRun(r.command(dir, append([]string{"build", "--progress", "rawjson", "--buildkit", address}, args...)...))
+	build := func(args ...string) outcome {
+		return capture(f.command(dir, append([]string{"build", "--progress", "rawjson", "--buildkit", address}, args...)...))
 	}
-	r.refuses(t, build(), "reaching BuildKit at "+address, "connection refused", "check that it runs")
+	f.assertRefused(t, build(), "reaching BuildKit at "+address, "connection refused", "check that it runs")
 	socket := testbuildkit.Start(t, "--addr", address, "--tlscacert", dir+"/client.pem", "--tlscert", dir+"/server.pem", "--tlskey", dir+"/server.key")
 
 	t.Run("runs no step that the shared cache has", func(t *testing.T) {
-		result := build("--tlscacert", "server.pem", "--tlscert", "client.pem", "--tlskey", "client.key", "--cache-from", r.registry+"/cache")
+		result := build("--tlscacert", "server.pem", "--tlscert", "client.pem", "--tlskey", "client.key", "--cache-from", f.registry+"/cache")
 		require.Zero(t, result.code, result.stderr)
 		ran, cached := result.steps()
 		assert.Empty(t, ran)
 		assert.Contains(t, strings.Join(cached, "\n"), "install less procps tmux")
-		assert.Equal(t, buildDigests(r.printed), result.digests())
+		assert.Equal(t, digestsIn(f.output), result.digests())
 	})
 	t.Run("needs both certificates", func(t *testing.T) {
-		r.refuses(t, build(), "reaching BuildKit", "--tlscacert")
-		r.refuses(t, build("--tlscacert", "server.pem", "--tlscert", "stranger.pem", "--tlskey", "stranger.key"), "reaching BuildKit")
-		r.refuses(t, build("--tlscacert", "stranger.pem", "--tlscert", "client.pem", "--tlskey", "client.key"), "unknown authority")
+		f.assertRefused(t, build(), "reaching BuildKit", "--tlscacert")
+		f.assertRefused(t, build("--tlscacert", "server.pem", "--tlscert", "stranger.pem", "--tlskey", "stranger.key"), "reaching BuildKit")
+		f.assertRefused(t, build("--tlscacert", "stranger.pem", "--tlscert", "client.pem", "--tlskey", "client.key"), "unknown authority")
 	})
 	for _, helper := range []struct{ program, address, args string }{
 		{"docker", "docker-container://builder", "exec -i builder buildctl dial-stdio"},
 		{"kubectl", "kube-pod://builder?namespace=ci", "--context= --namespace=ci exec --container= -i builder -- buildctl dial-stdio"},
 	} {
 		t.Run("through "+helper.program, func(t *testing.T) {
-			require.NoError(t, os.WriteFile(dir+"/"+helper.program, []byte(buildRelay), 0o755))
-			through := func(socket string) buildResult {
-				return buildRun(buildWith(r.command(dir, "build", "seat"), "BUILDKIT_HOST="+helper.address, "PATH="+dir, "RELAY_TO="+socket))
+			require.NoError(t, os.WriteFile(dir+"/"+helper.program, []byte(relayScript), 0o755))
+			through := func(socket string) outcome {
+				return capture(withEnv(f.command(dir, "build", "seat"), "BUILDKIT_HOST="+helper.address, "PATH="+dir, "RELAY_TO="+socket))
 			}
 			result := through(strings.TrimPrefix(socket, "unix://"))
-			assert.Equal(t, buildDigests(r.printed)[1:], result.digests(), result.stderr)
+			assert.Equal(t, digestsIn(f.output)[1:], result.digests(), result.stderr)
 			args, err := os.ReadFile(dir + "/" + helper.program + ".args")
 			require.NoError(t, err)
 			assert.Equal(t, helper.args, string(args))
-			r.refuses(t, through(dir+"/nothing"), "reaching BuildKit at "+helper.address)
+			f.assertRefused(t, through(dir+"/nothing"), "reaching BuildKit at "+helper.address)
 			require.NoError(t, os.Remove(dir+"/"+helper.program))
-			r.refuses(t, through(""), helper.program+`": executable file not found`, "install that program")
+			f.assertRefused(t, through(""), helper.program+`": executable file not found`, "install that program")
 		})
 	}
 }

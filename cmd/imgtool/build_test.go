@@ -26,19 +26,19 @@ import (
 // TestBuild runs groups of tests in parallel. A cache serves one build at a time, so each group
 // has its own, and the tests within a group take turns.
 func TestBuild(t *testing.T) {
-	shared := newBuildRig(t)
-	group := func(name string, test func(*buildRig, *testing.T)) {
+	shared := newBuildFixture(t)
+	group := func(name string, test func(*buildFixture, *testing.T)) {
 		t.Run(name, func(t *testing.T) {
-			r := shared.fork(t)
+			f := shared.fork(t)
 			t.Parallel()
-			test(r, t)
+			test(f, t)
 		})
 	}
-	group("two platforms", (*buildRig).platforms)
-	group("on a given base", (*buildRig).onGivenBase)
-	group("a locked default base", (*buildRig).lockedDefaultBase)
-	group("rootless from an empty cache", (*buildRig).rootless)
-	group("a remote BuildKit", (*buildRig).remote)
+	group("two platforms", (*buildFixture).platforms)
+	group("on a given base", (*buildFixture).onGivenBase)
+	group("a locked default base", (*buildFixture).lockedDefaultBase)
+	group("rootless from an empty cache", (*buildFixture).rootless)
+	group("a remote BuildKit", (*buildFixture).remote)
 	// This group needs the steps that BuildKit has cached, so it takes the original.
 	t.Run("on the built-in images", func(t *testing.T) {
 		t.Parallel()
@@ -52,29 +52,30 @@ func TestBuild(t *testing.T) {
 	})
 }
 
-func (r *buildRig) onGivenBase(t *testing.T) {
-	r.archive = newBuildArchive(t)
-	r.base = r.archive.base(t, r.image(t, filepath.Join(r.out, "seat")))
-	t.Run("two at once", r.twoAtOnce)
-	t.Run("every key of a spec", r.everyKey)
-	t.Run("SOURCE_DATE_EPOCH", r.epoch)
-	t.Run("the machine's CA", r.hostCA)
-	t.Run("locks", r.locks)
-	t.Run("failures", r.failures)
-	t.Run("a full disk", r.fullDisk)
-	t.Run("signals", r.signals)
+// onGivenBase runs the tests that build on a base which the spec names.
+func (f *buildFixture) onGivenBase(t *testing.T) {
+	f.archive = newAptArchive(t)
+	f.base = f.archive.base(t, f.image(t, filepath.Join(f.out, "seat")))
+	t.Run("two at once", f.twoAtOnce)
+	t.Run("every key of a spec", f.everyKey)
+	t.Run("SOURCE_DATE_EPOCH", f.epoch)
+	t.Run("the machine's CA", f.hostCA)
+	t.Run("locks", f.locks)
+	t.Run("failures", f.failures)
+	t.Run("a full disk", f.fullDisk)
+	t.Run("signals", f.signals)
 }
 
-func (r *buildRig) builtIns(t *testing.T) {
-	r.leftNothing(t)
-	sandbox, seat := r.image(t, r.out+"/sandbox"), r.image(t, r.out+"/seat")
+func (f *buildFixture) builtIns(t *testing.T) {
+	f.assertNothingLeft(t)
+	sandbox, seat := f.image(t, f.out+"/sandbox"), f.image(t, f.out+"/seat")
 	var lines string
 	for i, img := range []v1.Image{sandbox, seat} {
 		digest, err := img.Digest()
 		require.NoError(t, err)
-		lines += fmt.Sprintf("%s/%s linux/%s %s\n", r.out, []string{"sandbox", "seat"}[i], runtime.GOARCH, digest)
-		r.isClean(t, img)
-		files := r.tree(t, img)
+		lines += fmt.Sprintf("%s/%s linux/%s %s\n", f.out, []string{"sandbox", "seat"}[i], runtime.GOARCH, digest)
+		f.assertNoSetuidOrAptLists(t, img)
+		files := f.tree(t, img)
 		for _, name := range []string{"/etc/hostname", "/etc/resolv.conf", "/etc/machine-id", "/var/log/dpkg.log", "/var/cache/ldconfig/aux-cache", "/run/imgtool"} {
 			assert.Nil(t, files.Resolve(name).File, name)
 		}
@@ -88,26 +89,26 @@ func (r *buildRig) builtIns(t *testing.T) {
 		require.NoError(t, err)
 		assert.Regexp(t, `^\[filter "lfs"\]\n\tclean = .*\n\tprocess = .*\n\trequired = true\n\tsmudge = .*\n$`, gitconfig)
 	}
-	assert.Equal(t, lines, r.printed)
+	assert.Equal(t, lines, f.output)
 
-	a, b := buildConfig(t, sandbox).RootFS.DiffIDs, buildConfig(t, seat).RootFS.DiffIDs
+	a, b := configOf(t, sandbox).RootFS.DiffIDs, configOf(t, seat).RootFS.DiffIDs
 	assert.Equal(t, a[:3], b[:3], "the base, the packages and the user")
 	assert.Equal(t, a[len(a)-2:], b[len(b)-2:], "the gate and the policy")
-	assert.Nil(t, r.tree(t, sandbox).Resolve("/usr/bin/tmux").File)
+	assert.Nil(t, f.tree(t, sandbox).Resolve("/usr/bin/tmux").File)
 	assert.Equal(t, "uid=1000(agent) gid=1000(agent) groups=1000(agent)\n/home/agent /sandbox/workspaces /sandbox/workspaces/.cache\nagent\nagent\n",
-		r.inside(t, r.out+"/seat", "bash", "-ec", `{ git lfs version; curl -V; ssh -V; tmux -V; less -V; ps; test -s /etc/ssl/certs/ca-certificates.crt; } >&2
+		f.runInImage(t, f.out+"/seat", "bash", "-ec", `{ git lfs version; curl -V; ssh -V; tmux -V; less -V; ps; test -s /etc/ssl/certs/ca-certificates.crt; } >&2
 			id; echo $HOME $PWD $XDG_CACHE_HOME; stat -c %U ~ /sandbox/workspaces`))
 }
 
-func (r *buildRig) isClean(t *testing.T, img v1.Image) {
+func (f *buildFixture) assertNoSetuidOrAptLists(t *testing.T, img v1.Image) {
 	t.Helper()
-	files := r.tree(t, img)
+	files := f.tree(t, img)
 	assert.Empty(t, files.Find(func(_ string, access tree.Access) bool { return access.Mode&(fs.ModeSetuid|fs.ModeSetgid) != 0 }))
 	assert.Empty(t, files.Names("/var/lib/apt/lists"))
 }
 
-func (r *buildRig) toolgap(t *testing.T) {
-	log := r.inside(t, r.out+"/sandbox", "bash", "-c", `for flags in -c -lc -ic -ilc; do bash $flags no-such$flags; done; cat "$SANDBOX_TOOLGAP_FILE"`)
+func (f *buildFixture) toolgap(t *testing.T) {
+	log := f.runInImage(t, f.out+"/sandbox", "bash", "-c", `for flags in -c -lc -ic -ilc; do bash $flags no-such$flags; done; cat "$SANDBOX_TOOLGAP_FILE"`)
 	lines := strings.Split(strings.TrimSpace(log), "\n")
 	require.Len(t, lines, 4, log)
 	for i, flags := range []string{"-c", "-lc", "-ic", "-ilc"} {
@@ -115,13 +116,13 @@ func (r *buildRig) toolgap(t *testing.T) {
 	}
 }
 
-func (r *buildRig) sbom(t *testing.T) {
-	data, err := os.ReadFile(r.out + "/seat.spdx.json")
+func (f *buildFixture) sbom(t *testing.T) {
+	data, err := os.ReadFile(f.out + "/seat.spdx.json")
 	require.NoError(t, err)
 	doc, err := spdxjson.Read(bytes.NewReader(data))
 	require.NoError(t, err)
 	require.NoError(t, spdxlib.ValidateDocument(doc))
-	assert.Equal(t, buildDigests(r.printed)[1], doc.Packages[0].PackageVersion)
+	assert.Equal(t, digestsIn(f.output)[1], doc.Packages[0].PackageVersion)
 	var debian, modules []string
 	for _, p := range doc.Packages[1:] {
 		if url := p.PackageExternalReferences[0].Locator; strings.HasPrefix(url, "pkg:deb/debian/") {
@@ -130,55 +131,57 @@ func (r *buildRig) sbom(t *testing.T) {
 			modules = append(modules, p.PackageName)
 		}
 	}
-	assert.ElementsMatch(t, strings.Fields(r.inside(t, r.out+"/seat", "dpkg-query", "-Wf", `${Package}=${Version}\n`)), debian)
+	assert.ElementsMatch(t, strings.Fields(f.runInImage(t, f.out+"/seat", "dpkg-query", "-Wf", `${Package}=${Version}\n`)), debian)
 	assert.Subset(t, modules, []string{"stdlib", "golang.org/x/sys", "github.com/google/nftables"})
 	assert.NotContains(t, modules, "github.com/moby/buildkit", "imgtool's own modules are not the gate's")
 }
 
-func (r *buildRig) rebuild(t *testing.T) {
+func (f *buildFixture) rebuild(t *testing.T) {
 	dir := t.TempDir()
-	result := r.ok(t, dir, "build", "--progress", "rawjson")
+	result := f.mustRun(t, dir, "build", "--progress", "rawjson")
 	ran, cached := result.steps()
 	assert.Empty(t, ran)
 	assert.NotEmpty(t, cached)
-	assert.Equal(t, buildDigests(r.printed), result.digests())
+	assert.Equal(t, digestsIn(f.output), result.digests())
 
-	// Damage that keeps the blob's size and its time must still be mended.
-	manifest, err := r.image(t, dir+"/out/seat").Manifest()
+	// A corrupt blob must be rewritten even if its size and time are unchanged.
+	manifest, err := f.image(t, dir+"/out/seat").Manifest()
 	require.NoError(t, err)
 	blob := filepath.Join(dir, "out/seat/blobs/sha256", manifest.Layers[2].Digest.Hex)
 	info, err := os.Stat(blob)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(blob, make([]byte, info.Size()), 0o644))
 	require.NoError(t, os.Chtimes(blob, info.ModTime(), info.ModTime()))
-	r.ok(t, dir, "build")
-	r.ok(t, dir, "verify", "--static", "out/seat")
+	f.mustRun(t, dir, "build")
+	f.mustRun(t, dir, "verify", "--static", "out/seat")
 }
 
-func (r *buildRig) twoAtOnce(t *testing.T) {
-	dir := r.project(t, "run: [head -c 3000000 /dev/urandom >/noise]\n")
-	var results [2]buildResult
+func (f *buildFixture) twoAtOnce(t *testing.T) {
+	dir := f.project(t, "run: [head -c 3000000 /dev/urandom >/noise]\n")
+	var results [2]outcome
 	var both sync.WaitGroup
 	for i := range results {
-		both.Go(func() { results[i] = buildRun(r.command(dir, "build", "my.yaml")) })
+		both.Go(func() { results[i] = capture(f.command(dir, "build", "my.yaml")) })
 	}
 	both.Wait()
 	for _, result := range results {
 		require.Zero(t, result.code, result.stderr)
 	}
 	assert.Equal(t, results[0].stdout, results[1].stdout)
-	r.ok(t, dir, "verify", "--static", "out/my")
-	r.leftNothing(t)
+	f.mustRun(t, dir, "verify", "--static", "out/my")
+	f.assertNothingLeft(t)
 }
 
-// rootless is also the test of reproducibility: another user, cache, folder, time, zone and umask.
-func (r *buildRig) rootless(t *testing.T) {
+// rootless also tests reproducibility: the digests must match those of a build with another user,
+// cache, folder, time, time zone and umask.
+func (f *buildFixture) rootless(t *testing.T) {
 	testenv.Need(t, "rootlesskit", "newuidmap", "setpriv")
-	home := buildOpenDir(t)
-	etc := buildFolder(t, "passwd", "root:x:0:0::/root:/bin/sh\nbuilder:x:4242:4242::"+home+":/bin/sh\n", "subuid", "builder:300000:65536\n", "subgid", "builder:300000:65536\n")
-	cmd := buildWith(r.command(home, "build"), "HOME="+home, "USER=builder", "XDG_CACHE_HOME=", "DOCKER_CONFIG=", "TZ=Asia/Tokyo")
-	result := buildOK(t, buildAfter(cmd, "--mount", `for name in passwd subuid subgid; do mount --bind '`+etc+`'/$name /etc/$name; done
+	home := publicTempDir(t)
+	etc := tempDirWith(t, "passwd", "root:x:0:0::/root:/bin/sh\nbuilder:x:4242:4242::"+home+":/bin/sh\n",
+		"subuid", "builder:300000:65536\n", "subgid", "builder:300000:65536\n")
+	cmd := withEnv(f.command(home, "build"), "HOME="+home, "USER=builder", "XDG_CACHE_HOME=", "DOCKER_CONFIG=", "TZ=Asia/Tokyo")
+	result := mustSucceed(t, inNamespaces(cmd, "--mount", `for name in passwd subuid subgid; do mount --bind '`+etc+`'/$name /etc/$name; done
 		umask 077; exec setpriv --reuid 4242 --regid 4242 --clear-groups`))
-	assert.Equal(t, buildDigests(r.printed), result.digests())
-	r.leftNothing(t)
+	assert.Equal(t, digestsIn(f.output), result.digests())
+	f.assertNothingLeft(t)
 }

@@ -16,8 +16,9 @@ import (
 	"github.com/imgtool/imgtool/layers"
 )
 
-// hardenSparse returns a root image of busybox and git, with no /usr, /etc or /tmp, and git off PATH.
-func hardenSparse(t *testing.T) v1.Image {
+// minimalImage returns an image of busybox and git that runs as root. It has no /usr, /etc or
+// /tmp, and git is not on PATH.
+func minimalImage(t *testing.T) v1.Image {
 	t.Helper()
 	testenv.Need(t, "git", "busybox", "ldd")
 	var files testimage.Files
@@ -39,7 +40,7 @@ func hardenSparse(t *testing.T) v1.Image {
 
 func TestHardenedImagesLoadAndRun(t *testing.T) {
 	archive := filepath.Join(t.TempDir(), "gated.tar")
-	_, notes := verifyExits(t, 0, "harden", verifySaved(t, hardenSparse(t)), "--to", "docker-archive:"+archive+":example.com/gated:1")
+	_, notes := imgtoolExits(t, 0, "harden", saveLayout(t, minimalImage(t)), "--to", "docker-archive:"+archive+":example.com/gated:1")
 	require.Contains(t, notes, "ran as root, and now runs as user 1000:1000")
 	require.Contains(t, notes, "the real git is /tools/git/bin/git")
 	for _, engine := range []string{"podman", "docker"} {
@@ -55,11 +56,12 @@ func TestHardenedImagesLoadAndRun(t *testing.T) {
 	}
 	t.Run("masked launches", func(t *testing.T) {
 		testenv.Engine(t, "runc")
-		verifyExits(t, 0, "verify", "--strict", archive)
+		imgtoolExits(t, 0, "verify", "--strict", archive)
 	})
 }
 
-func hardenStub(t *testing.T, architecture string, env ...string) v1.Image {
+// stubImage returns an image whose only file is a git that can't run.
+func stubImage(t *testing.T, architecture string, env ...string) v1.Image {
 	t.Helper()
 	image := testimage.FromEntries(t, testimage.Spelled("f usr/bin/git "+testimage.Program(architecture, "git")))
 	return testimage.WithConfig(t, image, func(c *v1.ConfigFile) { c.Architecture, c.Config.Env = architecture, env })
@@ -67,21 +69,21 @@ func hardenStub(t *testing.T, architecture string, env ...string) v1.Image {
 
 func TestHardenAnIndexInARegistry(t *testing.T) {
 	to := "docker://" + testenv.Registry(t, "a password") + "/gated:1"
-	source := verifySaved(t, hardenStub(t, "amd64"), hardenStub(t, "s390x"), hardenStub(t, "arm64"))
-	first, notes := verifyExits(t, 0, "harden", source, "--to", to)
+	source := saveLayout(t, stubImage(t, "amd64"), stubImage(t, "s390x"), stubImage(t, "arm64"))
+	first, notes := imgtoolExits(t, 0, "harden", source, "--to", to)
 	require.Contains(t, notes, "(linux/s390x): left out")
-	second, _ := verifyExits(t, 0, "harden", to, "--to", to)
+	second, _ := imgtoolExits(t, 0, "harden", to, "--to", to)
 	require.Equal(t, first, second)
 
-	out, _ := verifyExits(t, 0, "verify", "--static", "--strict", to)
+	out, _ := imgtoolExits(t, 0, "verify", "--static", "--strict", to)
 	require.Regexp(t, `(?s)\(linux/amd64\) holds.*\(linux/arm64\) holds`, out)
-	out, _ = verifyExits(t, 0, "verify", "--static", "--platform", "linux/arm64", to)
+	out, _ = imgtoolExits(t, 0, "verify", "--static", "--platform", "linux/arm64", to)
 	require.NotContains(t, out, "amd64")
 }
 
 func TestHardenLeavesTheDestinationAloneWhenItRefuses(t *testing.T) {
 	t.Parallel()
-	to := verifySaved(t, hardenStub(t, runtime.GOARCH))
+	to := saveLayout(t, stubImage(t, runtime.GOARCH))
 	before, err := os.ReadFile(filepath.Join(to, "index.json"))
 	require.NoError(t, err)
 	for _, c := range []struct {
@@ -89,14 +91,14 @@ func TestHardenLeavesTheDestinationAloneWhenItRefuses(t *testing.T) {
 		want string
 		args []string
 	}{
-		{1, "has no git; install git", []string{verifySaved(t, testimage.FromEntries(t, testimage.Spelled("d usr")))}},
-		{1, "SANDBOX_EGRESS", []string{verifySaved(t, hardenStub(t, runtime.GOARCH, "SANDBOX_EGRESS=external"))}},
-		{2, "amd64 and arm64 only", []string{verifySaved(t, hardenStub(t, "s390x"))}},
+		{1, "has no git; install git", []string{saveLayout(t, testimage.FromEntries(t, testimage.Spelled("d usr")))}},
+		{1, "SANDBOX_EGRESS", []string{saveLayout(t, stubImage(t, runtime.GOARCH, "SANDBOX_EGRESS=external"))}},
+		{2, "amd64 and arm64 only", []string{saveLayout(t, stubImage(t, "s390x"))}},
 		{2, "never runs as root", []string{to, "--user", "0"}},
 		{2, "--user needs a UID", []string{to, "--user", ""}},
 		{2, "opening", []string{t.TempDir()}},
 	} {
-		out, errs := verifyExits(t, c.code, append([]string{"harden", "--to", to}, c.args...)...)
+		out, errs := imgtoolExits(t, c.code, append([]string{"harden", "--to", to}, c.args...)...)
 		require.Contains(t, out+errs, c.want)
 		after, err := os.ReadFile(filepath.Join(to, "index.json"))
 		require.NoError(t, err)

@@ -2,10 +2,8 @@ package main_test
 
 import (
 	"archive/tar"
-	"bytes"
 	"encoding/json"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,22 +23,7 @@ import (
 	"github.com/imgtool/imgtool/shim/receipt"
 )
 
-type proveResult struct {
-	code           int
-	stdout, stderr string
-}
-
-func proveExec(t *testing.T, program string, args ...string) proveResult {
-	t.Helper()
-	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), program, args...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	err := cmd.Run()
-	require.NotNil(t, cmd.ProcessState, "%v", err)
-	return proveResult{cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
-}
-
-// proveBox is a box with runc, a folder of receipts and a cache of its own.
+// proveBox is a machine on which prove runs: runc, a folder of receipts and a cache of its own.
 type proveBox struct {
 	t                        *testing.T
 	imgtool, receipts, cache string
@@ -54,9 +37,9 @@ func newProveBox(t *testing.T) *proveBox {
 }
 
 // exec runs a program with the box's cache.
-func (b *proveBox) exec(program string, args ...string) proveResult {
+func (b *proveBox) exec(program string, args ...string) outcome {
 	b.t.Helper()
-	return proveExec(b.t, "env", append([]string{"XDG_CACHE_HOME=" + b.cache, program}, args...)...)
+	return captureProgram(b.t, "env", append([]string{"XDG_CACHE_HOME=" + b.cache, program}, args...)...)
 }
 
 func (b *proveBox) save(image v1.Image) string {
@@ -65,7 +48,8 @@ func (b *proveBox) save(image v1.Image) string {
 	return name
 }
 
-// with returns the gated image with one more layer, and with an entrypoint of its own.
+// with returns the gated image with a layer of the entries, and with more words after the
+// gate's entrypoint.
 func (b *proveBox) with(entries []layers.Entry, entrypoint ...string) v1.Image {
 	image := b.gated
 	if entries != nil {
@@ -94,11 +78,11 @@ func (b *proveBox) read(box string) *receipt.Receipt {
 	b.t.Helper()
 	text, err := os.ReadFile(filepath.Join(b.receipts, box+".json"))
 	require.NoError(b.t, err)
-	return proveParse(b.t, string(text))
+	return parseReceipt(b.t, string(text))
 }
 
-// proveParse holds every real receipt of these tests against the published schema.
-func proveParse(t *testing.T, text string) *receipt.Receipt {
+// parseReceipt reads a receipt, and validates it against the published schema.
+func parseReceipt(t *testing.T, text string) *receipt.Receipt {
 	t.Helper()
 	r, err := receipt.Read(strings.NewReader(text))
 	require.NoError(t, err)
@@ -112,7 +96,7 @@ func proveParse(t *testing.T, text string) *receipt.Receipt {
 	return r
 }
 
-func proveEntry(name, body string) layers.Entry {
+func executableEntry(name, body string) layers.Entry {
 	return layers.Entry{Header: tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o755}, Body: []byte(body)}
 }
 
@@ -121,7 +105,7 @@ func TestProveThreeBoxesAndClearThem(t *testing.T) {
 	b := newProveBox(t)
 	testenv.Need(t, "unshare", "hostname")
 	image, temp := b.save(b.gated), t.TempDir()
-	clearance := func(args ...string) proveResult {
+	clearance := func(args ...string) outcome {
 		return b.exec(b.imgtool, append([]string{"receipts", b.receipts, "--boxes", "debian1,debian2,debian3"}, args...)...)
 	}
 	for i, box := range []string{"debian1", "debian2", "debian3"} {
@@ -147,7 +131,7 @@ func TestProveThreeBoxesAndClearThem(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, left)
 
-	// A seat that mounts the gate stands for one that has it baked in.
+	// A receipt for a mounted gate counts as much as one for a gate in the image.
 	mounted := b.prove(0, "debian3", testimage.Plain(t), "--mount-gate")
 	assert.True(t, mounted.GateMounted)
 	assert.Len(t, mounted.Proofs, len(r.Proofs))
@@ -155,7 +139,7 @@ func TestProveThreeBoxesAndClearThem(t *testing.T) {
 	assert.Contains(t, clearance("--image").stdout, "its image differs")
 
 	// A refused launch replaces a passing receipt.
-	refused := b.prove(1, "debian1", b.with([]layers.Entry{proveEntry(gate.Shim[1:], "#!/bin/sh\n")}))
+	refused := b.prove(1, "debian1", b.with([]layers.Entry{executableEntry(gate.Shim[1:], "#!/bin/sh\n")}))
 	assert.Contains(t, refused.LaunchError, "launch refused [shim]")
 	result = clearance()
 	assert.Equal(t, 1, result.code)
@@ -167,21 +151,22 @@ func TestProveUnusualImages(t *testing.T) {
 	b := newProveBox(t)
 	assert.Contains(t, b.prove(1, "plain", testimage.Plain(t)).LaunchError, "--mount-gate")
 
-	// A wrapper is part of the launch; an application that runs no command can't be.
+	// The proofs run through an entrypoint that wraps a command, and skip one that runs none.
 	assert.Contains(t, b.prove(1, "wrapper", b.with(nil, "env", "PATH=/usr/bin")).Faults()[0], `git_on_path is "/usr/bin/git"`)
 	assert.True(t, b.prove(0, "application", b.with(nil, "git", "--version")).WrapperSkipped)
 
-	noShell := b.prove(1, "no-shell", b.with([]layers.Entry{proveEntry("usr/bin/.wh.bash", ""), proveEntry("usr/bin/.wh.sh", ""), proveEntry("usr/bin/.wh.busybox", "")}))
+	noShell := b.prove(1, "no-shell", b.with([]layers.Entry{executableEntry("usr/bin/.wh.bash", ""), executableEntry("usr/bin/.wh.sh", ""), executableEntry("usr/bin/.wh.busybox", "")}))
 	assert.Equal(t, []string{"incomplete: login-shell could not run: the image has neither bash nor sh; add one"}, noShell.Faults())
 
-	// An image that replays a good receipt moves nothing upstream, in whichever launch it does so.
+	// An image that only prints a good receipt is caught, since no ref changes upstream. second
+	// picks the proofs that it prints in the launch with a keeper.
 	replay := func(second func(receipt.Proof) bool) []string {
 		r := b.read("application")
 		first := string(r.Encode())
 		r.Proofs = slices.DeleteFunc(r.Proofs, func(p receipt.Proof) bool { return !second(p) })
 		return b.prove(1, "replay", b.with([]layers.Entry{
-			proveEntry("receipt", first), proveEntry("receipt--upstream", string(r.Encode())),
-			proveEntry("replay", "#!/bin/sh\n"+`[ "$2" = --version ] && exec "$@"; cat "/receipt$2"`),
+			executableEntry("receipt", first), executableEntry("receipt--upstream", string(r.Encode())),
+			executableEntry("replay", "#!/bin/sh\n"+`[ "$2" = --version ] && exec "$@"; cat "/receipt$2"`),
 		}, "/replay")).Faults()
 	}
 	assert.Equal(t, []string{`direct:lane failed: target is "unchanged", not "changed"`},
@@ -202,7 +187,7 @@ func TestProveFailsAKeeperThatLetsMainThrough(t *testing.T) {
 	overlay, err := json.Marshal(map[string]any{"Replace": map[string]string{source: filepath.Join(dir, "verdict.go")}})
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600))
-	built := proveExec(t, "go", "build", "-overlay", filepath.Join(dir, "overlay.json"), "-o", filepath.Join(dir, "imgtool"), ".")
+	built := captureProgram(t, "go", "build", "-overlay", filepath.Join(dir, "overlay.json"), "-o", filepath.Join(dir, "imgtool"), ".")
 	require.Zero(t, built.code, built.stderr)
 
 	b.imgtool = filepath.Join(dir, "imgtool")
@@ -214,7 +199,7 @@ func TestProveMountsAPolicyIntoABusyboxImage(t *testing.T) {
 	t.Parallel()
 	b := newProveBox(t)
 	layer, err := layers.FromEntries([]layers.Entry{
-		proveEntry("usr/bin/.wh.bash", ""),
+		executableEntry("usr/bin/.wh.bash", ""),
 		{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: "usr/bin/sh", Linkname: "busybox"}},
 	})
 	require.NoError(t, err)
@@ -227,7 +212,7 @@ func TestProveMountsAPolicyIntoABusyboxImage(t *testing.T) {
 	assert.Contains(t, string(r.Encode()), `"direct:push-protected:refs/heads/release/*"`)
 	assert.Contains(t, string(r.Encode()), `"lane:refs/heads/*"`)
 
-	// This workspace is not writable itself, and holds a folder that is.
+	// The workspace / is not writable, though a folder in it is.
 	require.NoError(t, os.WriteFile(policyFile, []byte("git: {workspaces: [/]}\n"), 0o600))
 	r = b.prove(1, "box", image, "--mount-gate", "--policy", policyFile)
 	assert.Equal(t, []string{`toolgap failed: log is "SANDBOX_TOOLGAP_FILE: permission denied", not "writable"`}, r.Faults())
@@ -261,7 +246,7 @@ func TestProveRefusesBadInputAndKeepsTheReceipt(t *testing.T) {
 		"making the folder":          {"--receipts", old},
 		filepath.Join(dir, "absent"): {},
 	} {
-		result := proveExec(t, testenv.Imgtool(t), append([]string{"prove", filepath.Join(dir, "absent"), "--receipts", dir, "--box", "box"}, args...)...)
+		result := captureProgram(t, testenv.Imgtool(t), append([]string{"prove", filepath.Join(dir, "absent"), "--receipts", dir, "--box", "box"}, args...)...)
 		assert.Equal(t, 2, result.code, want)
 		assert.Contains(t, result.stderr, want)
 	}

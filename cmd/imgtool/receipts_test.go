@@ -16,7 +16,7 @@ import (
 func TestReceiptsCommandLine(t *testing.T) {
 	text, err := os.ReadFile("../../shim/receipt/testdata/v1.json")
 	require.NoError(t, err)
-	r, dir := proveParse(t, string(text)), t.TempDir()
+	r, dir := parseReceipt(t, string(text)), t.TempDir()
 	r.Time = time.Now().Add(-48 * time.Hour)
 	for _, r.Box = range []string{"a", "b"} {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, r.Box+".json"), r.Encode(), 0o600))
@@ -50,7 +50,7 @@ func TestReceiptsCommandLine(t *testing.T) {
 		{2, "writing the page", []string{dir, "--boxes", "a", "--html", dir}},
 		{2, "reading the folder", []string{dir + "/absent", "--boxes", "a"}},
 	} {
-		result := proveExec(t, testenv.Imgtool(t), append([]string{"receipts"}, test.args...)...)
+		result := captureProgram(t, testenv.Imgtool(t), append([]string{"receipts"}, test.args...)...)
 		assert.Equal(t, test.code, result.code, "%v: %+v", test.args, result)
 		assert.Contains(t, result.stdout+result.stderr, test.want, test.args)
 	}

@@ -2,9 +2,7 @@ package main_test
 
 import (
 	"encoding/json"
-	"errors"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -15,38 +13,18 @@ import (
 
 	"github.com/imgtool/imgtool/ci/testenv"
 	"github.com/imgtool/imgtool/ci/testimage"
-	"github.com/imgtool/imgtool/images/store"
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/verify"
 )
 
-// verifyExits runs imgtool, requires the exit code, and returns both streams.
-func verifyExits(t *testing.T, want int, args ...string) (stdout, stderr string) {
-	t.Helper()
-	var out, errs strings.Builder
-	command := exec.Command(testenv.Imgtool(t), args...)
-	command.Stdout, command.Stderr = &out, &errs
-	if err := command.Run(); !errors.As(err, new(*exec.ExitError)) {
-		require.NoError(t, err)
-	}
-	require.Equal(t, want, command.ProcessState.ExitCode(), "imgtool %q\n%s%s", args, &out, &errs)
-	return out.String(), errs.String()
-}
-
-func verifySaved(t *testing.T, images ...v1.Image) string {
-	t.Helper()
-	dir := filepath.Join(t.TempDir(), "image")
-	require.NoError(t, store.Save(t.Context(), dir, images, store.Options{}))
-	return dir
-}
-
-// verifyWithGate returns the plain image with a gate that is this one but for a change to its files.
-func verifyWithGate(t *testing.T, change func(path string, body []byte) []byte) v1.Image {
+// withChangedGate returns the plain image with this gate's files, each passed through change.
+// One more file gives the layer another digest in any case.
+func withChangedGate(t *testing.T, change func(path string, body []byte) []byte) v1.Image {
 	t.Helper()
 	dir := t.TempDir()
-	verifyExits(t, 0, "layer", "--extract", dir)
+	imgtoolExits(t, 0, "layer", "--extract", dir)
 	var files testimage.Files
 	for _, file := range gate.Files() {
 		body, err := os.ReadFile(dir + file.Path)
@@ -63,20 +41,20 @@ func verifyWithGate(t *testing.T, change func(path string, body []byte) []byte) 
 
 func TestVerifyStatically(t *testing.T) {
 	t.Parallel()
-	good := verifySaved(t, testimage.Gated(t))
-	out, _ := verifyExits(t, 0, "verify", "--static", "--strict", good)
+	good := saveLayout(t, testimage.Gated(t))
+	out, _ := imgtoolExits(t, 0, "verify", "--static", "--strict", good)
 	require.Regexp(t, `pass +gate-origin +the gate layer is this imgtool's own`, out)
 	require.NotContains(t, out, "mask-")
 
-	bad := verifySaved(t, testimage.WithLayer(t, testimage.Gated(t), "f opt/deny-gate/bin/.wh.git"))
-	out, _ = verifyExits(t, 1, "verify", "--static", "--format", "json", good, bad)
+	bad := saveLayout(t, testimage.WithLayer(t, testimage.Gated(t), "f opt/deny-gate/bin/.wh.git"))
+	out, _ = imgtoolExits(t, 1, "verify", "--static", "--format", "json", good, bad)
 	var report verify.Report
 	require.NoError(t, json.Unmarshal([]byte(out), &report))
 	require.Equal(t, []verify.Status{verify.Pass, verify.Fail}, []verify.Status{report.Images[0].Status, report.Images[1].Status})
 
 	file := filepath.Join(t.TempDir(), "policy.yaml")
 	require.NoError(t, os.WriteFile(file, []byte("git:\n  protected: [refs/heads/release]\n"), 0o644))
-	out, _ = verifyExits(t, 1, "verify", "--static", "--policy", file, good)
+	out, _ = imgtoolExits(t, 1, "verify", "--static", "--policy", file, good)
 	require.Contains(t, out, "git.protected lacks refs/heads/release")
 }
 
@@ -85,12 +63,12 @@ func TestVerifyFindsEachImagesOwnCorruptBlob(t *testing.T) {
 	image := testimage.Gated(t)
 	manifest, err := image.Manifest()
 	require.NoError(t, err)
-	good := verifySaved(t, image)
+	good := saveLayout(t, image)
 	for _, blob := range []v1.Descriptor{manifest.Layers[2], manifest.Config} {
-		for _, spoil := range []func(string) error{os.Remove, func(name string) error { return os.WriteFile(name, make([]byte, blob.Size), 0o644) }} {
-			bad := verifySaved(t, image)
-			require.NoError(t, spoil(filepath.Join(bad, "blobs", "sha256", blob.Digest.Hex)))
-			out, _ := verifyExits(t, 1, "verify", "--static", good, bad)
+		for _, corrupt := range []func(string) error{os.Remove, func(name string) error { return os.WriteFile(name, make([]byte, blob.Size), 0o644) }} {
+			bad := saveLayout(t, image)
+			require.NoError(t, corrupt(filepath.Join(bad, "blobs", "sha256", blob.Digest.Hex)))
+			out, _ := imgtoolExits(t, 1, "verify", "--static", good, bad)
 			require.Regexp(t, `FAIL +digests`, out)
 			require.Contains(t, out, blob.Digest.String())
 			require.Equal(t, 1, strings.Count(out, "the image again"), "one remedy in\n%s", out)
@@ -104,10 +82,10 @@ func TestVerifyUsageAndBadInput(t *testing.T) {
 		"choose text, json":   {"--format", "yaml", "x"},
 		"is not a digest":     {"--gate", "abc", "x"},
 		"needs a file's name": {"--policy", "", "x"},
-		"choose runc, podman": {"--engine", "lxc", verifySaved(t, testimage.Gated(t))},
+		"choose runc, podman": {"--engine", "lxc", saveLayout(t, testimage.Gated(t))},
 		"opening":             {t.TempDir()},
 	} {
-		out, errs := verifyExits(t, 2, append([]string{"verify"}, args...)...)
+		out, errs := imgtoolExits(t, 2, append([]string{"verify"}, args...)...)
 		require.Empty(t, out)
 		require.Contains(t, errs, want)
 		require.Equal(t, 1, strings.Count(errs, "\n"), errs)
@@ -117,23 +95,23 @@ func TestVerifyUsageAndBadInput(t *testing.T) {
 func TestVerifyLaunches(t *testing.T) {
 	t.Parallel()
 	testenv.Engine(t, "runc")
-	out, _ := verifyExits(t, 0, "verify", "--strict", "--engine", "runc", verifySaved(t, testimage.Gated(t)))
+	out, _ := imgtoolExits(t, 0, "verify", "--strict", "--engine", "runc", saveLayout(t, testimage.Gated(t)))
 	require.Regexp(t, `pass +mask-shim-removed`, out)
 
 	t.Run("another release's gate", func(t *testing.T) {
-		image := verifyWithGate(t, func(_ string, body []byte) []byte { return body })
+		image := withChangedGate(t, func(_ string, body []byte) []byte { return body })
 		config, err := image.ConfigFile()
 		require.NoError(t, err)
-		dir, digest := verifySaved(t, image), config.Config.Labels[layers.LabelGate]
-		out, _ := verifyExits(t, 0, "verify", dir)
+		dir, digest := saveLayout(t, image), config.Config.Labels[layers.LabelGate]
+		out, _ := imgtoolExits(t, 0, "verify", dir)
 		require.Regexp(t, `WARN +gate-origin`, out)
-		out, _ = verifyExits(t, 2, "verify", "--static", dir)
+		out, _ = imgtoolExits(t, 2, "verify", "--static", dir)
 		require.Contains(t, out, "--gate "+digest)
-		verifyExits(t, 0, "verify", "--static", "--strict", "--gate", digest, dir)
+		imgtoolExits(t, 0, "verify", "--static", "--strict", "--gate", digest, dir)
 	})
 
 	t.Run("an entrypoint that skips its checks", func(t *testing.T) {
-		out, _ := verifyExits(t, 1, "verify", verifySaved(t, verifyWithGate(t, func(path string, body []byte) []byte {
+		out, _ := imgtoolExits(t, 1, "verify", saveLayout(t, withChangedGate(t, func(path string, body []byte) []byte {
 			if path == gate.Entrypoint {
 				return []byte("#!/bin/sh\nexec \"$@\"\n")
 			}
@@ -145,10 +123,10 @@ func TestVerifyLaunches(t *testing.T) {
 }
 
 func TestVerifyWithNoEnginePointsToStatic(t *testing.T) {
-	dir := verifySaved(t, testimage.Gated(t))
+	dir := saveLayout(t, testimage.Gated(t))
 	testenv.Imgtool(t)
 	t.Setenv("PATH", t.TempDir())
-	out, _ := verifyExits(t, 2, "verify", "--engine", "podman", "--platform", "linux/"+runtime.GOARCH, dir)
+	out, _ := imgtoolExits(t, 2, "verify", "--engine", "podman", "--platform", "linux/"+runtime.GOARCH, dir)
 	require.Regexp(t, `UNCHECKED +launches`, out)
 	require.Contains(t, out, "--static")
 }

@@ -17,7 +17,8 @@ var entryKinds = map[string]byte{
 	"d": tar.TypeDir, "f": tar.TypeReg, "s": tar.TypeSymlink, "h": tar.TypeLink, "c": tar.TypeChar, "g": tar.TypeXGlobalHeader,
 }
 
-// Spelled returns exactly the entries that the text spells, however odd. They are separated by " | ":
+// Spelled parses a short notation into tar entries, and corrects nothing, so a test can write
+// malformed ones. Entries are separated by " | ", and each reads:
 //
 //	KIND NAME [mode=0755] [uid=0] [gid=0] [x:ATTRIBUTE=VALUE] [ARGUMENT]
 //
@@ -25,8 +26,8 @@ var entryKinds = map[string]byte{
 // ARGUMENT, the rest of the entry, is a file's contents or a link's target.
 func Spelled(text string) []layers.Entry {
 	var entries []layers.Entry
-	for spelling := range strings.SplitSeq(text, " | ") {
-		words := strings.Split(spelling, " ")
+	for description := range strings.SplitSeq(text, " | ") {
+		words := strings.Split(description, " ")
 		entry := layers.Entry{Header: tar.Header{Typeflag: entryKinds[words[0]], Name: words[1], Mode: 0o755, PAXRecords: map[string]string{}}}
 		words = words[2:]
 		for len(words) > 0 && setOption(&entry.Header, words[0]) {
@@ -60,7 +61,7 @@ func setOption(header *tar.Header, word string) bool {
 	return true
 }
 
-// WithLayer returns the image with one more layer, of the entries that the text spells.
+// WithLayer returns the image with one more layer, of entries in Spelled's notation.
 func WithLayer(t testing.TB, image v1.Image, text string) v1.Image {
 	t.Helper()
 	layer, err := layers.FromEntries(Spelled(text))
@@ -82,8 +83,8 @@ func WithConfig(t testing.TB, image v1.Image, change func(*v1.ConfigFile)) v1.Im
 	return image
 }
 
-// Program returns the start of an executable for amd64 or arm64, and then the text. It can't run,
-// which static checks don't need.
+// Program returns an ELF header's first bytes for amd64 or arm64, followed by the text. The result
+// can't run, but is enough for static checks.
 func Program(architecture, text string) string {
 	machine := map[string]string{"amd64": "\x3e\x00", "arm64": "\xb7\x00"}[architecture]
 	return "\x7fELF\x02\x01\x01" + strings.Repeat("\x00", 9) + "\x02\x00" + machine + text
