@@ -45,6 +45,7 @@ func TestWarningsFailOnlyUnderStrict(t *testing.T) {
 		{"f etc/ld.so.preload /x.so", nil, "environment", "ld.so.preload"},
 		{"", withEnv("SANDBOX_TOOLGAP_FILE="), "environment", "not recorded"},
 		{"f etc/profile.d/hub.sh alias git=hub", nil, "login-shell", "defines a git"},
+		{"f etc/profile.d/a.sh fi " + secret, nil, "login-shell", "a.sh was not read"},
 	} {
 		t.Run(c.check+" "+c.reason, func(t *testing.T) {
 			image, options := changed(t, c.layers, c.change), pinned(t)

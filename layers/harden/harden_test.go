@@ -198,6 +198,15 @@ func TestSystemScriptsThatComputePathAreOvertakenToo(t *testing.T) {
 	require.Equal(t, gate.Profile, got.files.Resolve("/etc/profile.d/zzz-deny-gate.sh").End)
 }
 
+func TestACommentNeitherSetsPathNorReadsTheProfileFolder(t *testing.T) {
+	const profile = "PATH=$(getconf PATH)\n# see /etc/profile.d\n"
+	got := hardened(t, plain(t, withGit+" | f etc/profile "+profile, v1.Config{}), harden.Options{})
+	require.Equal(t, profile+". "+gate.Profile+"\n", got.text(t, "/etc/profile"))
+
+	got = hardened(t, plain(t, withGit+loop+" | f etc/profile.d/tools.sh # PATH=/x", v1.Config{}), harden.Options{})
+	require.Nil(t, got.files.Resolve("/etc/profile.d/zzz-deny-gate.sh").File)
+}
+
 func TestOnlyScriptsThatLeaveAnotherGitFirstChangeAndTheyKeepTheirOwner(t *testing.T) {
 	const harmless = "PATH=~/bin:$PATH"
 	got := hardened(t, plain(t, withGit+node+" | f etc/bash.bashrc "+harmless+" | f home/node/.bashrc uid=1000 mode=0600 PATH=/usr/bin:$PATH"+

@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/imgtool/imgtool/layers/internal/script"
 	"github.com/imgtool/imgtool/layers/startup"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/gate"
@@ -24,12 +27,16 @@ func (j *job) keepGateFirstAtLogin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if strings.LastIndex(profile, "PATH=") > strings.LastIndex(profile, folder) {
+	if strings.HasSuffix(profile, runGateScript+"\n") {
+		return nil
+	}
+	var budget script.Budget
+	if _, last := setsPath(&budget, profile); last {
 		j.patch.extend(startup.SystemProfile, profile, runGateScript)
 		j.note("%s sets PATH, so it now ends by running %s", startup.SystemProfile, gate.Profile)
 		return nil
 	}
-	if j.tree.Resolve(lastProfile).File != nil || strings.HasSuffix(profile, runGateScript+"\n") {
+	if j.tree.Resolve(lastProfile).File != nil {
 		return nil
 	}
 	for _, name := range j.tree.Names(folder) {
@@ -37,15 +44,35 @@ func (j *job) keepGateFirstAtLogin(ctx context.Context) error {
 		if f := j.tree.Resolve(name).File; name <= gate.Profile || !strings.HasSuffix(name, ".sh") || f == nil || !f.Mode.IsRegular() {
 			continue
 		}
-		if script, err := j.tree.Text(ctx, name); err != nil {
+		text, err := j.tree.Text(ctx, name)
+		if err != nil {
 			return err
-		} else if strings.Contains(script, "PATH=") {
+		}
+		if sets, _ := setsPath(&budget, text); sets {
 			j.patch.link(lastProfile, gate.Profile)
 			j.note("%s sets PATH, so %s now runs the gate's script again after it", name, lastProfile)
 			break
 		}
 	}
 	return nil
+}
+
+// setsPath tells whether a script may set PATH, and whether it may after it last names
+// /etc/profile.d. To run the gate's script once more is harmless, so it counts every variable that
+// ends in PATH, in functions and strings too. Verification reports a script that can't be parsed.
+func setsPath(budget *script.Budget, text string) (sets, last bool) {
+	stmts, _ := budget.Parse(text)
+	budget.Walk(&syntax.File{Stmts: stmts}, func(node syntax.Node) bool {
+		a, assigns := node.(*syntax.Assign)
+		assigns = assigns && !a.Naked && !a.Append && strings.HasSuffix(a.Name.Value, "PATH")
+		if literal := script.Literal(node); assigns || strings.Contains(literal, "PATH=") {
+			sets, last = true, true
+		} else if strings.Contains(literal, path.Dir(gate.Profile)) {
+			last = false
+		}
+		return true
+	})
+	return sets, last
 }
 
 // mendScripts ends with the gate's script each one that still leaves another git first in the gated

@@ -2,55 +2,61 @@ package startup
 
 import (
 	"context"
-	"maps"
+	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/imgtool/imgtool/layers/internal/script"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/gate"
 )
 
-const (
-	profileFolder = "/etc/profile.d"
-	// maxWork bounds the time spent on one shell, in bytes of script. The costs of the other steps
-	// are in the same unit.
-	maxWork         = 16 << 20
-	scriptCost      = 4096
-	costPerPathByte = 16
-)
+const profileFolder = "/etc/profile.d"
 
-var (
-	definesGit = regexp.MustCompile(`(?:^|[;&|{)]|\b(?:then|else|do))\s*(?:alias\s+["']?git["']?=|function\s+git\b(?:[\s({]|$)|git\s*\(\s*\)|hash\s+-p\s+\S+\s+git\b)`)
-	gitByPath  = regexp.MustCompile(`/[\w./-]*/git\b`)
-	// listsFolder matches the folder or a pattern in it, as a loop names it, and not one of its files.
-	listsFolder = regexp.MustCompile(`^[^#]*/etc/profile\.d"?(?:/"?\*|/?(?:[\s);]|$))`)
+// What each step takes of a shell's budget.
+const (
+	scriptCost      = 4096
+	patternCost     = 256
+	costPerPathByte = 16
 )
 
 // shell is the state of one shell as it reads its scripts.
 type shell struct {
 	Outcome
+	ctx        context.Context //nolint:containedctx // a shell lasts for one call of Follow
 	files      *tree.Tree
 	workingDir string
-	variables  variables
-	work       int
-	reading    []string
-	setPath    bool
+	variables  map[string]string
+	// functions has every definition of a name, since each may be in a branch of its own.
+	functions map[string][]*function
+	// defined are the functions defined since the gate's script, or unknown code, last ran.
+	defined []*function
+	budget  script.Budget
+	// reading are the scripts being read, the innermost last.
+	reading []*openScript
+	// file holds the code that is running, and shadowed what its local variables hide.
+	file     *tree.File
+	shadowed map[string]string
+	setPath  bool
 }
 
-func newShell(files *tree.Tree, workingDir string, env variables) *shell {
-	return &shell{files: files, workingDir: workingDir, variables: maps.Clone(env)}
+// openScript is a script that a shell is reading.
+type openScript struct {
+	name string
+	// listsProfiles is set once it has named /etc/profile.d, as it does to loop over that folder.
+	listsProfiles bool
 }
 
-func (sh *shell) start(ctx context.Context, scripts []string) Outcome {
-	for _, script := range scripts {
-		name := sh.variables.expand(script)
+func (sh *shell) start(scripts []string) Outcome {
+	for _, name := range scripts {
+		name = sh.withHome(sh.expandText(name))
 		sh.setPath = false
-		if sh.source(ctx, name); sh.setPath && sh.Git != "" {
+		sh.source(name)
+		if sh.setPath && sh.Git != "" {
 			sh.Leaving = append(sh.Leaving, name)
 		}
-		if sh.work > maxWork {
+		if sh.budget.Exhausted() {
 			sh.TooLong = name
 			break
 		}
@@ -58,94 +64,87 @@ func (sh *shell) start(ctx context.Context, scripts []string) Outcome {
 	return sh.Outcome
 }
 
-func (sh *shell) source(ctx context.Context, name string) {
-	if !path.IsAbs(name) || sh.work > maxWork || slices.Contains(sh.reading, name) {
+func (sh *shell) source(name string) {
+	if !path.IsAbs(name) || !sh.budget.Spend(scriptCost+costPerPathByte*len(name)) ||
+		slices.ContainsFunc(sh.reading, func(s *openScript) bool { return s.name == name }) {
 		return
 	}
 	route := sh.files.Resolve(name)
 	f := route.File
-	switch sh.work += scriptCost; {
+	switch {
 	case route.Dispute != nil:
 		sh.Unread = append(sh.Unread, Unread{Name: name, Route: route})
 		return
 	case f == nil || !f.Mode.IsRegular():
 		return
-	case f.Path == gate.Profile:
-		sh.assign("PATH", gate.Bin+":"+strings.TrimPrefix(sh.variables["PATH"], gate.Bin+":"), f)
-		return
-	case len(sh.reading) > 0 && !IsScript(name):
+	case len(sh.reading) > 0 && !IsScript(name) && f.Path != gate.Profile:
 		// A script that another one names would cost a second reading of its layer.
+		sh.callDefined()
 		return
 	}
-	text, err := sh.files.Contents(ctx, f)
+	outer := sh.file
+	sh.file, sh.reading = f, append(sh.reading, &openScript{name: name})
+	defer func() { sh.file, sh.reading = outer, sh.reading[:len(sh.reading)-1] }()
+	if f.Path == gate.Profile {
+		sh.set("PATH", gate.Bin+":"+strings.TrimPrefix(sh.variables["PATH"], gate.Bin+":"))
+		sh.defined = nil
+		return
+	}
+	prompt := sh.variables["PROMPT_COMMAND"]
+	text, err := sh.files.Contents(sh.ctx, f)
+	if err == nil {
+		if err = sh.eval(text); err != nil {
+			// ErrUnreadable tells callers that the fault is the image's, and not its source's.
+			err = fmt.Errorf("%w: %w", tree.ErrUnreadable, err)
+		}
+	}
 	if err != nil {
 		sh.Unread = append(sh.Unread, Unread{name, route, err})
+	}
+	if command := sh.variables["PROMPT_COMMAND"]; command != prompt {
+		sh.evalValue(command)
+	}
+}
+
+// sourceProfiles reads /etc/profile.d if the current script has named that folder. Systems loop
+// over it with a glob, run-parts, find or ls, and each loop ends in sourcing an unknown name.
+func (sh *shell) sourceProfiles() {
+	// Red Hat's /etc/bashrc has the same loop as /etc/profile.
+	s := sh.current()
+	if !s.listsProfiles || s.name != SystemProfile && s.name != "/etc/bashrc" {
 		return
 	}
-	sh.reading = append(sh.reading, name)
-	for line := range strings.Lines(strings.ReplaceAll(text, "\\\n", "")) {
-		sh.work += len(line)
-		if line = strings.TrimSpace(line); sh.work <= maxWork && !strings.HasPrefix(line, "#") {
-			sh.follow(ctx, line, f)
-		}
-	}
-	sh.reading = sh.reading[:len(sh.reading)-1]
-}
-
-func (sh *shell) follow(ctx context.Context, line string, script *tree.File) {
-	if strings.Contains(line, "git") && definesGit.MatchString(line) {
-		byPath := slices.ContainsFunc(gitByPath.FindAllString(line, -1), func(git string) bool { return git != gate.Shim })
-		if d := (Definition{script, byPath}); !slices.Contains(sh.Definitions, d) {
-			sh.Definitions = append(sh.Definitions, d)
-		}
-	}
-	// Red Hat's /etc/bashrc has the same loop as /etc/profile.
-	if name := sh.reading[len(sh.reading)-1]; (name == SystemProfile || name == "/etc/bashrc") && listsFolder.MatchString(line) {
-		for _, name := range sh.files.Names(profileFolder) {
-			if strings.HasSuffix(name, ".sh") {
-				sh.source(ctx, path.Join(profileFolder, name))
-			}
-		}
-	}
-	for _, words := range commands(line) {
-		if len(words) > 1 && slices.Contains([]string{".", `\.`, "source"}, words[0]) {
-			sh.source(ctx, sh.variables.expand(words[1]))
-		}
-		for _, word := range assignments(words) {
-			if sh.work > maxWork {
-				return
-			}
-			name, value, _ := strings.Cut(word, "=")
-			if plain, appends := strings.CutSuffix(name, "+"); appends {
-				name, value = plain, "${"+plain+"}"+value
-			}
-			sh.assign(name, sh.variables.expand(value), script)
+	s.listsProfiles = false
+	for _, name := range sh.files.Names(profileFolder) {
+		if sh.budget.Spend(costPerPathByte*len(name)) && strings.HasSuffix(name, ".sh") {
+			sh.source(path.Join(profileFolder, name))
 		}
 	}
 }
 
-func (sh *shell) assign(name, value string, script *tree.File) {
+func (sh *shell) current() *openScript { return sh.reading[len(sh.reading)-1] }
+
+func (sh *shell) set(name, value string) {
 	sh.variables[name] = value
-	if sh.work += len(value); name != "PATH" {
+	if !sh.budget.Spend(len(value)) || name != "PATH" || !sh.budget.Spend(costPerPathByte*len(value)) {
 		return
 	}
 	sh.setPath = true
-	sh.work += costPerPathByte * len(value)
 	if git := sh.otherGit(); git != sh.Git {
-		sh.Git, sh.Setter = git, script
+		sh.Git, sh.Setter = git, sh.file
 	}
 }
 
 // otherGit returns the first git on the shell's PATH, unless that is the shim.
 func (sh *shell) otherGit() string {
 	for folder := range strings.SplitSeq(sh.variables["PATH"], ":") {
-		if !path.IsAbs(folder) {
+		if folder = sh.withHome(folder); !path.IsAbs(folder) && sh.budget.Spend(len(sh.workingDir)) {
 			folder = path.Join("/", sh.workingDir, folder)
 		}
 		if folder == gate.Bin {
 			return ""
 		}
-		if f := sh.files.Resolve(folder + "/git").File; f != nil && f.Mode.IsRegular() && f.Mode&0o111 != 0 {
+		if f := sh.files.Resolve(folder + "/git").File; isProgram(f) {
 			if f.Path == gate.Shim {
 				return ""
 			}
@@ -153,4 +152,21 @@ func (sh *shell) otherGit() string {
 		}
 	}
 	return ""
+}
+
+func isProgram(f *tree.File) bool { return f != nil && f.Mode.IsRegular() && f.Mode&0o111 != 0 }
+
+// defineGit records an alias or function named git, whose definition has the given words.
+func (sh *shell) defineGit(words ...string) {
+	d := Definition{Script: sh.file}
+	separates := func(r rune) bool { return strings.ContainsRune(" \t\n\"'`;&|()<>=", r) }
+	for name := range strings.FieldsFuncSeq(strings.Join(words, " "), separates) {
+		if strings.Contains(name, "/git") && name != gate.Shim && sh.budget.Spend(costPerPathByte*len(name)) {
+			f := sh.files.Resolve(sh.withHome(name)).File
+			d.ByPath = d.ByPath || isProgram(f) || f == nil && path.Base(name) == "git"
+		}
+	}
+	if !slices.Contains(sh.Definitions, d) {
+		sh.Definitions = append(sh.Definitions, d)
+	}
 }

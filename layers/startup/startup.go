@@ -1,9 +1,10 @@
-// Package startup follows what an image's shell start-up scripts do to PATH. It reads lines and runs
-// nothing: it takes every branch, and passes over what it can't expand.
+// Package startup follows what an image's shell start-up scripts do to PATH. It parses them and
+// runs nothing: it takes every branch, and passes over what it can't expand.
 package startup
 
 import (
 	"context"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -78,7 +79,11 @@ func Follow(ctx context.Context, files *tree.Tree, config v1.Config, home string
 		{env["BASH_ENV"]},
 		{env["ENV"]},
 	} {
-		outcomes = append(outcomes, newShell(files, config.WorkingDir, env).start(ctx, scripts))
+		sh := shell{
+			ctx: ctx, files: files, workingDir: config.WorkingDir,
+			variables: maps.Clone(env), functions: map[string][]*function{},
+		}
+		outcomes = append(outcomes, sh.start(scripts))
 	}
 	return outcomes
 }

@@ -1,96 +1,122 @@
 package startup
 
 import (
-	"os"
-	"regexp"
-	"slices"
 	"strings"
+
+	"mvdan.cc/sh/v3/expand"
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/imgtool/imgtool/layers/internal/script"
 )
 
-// maxValue is the longest value that the kernel passes in one variable.
-const maxValue = 128 << 10
+// unknown stands for a value that only a running shell has. It names no folder, and parses as a
+// name or a word if it reaches eval.
+const unknown = "_unknown_value_"
 
 var (
-	token      = regexp.MustCompile(`[;&|)]|(?:"[^"]*"|'[^']*'|[^\s;&|)"'])+`)
-	computed   = regexp.MustCompile("\\$\\([^)]*\\)|`[^`]*`")
-	assignment = regexp.MustCompile(`^[A-Za-z_]\w*\+?=`)
-	braced     = regexp.MustCompile(`\$\{(\w+)\}`)
-	parameter  = regexp.MustCompile(`^(\w*):?([-=+]?)(.*)`)
-
-	keywords  = []string{"if", "then", "elif", "else", "do", "{"}
-	declarers = []string{"export", "readonly", "declare", "typeset"}
+	unescapeBare   = strings.NewReplacer(`\\`, `\`, `\`, "")
+	unescapeQuoted = strings.NewReplacer(`\\`, `\`, `\$`, "$", `\"`, `"`, "\\`", "`")
 )
 
-// commands splits a line into the words of each command, which keep their quotes.
-func commands(line string) [][]string {
-	// What a program makes of PATH is taken to keep its order, and any other output to name no git.
-	line = computed.ReplaceAllStringFunc(line, func(command string) string {
-		if strings.Contains(command, "$PATH") || strings.Contains(command, "${PATH") {
-			return "${PATH}"
-		}
-		return "${0}"
-	})
-	all := [][]string{nil}
-	for _, word := range token.FindAllString(line, -1) {
-		switch last := &all[len(all)-1]; {
-		case word[0] == '#':
-			return all
-		case strings.ContainsAny(word[:1], ";&|)"):
-			all = append(all, nil)
-		case len(*last) > 0 || !slices.Contains(keywords, word):
-			*last = append(*last, word)
-		}
+// expand returns a word's value, without splitting or globbing it. Package expand gets no whole
+// word, since it looks ~user up on the host and can't be stopped when a value explodes.
+func (sh *shell) expand(word *syntax.Word) string {
+	if word == nil {
+		return ""
 	}
-	return all
+	return sh.expandParts(word.Parts, unescapeBare)
 }
 
-// assignments returns those that outlast the command, which the ones before a program's name don't.
-func assignments(words []string) []string {
-	if len(words) == 0 {
-		return nil
-	}
-	declares := slices.Contains(declarers, words[0])
-	var found []string
-	for _, word := range words {
-		if declares {
-			word = strings.TrimLeft(word, `"'`)
-		}
-		if assignment.MatchString(word) {
-			found = append(found, word)
-		} else if !declares {
-			return nil
+// expandText expands the variables in a file's name, as a shell does for BASH_ENV and ENV.
+func (sh *shell) expandText(text string) string {
+	stmts, _ := sh.budget.Parse(`v="` + text + `"`)
+	if len(stmts) == 1 {
+		if call, ok := stmts[0].Cmd.(*syntax.CallExpr); ok && len(call.Assigns) == 1 {
+			return sh.expand(call.Assigns[0].Value)
 		}
 	}
-	return found
+	return text
 }
 
-type variables map[string]string
-
-var unquoter = strings.NewReplacer(`"`, "", `'`, "", "~/", "${HOME}/")
-
-// expand leaves an unknown variable as it is written, so that it names no folder.
-func (v variables) expand(word string) string {
-	// os.Expand can't nest braces, so this ends a name in their place.
-	const end = "\x00"
-	room := maxValue
-	plain := func(name string) string {
-		value, known := v[name]
-		if !known {
-			return "$" + name
+func (sh *shell) expandParts(parts []syntax.WordPart, unescape *strings.Replacer) string {
+	var all strings.Builder
+	for _, part := range parts {
+		value := unknown
+		switch part := part.(type) {
+		case *syntax.Lit:
+			value = unescape.Replace(script.Bytes(part.Value))
+		case *syntax.SglQuoted:
+			value = evaluate(&syntax.SglQuoted{Dollar: part.Dollar, Value: script.Bytes(part.Value)}, "")
+		case *syntax.DblQuoted:
+			value = sh.expandParts(part.Parts, unescapeQuoted)
+		case *syntax.ParamExp:
+			value = sh.parameter(part)
+		case *syntax.CmdSubst:
+			if (part.TempFile || part.ReplyVar) && sh.file != nil {
+				sh.run(part.Stmts...) // ${ list; } starts no subshell.
+			}
+			// What a program makes of PATH is taken to keep its order.
+			sh.budget.Walk(part, func(node syntax.Node) bool {
+				if p, ok := node.(*syntax.ParamExp); ok && p.Param != nil && p.Param.Value == "PATH" {
+					value = sh.variables["PATH"]
+				}
+				return true
+			})
 		}
-		value = value[:min(len(value), room)]
-		room -= len(value)
+		if !sh.budget.Spend(len(value)) {
+			return ""
+		}
+		all.WriteString(value)
+	}
+	return all.String()
+}
+
+func (sh *shell) parameter(p *syntax.ParamExp) string {
+	if p.Param == nil || p.Excl || p.Length {
+		return unknown
+	}
+	value, known := sh.variables[p.Param.Value]
+	empty := value == ""
+	if !known {
+		value = unknown
+	}
+	if p.Exp == nil {
 		return value
 	}
-	return strings.ReplaceAll(os.Expand(braced.ReplaceAllString(unquoter.Replace(word), "$$$1"+end), func(inner string) string {
-		parts := parameter.FindStringSubmatch(inner)
-		name, operator, other := parts[1], parts[2], parts[3]
-		switch set := v[name] != ""; {
-		case operator == "+" && !set:
+	switch p.Exp.Op {
+	case syntax.AlternateUnset, syntax.AlternateUnsetOrNull:
+		if empty {
 			return ""
-		case operator == "+", operator != "" && !set:
-			return os.Expand(other, plain)
 		}
-		return plain(name)
-	}), end, "")
+		return sh.expand(p.Exp.Word)
+	case syntax.DefaultUnset, syntax.DefaultUnsetOrNull, syntax.AssignUnset, syntax.AssignUnsetOrNull:
+		if empty {
+			return sh.expand(p.Exp.Word)
+		}
+	case syntax.RemSmallPrefix, syntax.RemLargePrefix, syntax.RemSmallSuffix, syntax.RemLargeSuffix:
+		pattern := sh.expand(p.Exp.Word)
+		if known && sh.budget.Spend((len(value)+patternCost)*(len(pattern)+1)) {
+			quoted := &syntax.Word{Parts: []syntax.WordPart{&syntax.SglQuoted{Value: pattern}}}
+			return evaluate(&syntax.ParamExp{Param: &syntax.Lit{Value: "v"}, Exp: &syntax.Expansion{Op: p.Exp.Op, Word: quoted}}, value)
+		}
+	}
+	return value
+}
+
+// evaluate expands a part that holds no other expansion, with $v set to the value.
+func evaluate(part syntax.WordPart, value string) string {
+	config := &expand.Config{Env: expand.ListEnviron("v=" + value)}
+	text, err := expand.Literal(config, &syntax.Word{Parts: []syntax.WordPart{part}})
+	if err != nil {
+		return unknown
+	}
+	return text
+}
+
+// withHome expands the ~ that starts a path. Bash does so even for a quoted one on PATH.
+func (sh *shell) withHome(name string) string {
+	if home := sh.variables["HOME"]; (name == "~" || strings.HasPrefix(name, "~/")) && sh.budget.Spend(costPerPathByte*len(home)) {
+		return home + name[1:]
+	}
+	return name
 }

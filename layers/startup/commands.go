@@ -1,0 +1,276 @@
+package startup
+
+import (
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/imgtool/imgtool/layers/internal/script"
+	"github.com/imgtool/imgtool/layers/tree"
+)
+
+// function is one definition of a shell function.
+type function struct {
+	body            *syntax.Stmt
+	file            *tree.File
+	called, running bool
+}
+
+// eval follows a script's text, and returns an error if part of it could not be parsed.
+func (sh *shell) eval(text string) error {
+	stmts, err := sh.budget.Parse(text)
+	sh.run(stmts...)
+	return err
+}
+
+// evalValue follows code that a script puts together. It may hold guessed values, so a failure to
+// parse it is no fault of the script's.
+func (sh *shell) evalValue(code string) {
+	if sh.budget.Spend(scriptCost) && sh.eval(code) != nil {
+		sh.callDefined()
+	}
+}
+
+func (sh *shell) run(stmts ...*syntax.Stmt) {
+	for _, stmt := range stmts {
+		sh.budget.Walk(stmt, sh.visit)
+	}
+}
+
+// visit follows one node, and tells whether to go on to those below it.
+func (sh *shell) visit(node syntax.Node) bool {
+	switch n := node.(type) {
+	case *syntax.Stmt:
+		if call, ok := n.Cmd.(*syntax.CallExpr); ok && !n.Background {
+			sh.noteProfiles(n)
+			sh.command(n, call)
+			return false
+		}
+		// A loop's input is written after the loop, and opened before it.
+		for _, redirect := range n.Redirs {
+			sh.noteProfiles(redirect)
+		}
+		return !n.Background
+	case *syntax.BinaryCmd:
+		return n.Op == syntax.AndStmt || n.Op == syntax.OrStmt
+	case *syntax.Subshell, *syntax.CoprocClause, *syntax.Redirect:
+	case *syntax.Word:
+		sh.noteProfiles(n)
+	case *syntax.WordIter:
+		sh.variables[n.Name.Value] = unknown
+		return true
+	case *syntax.DeclClause:
+		sh.noteProfiles(n)
+		var args []string
+		for _, a := range n.Args {
+			args = append(args, sh.assignment(a))
+		}
+		sh.declare(n.Variant.Value, args...)
+	case *syntax.FuncDecl:
+		sh.define(n)
+	case *syntax.IfClause:
+		var arms [][]*syntax.Stmt
+		for ; n != nil; n = n.Else {
+			arms = append(arms, slices.Concat(n.Cond, n.Then))
+		}
+		sh.branch(arms)
+	case *syntax.CaseClause:
+		var arms [][]*syntax.Stmt
+		for _, item := range n.Items {
+			arms = append(arms, item.Stmts)
+		}
+		sh.branch(arms)
+	default:
+		return true
+	}
+	return false
+}
+
+// branch follows every arm in turn. If one puts another git first, a later one doesn't undo that.
+func (sh *shell) branch(arms [][]*syntax.Stmt) {
+	shimFirst := sh.Git == ""
+	var worst Outcome
+	var worstPath string
+	for _, arm := range arms {
+		sh.budget.Spend(1)
+		sh.run(arm...)
+		if shimFirst && sh.Git != "" {
+			worst, worstPath = sh.Outcome, sh.variables["PATH"]
+		}
+	}
+	if worst.Git != "" {
+		sh.Git, sh.Setter, sh.variables["PATH"] = worst.Git, worst.Setter, worstPath
+	}
+}
+
+// noteProfiles looks for /etc/profile.d or a pattern in it. One of its files doesn't count.
+func (sh *shell) noteProfiles(root syntax.Node) {
+	sh.budget.Walk(root, func(node syntax.Node) bool {
+		_, rest, found := strings.Cut(script.Literal(node), profileFolder)
+		if found && (rest == "" || rest == "/" || strings.HasPrefix(rest, "/*")) {
+			sh.current().listsProfiles = true
+		}
+		return true
+	})
+}
+
+func (sh *shell) command(stmt *syntax.Stmt, call *syntax.CallExpr) {
+	var args []string
+	for _, word := range call.Args {
+		args = append(args, sh.expand(word))
+	}
+	// Before any other command, an assignment lasts only for that command.
+	if len(args) == 0 || args[0] == "export" || args[0] == "readonly" {
+		for _, a := range call.Assigns {
+			sh.declare("export", sh.assignment(a))
+		}
+	}
+	for len(args) > 0 && (args[0] == "builtin" || args[0] == "command") {
+		args = args[1:]
+	}
+	if len(args) == 0 {
+		return
+	}
+	name, args := args[0], args[1:]
+	for _, f := range sh.functions[name] {
+		sh.call(f)
+	}
+	switch {
+	case strings.HasPrefix(name, unknown):
+		sh.callDefined()
+	case len(args) == 0:
+	case name == "." || name == "source" || name == "eval":
+		sh.include(stmt, name, args)
+	case name == "trap" && args[len(args)-1] != "EXIT":
+		sh.evalValue(args[0])
+	case name == "hash" && args[0] == "-p" && slices.Contains(args, "git"):
+		sh.defineGit(args...)
+	case name == "read":
+		delete(sh.variables, args[len(args)-1])
+	case name == "alias":
+		for _, arg := range args {
+			if strings.HasPrefix(arg, "git=") {
+				sh.defineGit(arg)
+			}
+		}
+	case slices.Contains([]string{"export", "readonly", "declare", "typeset", "local"}, name):
+		sh.declare(name, args...)
+	}
+}
+
+// include follows the code that eval or source runs, which may come from a here-document.
+func (sh *shell) include(stmt *syntax.Stmt, name string, args []string) {
+	target := args[0]
+	if name == "eval" {
+		target = strings.Join(args, " ")
+		sh.evalValue(target)
+	} else {
+		sh.source(sh.withHome(target))
+	}
+	if strings.Contains(target, unknown) || name != "eval" && strings.Contains(target, "*") {
+		sh.sourceProfiles()
+		sh.callDefined()
+	}
+	sh.budget.Walk(stmt, func(node syntax.Node) bool {
+		if r, ok := node.(*syntax.Redirect); ok && r.Hdoc != nil {
+			sh.evalValue(sh.expandParts(r.Hdoc.Parts, unescapeQuoted))
+		}
+		return true
+	})
+}
+
+// assignment returns the argument that export would get for a node, such as NAME=VALUE.
+func (sh *shell) assignment(a *syntax.Assign) string {
+	value := sh.expand(a.Value)
+	if a.Array != nil {
+		var elements []string
+		for _, element := range a.Array.Elems {
+			elements = append(elements, sh.expand(element.Value))
+		}
+		value = strings.Join(elements, "\n")
+	}
+	switch {
+	case a.Name == nil:
+		return value
+	case a.Naked || a.Index != nil:
+		return a.Name.Value
+	case a.Append:
+		return a.Name.Value + "+=" + value
+	}
+	return a.Name.Value + "=" + value
+}
+
+func (sh *shell) declare(builtin string, args ...string) {
+	for _, arg := range args {
+		name, value, assigns := strings.Cut(arg, "=")
+		name, appends := strings.CutSuffix(name, "+")
+		before, known := sh.variables[name]
+		if !known {
+			before = unknown
+		}
+		if builtin == "local" {
+			if sh.shadowed == nil {
+				return // Outside a function it is an error.
+			}
+			if _, saved := sh.shadowed[name]; !saved {
+				sh.shadowed[name] = before
+			}
+		}
+		if appends {
+			value = before + value
+		}
+		if assigns && sh.budget.Spend(len(arg)) {
+			sh.set(name, value)
+		}
+	}
+}
+
+func (sh *shell) define(decl *syntax.FuncDecl) {
+	if decl.Name == nil || decl.Body == nil {
+		return
+	}
+	name, f := script.Bytes(decl.Name.Value), &function{body: decl.Body, file: sh.file}
+	sh.functions[name] = append(sh.functions[name], f)
+	sh.defined = append(sh.defined, f)
+	if sh.budget.Spend(len(name)) && name == "git" {
+		var words []string
+		sh.budget.Walk(decl.Body, func(node syntax.Node) bool {
+			if word, ok := node.(*syntax.Word); ok {
+				words = append(words, sh.expand(word))
+			}
+			return true
+		})
+		sh.defineGit(words...)
+	}
+}
+
+// call follows a function with its arguments unknown. With every branch taken, they would make a
+// helper that adds a folder at either end of PATH seem to add each one in front.
+func (sh *shell) call(f *function) {
+	if !sh.budget.Spend(1) || f.running {
+		return
+	}
+	file, shadowed := sh.file, sh.shadowed
+	sh.file, sh.shadowed, f.called, f.running = f.file, map[string]string{}, true, true
+	sh.run(f.body)
+	for name, value := range sh.shadowed {
+		if value == unknown {
+			delete(sh.variables, name)
+		} else {
+			sh.set(name, value)
+		}
+	}
+	sh.file, sh.shadowed, f.running = file, shadowed, false
+}
+
+// callDefined stands in for code that can't be seen, which may call any function not yet called.
+func (sh *shell) callDefined() {
+	defined := sh.defined
+	sh.defined = nil
+	for _, f := range defined {
+		if !f.called {
+			sh.call(f)
+		}
+	}
+}
