@@ -15,7 +15,7 @@ import (
 )
 
 // ExtractGate writes a gate layer's files below dir. It writes nothing unless the whole layer
-// reads, and replaces each file in one step, since a running seat may have the folder mounted.
+// reads, and replaces each file in one step, since a running container may have the folder mounted.
 func ExtractGate(layer v1.Layer, dir string) error {
 	bodies, err := readFiles(layer)
 	if err != nil {
@@ -57,7 +57,8 @@ func readFiles(layer v1.Layer) (map[string][]byte, error) {
 	}
 }
 
-// writeBelow ignores the umask: a container's user must be able to read what is mounted.
+// writeBelow writes a gate file below root. It ignores the umask: a container's user must be able
+// to read what is mounted.
 func writeBelow(root string, file gate.File, body []byte) error {
 	path := filepath.Join(root, file.Path)
 	var created []string

@@ -133,7 +133,7 @@ func gatedConfig(config v1.Config, gateID v1.Hash, p policy.Policy) v1.Config {
 	return config
 }
 
-// lookupEnv returns the last value, as engines do.
+// lookupEnv returns a variable's value. If it is set twice the last counts, as in engines.
 func lookupEnv(env []string, name string) string {
 	for _, entry := range slices.Backward(env) {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
@@ -143,7 +143,7 @@ func lookupEnv(env []string, name string) string {
 	return ""
 }
 
-// setEnv leaves one entry for the name, where its first one was.
+// setEnv sets a variable in the place of its first entry, and removes its other entries.
 func setEnv(env []string, name, value string) []string {
 	named := func(entry string) bool { return entry == name || strings.HasPrefix(entry, name+"=") }
 	at := slices.IndexFunc(env, named)

@@ -20,7 +20,8 @@ const (
 	digestsHold  = "the manifest, the config and every layer match their digests and sizes"
 )
 
-// readChecked reads an image, and takes none of its source's word for a digest or a size.
+// readChecked reads an image and computes every digest and size itself, rather than trust its
+// source.
 func readChecked(ctx context.Context, reader *tree.Reader, image v1.Image, origin string) (*v1.ConfigFile, *tree.Tree, error) {
 	digest, digestErr := image.Digest()
 	size, sizeErr := image.Size()

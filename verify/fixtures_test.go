@@ -20,7 +20,7 @@ var (
 		" | f etc/profile PATH=/usr/local/bin:/usr/bin:/bin\nfor i in /etc/profile.d/*.sh; do\n. $i\ndone\n"
 )
 
-// smallGate has a gate's shape and none of its megabytes. The tests pin it.
+// smallGate returns a layer with a gate's file names and tiny contents. The tests pin its digest.
 func smallGate(t *testing.T, architecture, release string) v1.Layer {
 	t.Helper()
 	layer, err := layers.FromEntries(testimage.Spelled("d etc | d etc/profile.d | f etc/profile.d/deny-gate.sh mode=0644 : | d opt | d opt/deny-gate | d opt/deny-gate/bin" +
@@ -98,7 +98,8 @@ func withVolume(name string) func(*v1.ConfigFile) {
 	return func(c *v1.ConfigFile) { c.Config.Volumes = map[string]struct{}{name: {}} }
 }
 
-// changed returns the gated image with more layers, separated by " || ", and a change of its config.
+// changed returns the gated image with more layers, separated by " || ", and a change of its
+// config.
 func changed(t *testing.T, more string, change func(*v1.ConfigFile)) v1.Image {
 	t.Helper()
 	image := gated(t)

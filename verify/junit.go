@@ -11,7 +11,8 @@ import (
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
-// These follow Jenkins's schema, and hold the attributes that readers of Ant's stricter one ask for.
+// These follow Jenkins's schema, and hold the attributes that readers of Ant's stricter one ask
+// for.
 type (
 	junitSuite struct {
 		ID         int             `xml:"id,attr"`
@@ -33,13 +34,13 @@ type (
 		Value string `xml:"value,attr"`
 	}
 	junitCase struct {
-		Name      string      `xml:"name,attr"`
-		Classname string      `xml:"classname,attr"`
-		Time      int         `xml:"time,attr"`
-		Error     *junitFault `xml:"error"`
-		Failure   *junitFault `xml:"failure"`
+		Name      string        `xml:"name,attr"`
+		Classname string        `xml:"classname,attr"`
+		Time      int           `xml:"time,attr"`
+		Error     *junitProblem `xml:"error"`
+		Failure   *junitProblem `xml:"failure"`
 	}
-	junitFault struct {
+	junitProblem struct {
 		Type    Status `xml:"type,attr"`
 		Message string `xml:"message,attr"`
 		Text    string `xml:",chardata"`
@@ -61,8 +62,8 @@ func (r *Report) writeJUnit(w io.Writer) error {
 	return err
 }
 
-// junitSuite has one test case for a check, however many findings it has. A check that did not run is
-// an error, since CI systems show a skipped test as green. Warnings go to the suite's output.
+// junitSuite has one test case for a check, however many findings it has. A check that did not run
+// is an error, since CI systems show a skipped test as green. Warnings go to the suite's output.
 func (r *Report) junitSuite(id int, image ImageReport) junitSuite {
 	suite := junitSuite{
 		ID: id, Package: "imgtool", Name: oneline.Text(image.title()), Hostname: "localhost",
@@ -78,15 +79,15 @@ func (r *Report) junitSuite(id int, image ImageReport) junitSuite {
 			}
 		}
 		test := junitCase{Name: name, Classname: suite.Name}
-		switch fault := (&junitFault{worst(results), oneline.Text(results[0].Reason), text.String()}); fault.Type {
+		switch problem := (&junitProblem{worst(results), oneline.Text(results[0].Reason), text.String()}); problem.Type {
 		case Fail:
-			test.Failure = fault
+			test.Failure = problem
 			suite.Failures++
 		case Unchecked:
-			test.Error = fault
+			test.Error = problem
 			suite.Errors++
 		case Warn:
-			suite.Out += "warning from " + name + ":\n" + fault.Text
+			suite.Out += "warning from " + name + ":\n" + problem.Text
 		case Pass:
 		}
 		suite.Cases = append(suite.Cases, test)

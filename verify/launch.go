@@ -12,7 +12,7 @@ import (
 	"github.com/imgtool/imgtool/verify/internal/launches"
 )
 
-// checkLaunches stands for all the masked launches when none ran.
+// checkLaunches is the name of the one result that is reported when no masked launch ran.
 const checkLaunches = "launches"
 
 // launch runs the masked launches. It does so after a static failure too, since they show what the

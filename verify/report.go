@@ -19,12 +19,13 @@ type (
 	Result = check.Result
 	// Layer names the layer that caused a finding.
 	Layer = check.Layer
-	// Status is what became of a check, an image or a whole report.
+	// Status is the outcome of a check, an image or a whole report.
 	Status = check.Status
 )
 
 // An image holds with Pass or Warn.
 const (
+	// An image is accepted with Pass or Warn.
 	Pass      = check.Pass
 	Warn      = check.Warn
 	Unchecked = check.Unchecked
@@ -64,6 +65,8 @@ func (i ImageReport) title() string {
 	return i.Name + " (" + i.Platform + ")"
 }
 
+// conclude sets the status of each image and of the report. Strict turns warnings into failures
+// first.
 func (r *Report) conclude() {
 	var all []Result
 	for i := range r.Images {
@@ -95,7 +98,8 @@ var formats = map[string]func(*Report, io.Writer) error{
 	"sarif": (*Report).writeSARIF,
 }
 
-// CheckFormat reports a format that Write would refuse, so that a command can say so before its work.
+// CheckFormat reports a format that Write would refuse, so that a command can say so before its
+// work.
 func CheckFormat(format string) error {
 	if formats[format] == nil {
 		return fmt.Errorf("unknown format %q; choose text, json, junit or sarif", format)

@@ -12,8 +12,9 @@ import (
 
 type object = map[string]any
 
-// sarifKinds gives SARIF's kind and level. Its kind for "did not run" must have the level none, which
-// code scanners hide, so such a check is also a notification of an invocation that did not succeed.
+// sarifKinds maps a Status to SARIF's kind and level. The kind for "did not run" must have the
+// level none, which code scanners hide. So such a check is also reported as a notification of an
+// unsuccessful invocation.
 var sarifKinds = map[Status][2]string{
 	Pass: {"pass", "none"}, Warn: {"fail", "warning"}, Fail: {"fail", "error"}, Unchecked: {"open", "none"},
 }
@@ -54,7 +55,8 @@ func (r *Report) writeSARIF(w io.Writer) error {
 var sarifText = strings.NewReplacer("[", `\[`, "]", `\]`, "{", "{{", "}", "}}")
 
 func sarifResult(image ImageReport, result Result) object {
-	// Code scanners want a relative file for every result, so it is the path below the image's name.
+	// Code scanners want a relative file for every result, so it is the path below the image's
+	// name.
 	file := url.URL{Path: path.Join(path.Clean("/" + image.Name)[1:], result.Path)}
 	properties := object{"image": image.Name, "platform": image.Platform, "digest": image.Digest}
 	if result.Path != "" {

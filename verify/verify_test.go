@@ -129,7 +129,7 @@ func TestAnUnknownGateCantBeCheckedStatically(t *testing.T) {
 	require.Equal(t, verify.Pass, verified(t, verify.Options{Static: true, Gates: []v1.Hash{digest}}, gated(t)).Status)
 }
 
-func TestAPinnedGateBelowAnotherVouchesForNothing(t *testing.T) {
+func TestAPinnedGateBelowAnotherDoesNotCount(t *testing.T) {
 	image := changed(t, "f "+bin+"/git evil | f "+bin+"/sandbox-egress-init evil", func(c *v1.ConfigFile) {
 		c.Config.Labels["dev.deny-gate.layer"] = c.RootFS.DiffIDs[3].String()
 	})

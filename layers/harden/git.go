@@ -34,13 +34,14 @@ func (j *job) chooseGit() error {
 	if len(candidates) == 0 {
 		return fmt.Errorf("%w; install git in it (apt-get install git, apk add git), then harden it", ErrNoGit)
 	}
-	best := slices.MinFunc(candidates, func(a, b string) int { return j.drawback(a) - j.drawback(b) })
-	// The path with no links in it is the hardest to redirect. A program under another name may go by
-	// the name that it is called with, so that one keeps its link.
+	best := slices.MinFunc(candidates, func(a, b string) int { return j.gitRank(a) - j.gitRank(b) })
+	// The path with no links in it is the hardest to redirect. But a program with another file name
+	// may behave according to the name that it is called by, so that one keeps its link.
 	if end := j.tree.Resolve(best).End; path.Base(end) == "git" {
 		best = end
 	}
-	if j.policy.Git.Real = best; best != policy.Default().Git.Real {
+	j.policy.Git.Real = best
+	if best != policy.Default().Git.Real {
 		j.note("the real git is %s", best)
 	}
 	return nil
@@ -54,7 +55,8 @@ func (j *job) gitCandidates() []string {
 			names = append(names, path.Join(folder, "git"))
 		}
 	}
-	for _, f := range j.tree.Find(func(name string, access tree.Access) bool { return name == "git" && !access.Mode.IsDir() }) {
+	namedGit := func(name string, access tree.Access) bool { return name == "git" && !access.Mode.IsDir() }
+	for _, f := range j.tree.Find(namedGit) {
 		if path.Base(path.Dir(f.Path)) == "bin" {
 			names = append(names, f.Path)
 		} else if program := j.tree.Resolve(f.Path).File; program != nil && program.Machine != 0 {
@@ -67,14 +69,16 @@ func (j *job) gitCandidates() []string {
 
 func (j *job) isProgram(name string) bool {
 	f := j.tree.Resolve(name).File
-	return f != nil && f.Mode.IsRegular() && f.Mode&0o111 != 0 && f.Size > 0 && !paths.Below(f.Path, gate.Dir) && !j.tree.IsGateCopy(f)
+	return f != nil && f.Mode.IsRegular() && f.Mode&0o111 != 0 && f.Size > 0 &&
+		!paths.Below(f.Path, gate.Dir) && !j.tree.IsGateCopy(f)
 }
 
-// drawback ranks a git: one that verification would refuse comes last, and a script after a binary,
-// because a wrapper that calls git by name would call the shim again, without end.
-func (j *job) drawback(name string) int {
+// gitRank orders the candidates for the real git, lowest first. One that verification would refuse
+// comes last, and a script after a binary, because a wrapper that calls git by name would call the
+// shim again, without end.
+func (j *job) gitRank(name string) int {
 	route := j.tree.Resolve(j.tree.Resolve(name).End)
-	// The gate layer makes the first folders root's.
+	// Hardening makes / and the gate's folders root's, so their present owners don't count.
 	route.Steps = slices.DeleteFunc(route.Steps, func(f *tree.File) bool { return f.Path == "/" || slices.Contains(gateFolders, f.Path) })
 	switch {
 	case route.Dispute != nil || cmp.Or(route.ChangeableBy(j.user), route.ClosedTo(j.user, tree.Run)) != nil:

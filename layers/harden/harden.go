@@ -1,4 +1,4 @@
-// Package harden turns any image into a gated one. It finds the real git, settles the user, adds
+// Package harden turns any image into a gated one. It finds the real git, chooses the user, adds
 // what the image lacks in one small layer, and injects the gate. It runs nothing from the image.
 package harden
 
@@ -23,8 +23,8 @@ import (
 type Options struct {
 	// Policy is the one to bake in. Without it the image keeps its own, or gets the default.
 	Policy *policyfile.File
-	// User is the USER[:GROUP] to run as. Without it that is the policy's launch.user, then the image's
-	// own user unless that is root, then 1000.
+	// User is the USER[:GROUP] to run as. Without it that is the policy's launch.user, then the
+	// image's own user unless that is root, then 1000.
 	User string
 	// Origin names the place that holds the image's blobs, as tree.Reader.Read takes it.
 	Origin string
@@ -78,12 +78,13 @@ func Image(ctx context.Context, reader *tree.Reader, image v1.Image, options Opt
 	if err != nil {
 		return nil, err
 	}
-	// What a start-up script does to PATH shows only with the gate's script and the user's home in place.
+	// What a start-up script does to PATH shows only with the gate's script and the user's home in
+	// place.
 	if files, err = reader.Read(ctx, gated, options.Origin); err != nil {
 		return nil, err
 	}
-	mended, err := j.mendScripts(ctx, files)
-	if mended {
+	fixed, err := j.fixScripts(ctx, files)
+	if fixed {
 		gated, err = j.assemble(image, gateLayer)
 	}
 	if err != nil {
@@ -114,14 +115,14 @@ func (j *job) prepare(ctx context.Context, options Options) error {
 	if err := j.chooseGit(); err != nil {
 		return err
 	}
-	j.makeRoom()
+	j.prepareGateFolders()
 	if changed {
-		if err := j.settleUser(ctx); err != nil {
+		if err := j.ensureAccount(ctx); err != nil {
 			return err
 		}
 	}
 	for _, workspace := range j.policy.Git.Workspaces {
-		j.provide("workspace", workspace)
+		j.ensureWritable("workspace", workspace)
 	}
 	return j.keepGateFirstAtLogin(ctx)
 }

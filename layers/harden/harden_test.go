@@ -174,7 +174,7 @@ func TestFoldersInTheGatesWay(t *testing.T) {
 	require.Contains(t, got.text(t, "/etc/passwd"), "me:x:5:5::/:\nagent:")
 }
 
-func TestLoginScriptsThatWouldPutGitFirstAreOvertaken(t *testing.T) {
+func TestTheGatesScriptRunsAfterScriptsThatPutGitFirst(t *testing.T) {
 	for _, files := range []string{
 		" | f etc/profile PATH=/usr/bin",
 		" | f etc/profile PATH=/usr/bin | f etc/profile.d/tools.sh PATH=/usr/bin:$PATH",
@@ -190,7 +190,7 @@ func TestLoginScriptsThatWouldPutGitFirstAreOvertaken(t *testing.T) {
 	}
 }
 
-func TestSystemScriptsThatComputePathAreOvertakenToo(t *testing.T) {
+func TestTheGatesScriptRunsAfterSystemScriptsThatComputePath(t *testing.T) {
 	got := hardened(t, plain(t, withGit+" | f etc/profile PATH=$(getconf PATH)", v1.Config{}), harden.Options{})
 	require.Equal(t, "PATH=$(getconf PATH)\n. "+gate.Profile+"\n", got.text(t, "/etc/profile"))
 
@@ -218,7 +218,7 @@ func TestOnlyScriptsThatLeaveAnotherGitFirstChangeAndTheyKeepTheirOwner(t *testi
 	require.EqualValues(t, 1000, got.files.Resolve("/home/node").File.UID)
 }
 
-func TestFoldersOutOfTheUsersReachAreReported(t *testing.T) {
+func TestFoldersThatTheUserCannotEnterAreReported(t *testing.T) {
 	p := &policyfile.File{Policy: policy.Default()}
 	p.Git.Workspaces = []string{"/root/work"}
 	got := hardened(t, plain(t, withGit+" | d root mode=0700", v1.Config{WorkingDir: "/root"}), harden.Options{Policy: p})
@@ -226,7 +226,7 @@ func TestFoldersOutOfTheUsersReachAreReported(t *testing.T) {
 	require.Contains(t, got.Notes, "the working folder /root is closed to that user; start the container in another")
 }
 
-func TestAWorkspaceNeverHandsOverTheGateOrGit(t *testing.T) {
+func TestAWorkspaceThatHoldsTheGateOrGitKeepsItsOwner(t *testing.T) {
 	p := &policyfile.File{Policy: policy.Default()}
 	p.Git.Workspaces = []string{"/", "/usr", "/opt", "/etc", "/usr/bin/git/x", "/file", "/app"}
 	got := hardened(t, plain(t, withGit+" | d app | f file kept", v1.Config{}), harden.Options{Policy: p})
@@ -264,7 +264,7 @@ func TestAShimThatWasReplacedByGitIsRepaired(t *testing.T) {
 	hardened(t, testimage.WithLayer(t, image, "f opt/deny-gate/bin/git "+program), harden.Options{})
 }
 
-func TestALinkInPlaceOfTheGatesFolderCostsNoFileBehindIt(t *testing.T) {
+func TestReplacingALinkAtTheGatesFolderKeepsTheFilesBehindIt(t *testing.T) {
 	got := hardened(t, plain(t, withGit+" | f usr/bin/tool t | s opt/deny-gate/bin /usr/bin", v1.Config{}), harden.Options{})
 	require.Equal(t, "t", got.text(t, "/usr/bin/tool"))
 	require.NotContains(t, strings.Join(got.Notes, "\n"), "removed")

@@ -32,7 +32,7 @@ func (j *job) keepGateFirstAtLogin(ctx context.Context) error {
 	}
 	var budget script.Budget
 	if _, last := setsPath(&budget, profile); last {
-		j.patch.extend(startup.SystemProfile, profile, runGateScript)
+		j.patch.appendLine(startup.SystemProfile, profile, runGateScript)
 		j.note("%s sets PATH, so it now ends by running %s", startup.SystemProfile, gate.Profile)
 		return nil
 	}
@@ -41,7 +41,8 @@ func (j *job) keepGateFirstAtLogin(ctx context.Context) error {
 	}
 	for _, name := range j.tree.Names(folder) {
 		name = path.Join(folder, name)
-		if f := j.tree.Resolve(name).File; name <= gate.Profile || !strings.HasSuffix(name, ".sh") || f == nil || !f.Mode.IsRegular() {
+		f := j.tree.Resolve(name).File
+		if name <= gate.Profile || !strings.HasSuffix(name, ".sh") || f == nil || !f.Mode.IsRegular() {
 			continue
 		}
 		text, err := j.tree.Text(ctx, name)
@@ -75,9 +76,9 @@ func setsPath(budget *script.Budget, text string) (sets, last bool) {
 	return sets, last
 }
 
-// mendScripts ends with the gate's script each one that still leaves another git first in the gated
-// tree, and tells whether there was any.
-func (j *job) mendScripts(ctx context.Context, gated *tree.Tree) (bool, error) {
+// fixScripts appends a line that runs the gate's script to each start-up script that still leaves
+// another git first in the gated tree. It tells whether there was any.
+func (j *job) fixScripts(ctx context.Context, gated *tree.Tree) (bool, error) {
 	user, err := gated.User(ctx, j.user.String())
 	if err != nil {
 		return false, err
@@ -95,7 +96,7 @@ func (j *job) mendScripts(ctx context.Context, gated *tree.Tree) (bool, error) {
 			return false, err
 		}
 		folder, base := path.Split(name)
-		j.patch.extendAs(gated.Resolve(name).File.Access, path.Join(gated.Resolve(folder).End, base), text, runGateScript)
+		j.patch.appendLineAs(gated.Resolve(name).File.Access, path.Join(gated.Resolve(folder).End, base), text, runGateScript)
 		j.note("%s left another git first on PATH, so it now ends by running %s", name, gate.Profile)
 	}
 	return len(scripts) > 0, nil

@@ -13,8 +13,8 @@ import (
 	"github.com/imgtool/imgtool/layers/tree"
 )
 
-// patch is the layer that goes between an image's own layers and the gate. Its paths have no link in
-// them, since runtimes disagree about an entry below one.
+// patch is the layer that goes between an image's own layers and the gate. Its paths have no link
+// in them, since runtimes disagree about an entry below one.
 type patch struct {
 	tree    *tree.Tree
 	entries map[string]layers.Entry
@@ -32,19 +32,21 @@ func (p patch) remove(name string) {
 	p.add(path.Join(path.Dir(name), ".wh."+path.Base(name)), tar.Header{Typeflag: tar.TypeReg}, "")
 }
 
-// extend writes a text file of root's with one more line.
-func (p patch) extend(name, text, line string) {
-	p.extendAs(tree.Access{Mode: 0o644}, name, text, line)
+// appendLine writes text and one more line as a file that root owns.
+func (p patch) appendLine(name, text, line string) {
+	p.appendLineAs(tree.Access{Mode: 0o644}, name, text, line)
 }
 
-func (p patch) extendAs(access tree.Access, name, text, line string) {
+func (p patch) appendLineAs(access tree.Access, name, text, line string) {
 	header := tar.Header{Typeflag: tar.TypeReg, Mode: access.UnixMode(), Uid: int(access.UID), Gid: int(access.GID)}
 	p.add(name, header, strings.TrimSuffix(text, "\n")+"\n"+line+"\n")
 }
 
-// add also lists the folders above, as they are: Docker resets a folder that a layer only implies.
+// add puts an entry in the layer, and its parent folders with the owner and mode that they have.
+// Docker resets a folder that has no entry in a layer that writes below it.
 func (p patch) add(name string, header tar.Header, body string) {
-	if header.Name = name[1:]; header.Typeflag == tar.TypeDir {
+	header.Name = name[1:]
+	if header.Typeflag == tar.TypeDir {
 		header.Name = path.Clean(header.Name) + "/"
 	}
 	p.entries[name] = layers.Entry{Header: header, Body: []byte(body)}

@@ -21,16 +21,16 @@ const (
 	defaultName = "agent"
 )
 
-// chooseUser tells whether the user is another than the image's own.
+// chooseUser sets the user to run as, and tells whether it differs from the image's own.
 func (j *job) chooseUser(ctx context.Context, asked string) (changed bool, err error) {
 	own, ownErr := j.tree.User(ctx, j.config.User)
-	keepable := ownErr == nil && own.UID != 0
+	canKeep := ownErr == nil && own.UID != 0
 	switch {
 	case asked != "":
-		j.user, err = j.lookUp(ctx, asked)
+		j.user, err = j.lookUpUser(ctx, asked)
 	case j.policy.NamesUser:
 		j.user, err = j.policyUser(ctx)
-	case keepable:
+	case canKeep:
 		j.user = own
 		if len(slices.Compact(own.Groups)) > 1 && !strings.Contains(j.config.User, ":") {
 			j.note("the user %s is now named by number, as %s, which leaves out its other groups", j.config.User, own)
@@ -40,7 +40,7 @@ func (j *job) chooseUser(ctx context.Context, asked string) (changed bool, err e
 	case j.ownPolicy:
 		j.user, err = j.policyUser(ctx)
 	default:
-		j.user, err = j.lookUp(ctx, defaultUID)
+		j.user, err = j.lookUpUser(ctx, defaultUID)
 	}
 	if err != nil {
 		return false, err
@@ -49,7 +49,7 @@ func (j *job) chooseUser(ctx context.Context, asked string) (changed bool, err e
 		return false, fmt.Errorf("--user gives %s and the policy's launch.user %s; leave one out", j.user, named)
 	}
 	j.policy.Launch.User = j.user.String()
-	changed = !keepable || own.String() != j.user.String()
+	changed = !canKeep || own.String() != j.user.String()
 	if ownErr == nil && own.UID == 0 {
 		j.note("the image ran as root, and now runs as user %s", j.user)
 	} else if changed {
@@ -63,11 +63,12 @@ func (j *job) policyUser(ctx context.Context) (tree.User, error) {
 	if err != nil {
 		return tree.User{}, fmt.Errorf("policy: launch.user: %w", err)
 	}
-	return j.lookUp(ctx, fmt.Sprintf("%d:%d", uid, gid))
+	return j.lookUpUser(ctx, fmt.Sprintf("%d:%d", uid, gid))
 }
 
-// lookUp gives a new user a group of the same number, where a runtime would give it root's.
-func (j *job) lookUp(ctx context.Context, spec string) (tree.User, error) {
+// lookUpUser resolves a USER[:GROUP] and refuses root. A new user gets a group of the same number,
+// where a runtime would give it root's.
+func (j *job) lookUpUser(ctx context.Context, spec string) (tree.User, error) {
 	spec = strings.TrimSuffix(spec, ":")
 	found, err := j.tree.User(ctx, spec)
 	if err == nil && found.Name == "" && !strings.Contains(spec, ":") {
@@ -82,8 +83,9 @@ func (j *job) lookUp(ctx context.Context, spec string) (tree.User, error) {
 	return found, err
 }
 
-// settleUser gives a user that is new to the image an account, which git and ssh want, and a home.
-func (j *job) settleUser(ctx context.Context) error {
+// ensureAccount gives a user that is new to the image an account, which git and ssh want, and a
+// home.
+func (j *job) ensureAccount(ctx context.Context) error {
 	passwd, err := j.tree.Text(ctx, tree.PasswdFile)
 	if err != nil {
 		return err
@@ -95,11 +97,11 @@ func (j *job) settleUser(ctx context.Context) error {
 	set := j.env("HOME")
 	home := "/home/" + name
 	for _, candidate := range []string{j.user.Home, set} {
-		if j.suitsAsHome(candidate) {
+		if j.usableAsHome(candidate) {
 			home = candidate
 		}
 	}
-	j.provide("home", home)
+	j.ensureWritable("home", home)
 	if home != cmp.Or(set, j.user.Home, home) {
 		j.config.Env = append(slices.DeleteFunc(j.config.Env, func(entry string) bool { return strings.HasPrefix(entry, "HOME=") }), "HOME="+home)
 		j.note("HOME is now %s, since %s is not the user's to write", home, cmp.Or(set, j.user.Home))
@@ -114,13 +116,15 @@ func (j *job) settleUser(ctx context.Context) error {
 	if j.tree.Resolve("/bin/bash").File != nil {
 		shell = "/bin/bash"
 	}
-	j.patch.extend(tree.PasswdFile, cmp.Or(passwd, "root:x:0:0:root:/root:/bin/sh"), fmt.Sprintf("%s:x:%s::%s:%s", name, j.user, home, shell))
+	j.patch.appendLine(tree.PasswdFile, cmp.Or(passwd, "root:x:0:0:root:/root:/bin/sh"),
+		fmt.Sprintf("%s:x:%s::%s:%s", name, j.user, home, shell))
 	j.note("added the user %s to %s", name, tree.PasswdFile)
 	return j.addGroup(ctx)
 }
 
-// suitsAsHome turns down root's home, and the stand-ins that system accounts have for one.
-func (j *job) suitsAsHome(name string) bool {
+// usableAsHome tells whether a folder can be the user's home. Root's home can't, nor can the
+// placeholders that system accounts have.
+func (j *job) usableAsHome(name string) bool {
 	if !strings.HasPrefix(name, "/") || strings.ContainsAny(name, ":\n") || name == "/root" || name == "/nonexistent" {
 		return false
 	}
@@ -142,7 +146,7 @@ func (j *job) addGroup(ctx context.Context) error {
 		name := freeName(j.user.GID, func(name string) bool {
 			return slices.ContainsFunc(groups, func(g user.Group) bool { return g.Name == name })
 		})
-		j.patch.extend(tree.GroupFile, text, fmt.Sprintf("%s:x:%d:", name, j.user.GID))
+		j.patch.appendLine(tree.GroupFile, text, fmt.Sprintf("%s:x:%d:", name, j.user.GID))
 	}
 	return nil
 }
@@ -155,18 +159,22 @@ func freeName(id uint32, taken func(string) bool) string {
 	return name
 }
 
-// provide makes a folder that the user can write, or hands over the one that is there.
-func (j *job) provide(role, name string) {
+// ensureWritable makes a folder that the user can write, or makes the user the owner of the one
+// that is there.
+func (j *job) ensureWritable(role, name string) {
 	route := j.tree.Resolve(name)
-	holds := func(file string) bool { return paths.Below(file, route.End) }
-	if closed := route.ClosedTo(j.user, 0); closed != nil && !slices.Contains(gateFolders, closed.Path) && j.patch.entries[closed.Path].Uid != int(j.user.UID) {
+	contains := func(file string) bool { return paths.Below(file, route.End) }
+	closed := route.ClosedTo(j.user, 0)
+	if closed != nil && !slices.Contains(gateFolders, closed.Path) &&
+		j.patch.entries[closed.Path].Uid != int(j.user.UID) {
 		j.note("the %s %s is out of the user's reach, since %s is closed to it", role, name, closed.Path)
 	}
 	switch f := route.File; {
 	case f != nil && f.Mode.IsDir() && j.user.Has(f, tree.Write|tree.Run):
-	case f != nil && !f.Mode.IsDir(), f == nil && slices.ContainsFunc(route.Steps, func(f *tree.File) bool { return f.Path == route.End || f.Mode.IsRegular() }):
+	case f != nil && !f.Mode.IsDir(),
+		f == nil && slices.ContainsFunc(route.Steps, func(f *tree.File) bool { return f.Path == route.End || f.Mode.IsRegular() }):
 		j.note("the %s %s is not a folder, and stays as it is", role, name)
-	case holds(gate.Shim) || holds(gate.Profile) || holds(gate.PolicyFile) || holds(j.tree.Resolve(j.policy.Git.Real).End):
+	case contains(gate.Shim) || contains(gate.Profile) || contains(gate.PolicyFile) || contains(j.tree.Resolve(j.policy.Git.Real).End):
 		j.note("the %s %s holds the gate or git, so the user is not given it", role, name)
 	default:
 		j.patch.folder(route.End, 0o755, j.user.UID, j.user.GID)

@@ -1,5 +1,5 @@
-// Package mask makes the ways of breaking a gate that an entrypoint must notice. None needs a shell
-// or any other program of the image than its git.
+// Package mask lists the masks: deliberate ways of breaking a gate, each of which the entrypoint
+// must notice. None needs a shell or any other program of the image than its git.
 package mask
 
 import (
@@ -77,7 +77,8 @@ func All(t Target) []Mask {
 	}
 }
 
-// A mask's layer names no folder, since that would replace one that is a link.
+// file returns a layer of one file. It has no entry for the folder, since that would replace one
+// that is a link.
 func file(name string, mode int64, body []byte) []layers.Entry {
 	return []layers.Entry{{Header: tar.Header{Typeflag: tar.TypeReg, Name: name[1:], Mode: mode}, Body: body}}
 }

@@ -23,10 +23,12 @@ var userProfiles = []string{".bash_profile", ".bash_login", ".profile"}
 
 // Outcome is what one way of starting a shell comes to.
 type Outcome struct {
-	// Git is the git that ends up ahead of the shim, if any, and Setter the script that put it there.
+	// Git is the git that ends up ahead of the shim, if any, and Setter the script that put it
+	// there.
 	Git    string
 	Setter *tree.File
-	// Leaving are the scripts that the shell itself reads, and that set PATH with another git first.
+	// Leaving are the scripts that the shell itself reads, and that set PATH with another git
+	// first.
 	Leaving []string
 	// Definitions are the aliases and functions named git.
 	Definitions []Definition
@@ -57,8 +59,8 @@ func IsScript(name string) bool {
 		slices.Contains([]string{"profile", "bashrc", "bash.bashrc", ".bashrc", ".bash_aliases"}, base)
 }
 
-// Follow starts a login bash, an interactive one, one that runs a script, and an interactive sh, each
-// with the gate first on PATH. The home is the account's, which the config's HOME overrides.
+// Follow starts a login bash, an interactive one, one that runs a script, and an interactive sh,
+// each with the gate first on PATH. The home is the account's, which the config's HOME overrides.
 func Follow(ctx context.Context, files *tree.Tree, config v1.Config, home string) []Outcome {
 	env := map[string]string{"HOME": home}
 	for _, entry := range config.Env {

@@ -25,8 +25,8 @@ type Access struct {
 	ACL bool
 	// Capabilities is set when running the file grants capabilities.
 	Capabilities bool
-	// unsettled is set by attributes that only some storage drivers act on.
-	unsettled bool
+	// driverDependent is set by attributes that only some storage drivers act on.
+	driverDependent bool
 	// opaque is set by the attribute with which an overlay hides a folder's lower contents.
 	opaque bool
 }
@@ -44,7 +44,7 @@ func (a Access) UnixMode() int64 {
 
 // Entry is one entry of a layer's archive. There can be millions, so it is kept small.
 type Entry struct {
-	// Name is the clean, absolute spelling of the path in the archive. Links in it are not followed.
+	// Name is the clean, absolute form of the path in the archive. Links in it are not followed.
 	Name string
 	// data is a link's target or a kept file's contents.
 	data string
@@ -116,7 +116,8 @@ func newEntry(h *tar.Header) (*Entry, error) {
 	return e, e.checkName()
 }
 
-// cleanPath copies, so that an entry doesn't hold on to a whole extended header.
+// cleanPath returns a clean, absolute path. It is a copy, so that an entry doesn't keep a whole
+// extended header in memory.
 func cleanPath(name string) string {
 	return path.Clean("/" + name)
 }
@@ -140,7 +141,7 @@ func accessOf(h *tar.Header) Access {
 		Mode: h.FileInfo().Mode() &^ fs.ModeType,
 		UID:  uint32(h.Uid), GID: uint32(h.Gid),
 		// chown cuts larger IDs to 32 bits, and takes -1 for "leave the owner as it is".
-		unsettled: min(h.Uid, h.Gid) < 0 || int64(max(h.Uid, h.Gid)) >= math.MaxUint32,
+		driverDependent: min(h.Uid, h.Gid) < 0 || int64(max(h.Uid, h.Gid)) >= math.MaxUint32,
 	}
 	for key, value := range h.PAXRecords {
 		switch name := strings.TrimPrefix(key, xattrPrefix); name {
@@ -166,7 +167,7 @@ func (a *Access) readDriverAttribute(name, value string) {
 		case setting == "impure", setting == "origin", setting == "uuid", setting == "nlink":
 			// Bookkeeping, which some builders leak.
 		default:
-			a.unsettled = true
+			a.driverDependent = true
 		}
 	}
 }

@@ -30,7 +30,7 @@ func archiveOf(t testing.TB, text string) []byte {
 	return archive.Bytes()
 }
 
-// fakeImage gives whatever bytes a test puts in it, whatever its manifest says.
+// fakeImage serves the bytes that a test puts in it, even if they don't match its manifest.
 type fakeImage struct {
 	v1.Image
 	manifest v1.Manifest

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// listing is all that is remembered of a layer.
+// listing is a layer's entries, and what they count towards the limits.
 type listing struct {
 	entries []*Entry
 	usage   usage
@@ -35,7 +35,8 @@ func list(archive *digester, keep func(string) bool, limits *budget) (*listing, 
 		if err != nil {
 			return nil, err
 		}
-		// The size that a header states is spent before the file is read, so a bomb is refused at once.
+		// The size that a header states counts before the file is read, so a decompression bomb is
+		// refused at once.
 		cost := usage{1, min(max(header.Size, 0), maxUnpacked) + archive.size - start, int64(len(e.Name) + len(e.data))}
 		var contents *strings.Builder
 		if e.IsFile() && e.Size <= min(maxFile, maxKept-kept) && keep(e.Name) {

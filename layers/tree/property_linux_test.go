@@ -30,8 +30,8 @@ import (
 	"github.com/imgtool/imgtool/ci/testenv"
 )
 
-// randomLayers draws from few names, so that entries often meet. Link targets stay below /zz-*, which
-// the machine doesn't have: containerd looks at an absolute target outside its root too.
+// randomLayers draws from few names, so that entries often meet. Link targets stay below /zz-*,
+// which the machine doesn't have: containerd looks at an absolute target outside its root too.
 func randomLayers(seed uint64) []string {
 	r := rand.New(rand.NewPCG(seed, 1))
 	pick := func(choices ...string) string { return choices[r.IntN(len(choices))] }
@@ -65,7 +65,7 @@ func randomLayers(seed uint64) []string {
 	return layers
 }
 
-// rareLayers are cases that only longer runs draw.
+// rareLayers are cases that randomLayers gives only with more seeds than the tests use.
 var rareLayers = [][]string{
 	{"d zz-b", "s zz-b/zz-a zz-c | f .wh..wh..opq | d zz-b/zz-a/zz-a | f zz-b/.wh..wh..opq"},
 }
@@ -80,7 +80,7 @@ func onDisk(t *testing.T, root string) map[string]string {
 	require.NoError(t, filepath.Walk(root, func(name string, info fs.FileInfo, err error) error {
 		if err != nil || name == root {
 			// An overlay lists a whiteout in a folder that has nothing below it, but can't open it.
-			return nil //nolint:nilerr // as said
+			return nil //nolint:nilerr // see the comment above
 		}
 		var contents []byte
 		if info.Mode().IsRegular() {
@@ -102,7 +102,7 @@ func inTree(root *node) map[string]string {
 }
 
 // compareWith unpacks random images with a real unpacker, which returns "" for one that it refuses.
-func compareWith(t *testing.T, scratch string, seeds int, unpacker func(dir string, archives [][]byte) string, agree func(files *Tree, real map[string]string, story string)) {
+func compareWith(t *testing.T, scratch string, seeds int, unpacker func(dir string, archives [][]byte) string, agree func(files *Tree, real map[string]string, label string)) {
 	t.Helper()
 	testenv.NeedRoot(t)
 	unix.Umask(0o022)
@@ -140,24 +140,25 @@ func TestTreeIsWhatContainerdUnpacks(t *testing.T) {
 			}
 		}
 		return dir
-	}, func(files *Tree, real map[string]string, story string) {
-		if len(files.roots) > 1 && strings.Contains(story, opaqueMarker) {
-			sameOrDisputed(t)(files, real, story) // see hideLower
+	}, func(files *Tree, real map[string]string, label string) {
+		if len(files.roots) > 1 && strings.Contains(label, opaqueMarker) {
+			sameOrDisputed(t)(files, real, label) // see hideLower
 		} else {
-			require.Equal(t, real, inTree(files.roots[0]), story)
+			require.Equal(t, real, inTree(files.roots[0]), label)
 		}
 	})
 }
 
-// sameOrDisputed is the promise that verdicts rest on: an undisputed route ends as on any runtime.
+// sameOrDisputed checks what verification relies on: a path with no Dispute leads to the same file
+// on any runtime.
 func sameOrDisputed(t *testing.T) func(*Tree, map[string]string, string) {
 	t.Helper()
-	return func(files *Tree, real map[string]string, story string) {
+	return func(files *Tree, real map[string]string, label string) {
 		ours := inTree(files.roots[0])
 		for _, names := range []map[string]string{real, ours} {
 			for name := range names {
 				if files.Resolve(name).Dispute == nil {
-					require.Equal(t, real[name], ours[name], "%s in %s", name, story)
+					require.Equal(t, real[name], ours[name], "%s in %s", name, label)
 				}
 			}
 		}
@@ -224,7 +225,7 @@ func TestMethodsAgreeUnlessAnEntryIsDivergent(t *testing.T) {
 			continue
 		}
 		ordinary++
-		for _, m := range []method{sparing, overlaid} {
+		for _, m := range []method{umociStyle, overlayStyle} {
 			u, err := unpack(files.Layers, m)
 			require.NoError(t, err)
 			require.Equal(t, inTree(files.roots[0]), inTree(u.root), "method %d, seed %d:\n%s", m, seed, strings.Join(layers, "\n"))

@@ -43,9 +43,9 @@ type readLayer struct {
 // Read streams the image's layers in parallel, checks each one's size, digest and diff ID, and
 // applies them. A layer that fails gives a *LayerError or a *LimitError.
 //
-// The origin names the place that holds the image's blobs, such as a folder or a repository. A known
-// layer is not read again from the same origin. From another its stored bytes are hashed, because
-// that copy may be corrupt.
+// The origin names the place that holds the image's blobs, such as a folder or a repository. A
+// known layer is not read again from the same origin. From another its stored bytes are hashed,
+// because that copy may be corrupt.
 func (r *Reader) Read(ctx context.Context, image v1.Image, origin string) (*Tree, error) {
 	blobs, err := blobsOf(image)
 	if err != nil {

@@ -67,9 +67,9 @@ func TestCorruptLayers(t *testing.T) {
 		{new(fakeImage).add([]byte("not a tar"), []byte("not a tar")), "can't be unpacked"},
 	} {
 		_, err := new(Reader).Read(t.Context(), c.image, "")
-		var bad *LayerError
-		require.ErrorAs(t, err, &bad, c.want)
-		require.True(t, bad.Corrupt, c.want)
+		var corrupt *LayerError
+		require.ErrorAs(t, err, &corrupt, c.want)
+		require.True(t, corrupt.Corrupt, c.want)
 		require.ErrorContains(t, err, c.want)
 	}
 }

@@ -20,8 +20,8 @@ type LayerError struct {
 	// Number counts from 1 at the bottom.
 	Number int
 	Digest v1.Hash
-	// Corrupt is set if the layer is not what its digests say, or can't be unpacked. Otherwise Err is
-	// the source's own.
+	// Corrupt is set if the layer is not what its digests say, or can't be unpacked. Otherwise Err
+	// is the source's own.
 	Corrupt bool
 	Err     error
 }
@@ -41,17 +41,18 @@ type blob struct {
 	size   int64
 }
 
-// bufferSize is large enough that handing a buffer between goroutines costs nothing beside filling it.
+// bufferSize returns a size at which passing a buffer between goroutines costs little compared with
+// filling it.
 func (b blob) bufferSize() int {
 	return int(min(256<<10, 4096+4*max(b.size, 0)))
 }
 
-func (b blob) bad(format string, args ...any) error {
+func (b blob) corrupt(format string, args ...any) error {
 	return &LayerError{b.number, b.digest, true, fmt.Errorf(format, args...)}
 }
 
-// readStored gives use the stored bytes and then checks their size and digest. A fault in those is
-// returned in place of the error that it caused in use.
+// readStored passes the blob's stored bytes to use, and then checks their size and digest. A
+// mismatch is returned in place of any error from use, which it probably caused.
 func (b blob) readStored(ctx context.Context, use func(io.Reader) error) error {
 	source, err := b.open()
 	if err != nil {
@@ -60,7 +61,7 @@ func (b blob) readStored(ctx context.Context, use func(io.Reader) error) error {
 	defer source.Close()
 	stored := &digester{ctx: ctx, from: io.LimitReader(source, b.size+1), sum: sha256.New()}
 	useErr := use(stored)
-	if _, pastLimit := errors.AsType[*LimitError](useErr); pastLimit {
+	if _, overLimit := errors.AsType[*LimitError](useErr); overLimit {
 		return useErr
 	}
 	_, err = io.Copy(io.Discard, stored)
@@ -68,11 +69,11 @@ func (b blob) readStored(ctx context.Context, use func(io.Reader) error) error {
 	case err != nil && stored.size < b.size:
 		return b.sourceError(err)
 	case stored.size > b.size:
-		return b.bad("the blob is longer than the %d bytes that the manifest says", b.size)
+		return b.corrupt("the blob is longer than the %d bytes that the manifest says", b.size)
 	case stored.size < b.size:
-		return b.bad("the blob has %d bytes, and the manifest says %d", stored.size, b.size)
+		return b.corrupt("the blob has %d bytes, and the manifest says %d", stored.size, b.size)
 	case stored.digest() != b.digest:
-		return b.bad("the blob is corrupt: its digest is %s", stored.digest())
+		return b.corrupt("the blob is corrupt: its digest is %s", stored.digest())
 	case err != nil:
 		return b.sourceError(err)
 	}
@@ -91,8 +92,8 @@ func (b blob) sourceError(err error) error {
 	return &LayerError{b.number, b.digest, false, err}
 }
 
-// readArchive gives use the layer's tar stream and checks both digests. Decompression runs beside
-// use, on another processor.
+// readArchive passes the layer's tar stream to use, and checks both digests. Decompression runs in
+// a goroutine of its own.
 func (b blob) readArchive(ctx context.Context, use func(*digester) error) error {
 	return b.readStored(ctx, func(stored io.Reader) error {
 		from, to := io.Pipe()
@@ -111,15 +112,15 @@ func (b blob) readArchive(ctx context.Context, use func(*digester) error) error 
 		if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
 			return &LimitError{maxWindow >> 20, "MiB for a zstd window"}
 		}
-		switch _, pastLimit := errors.AsType[*LimitError](err); {
-		case pastLimit:
+		switch _, overLimit := errors.AsType[*LimitError](err); {
+		case overLimit:
 			return err
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err != nil:
-			return b.bad("it can't be unpacked as a plain, gzip or zstd tar archive: %w", err)
+			return b.corrupt("it can't be unpacked as a plain, gzip or zstd tar archive: %w", err)
 		case archive.digest() != b.diffID:
-			return b.bad("its diff ID is %s, and the config says %s", archive.digest(), b.diffID)
+			return b.corrupt("its diff ID is %s, and the config says %s", archive.digest(), b.diffID)
 		}
 		return nil
 	})
@@ -133,7 +134,8 @@ func skipPadding(archive io.Reader) error {
 	return err
 }
 
-// decompress goes by the first bytes, as Docker and Podman do: media types are often wrong.
+// decompress copies a blob's tar stream. It detects the compression from the first bytes, as Docker
+// and Podman do, since media types are often wrong.
 func decompress(to io.Writer, stored io.Reader, bufferSize int) error {
 	in := bufio.NewReaderSize(stored, bufferSize)
 	var archive io.Reader = in
@@ -164,7 +166,8 @@ func isZstd(magic []byte) bool {
 	return skippableFrame || string(magic) == "\x28\xb5\x2f\xfd"
 }
 
-// digester counts and hashes what is read through it. Its first error is its last answer.
+// digester counts and hashes what is read through it. After an error, every read returns that
+// error.
 type digester struct {
 	ctx  context.Context
 	from io.Reader

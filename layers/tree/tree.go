@@ -49,7 +49,7 @@ type File struct {
 	entry *Entry
 }
 
-// Route is what becomes of a path when a container opens it.
+// Route is the result of resolving a path as a container would.
 type Route struct {
 	// Steps are the folders and links on the way, from the root on.
 	Steps []*File
@@ -63,7 +63,7 @@ type Route struct {
 	Dispute *Dispute
 }
 
-// Dispute is the place at which runtimes part, and the layer that makes them.
+// Dispute is a path that runtimes unpack differently, and the layer that causes the difference.
 type Dispute struct {
 	Path  string
 	Layer int
@@ -73,13 +73,14 @@ type Dispute struct {
 func (t *Tree) Resolve(name string) Route {
 	route := resolve(t.roots[0], name)
 	for _, f := range route.files() {
-		if f.unsettled {
+		if f.driverDependent {
 			route.Dispute = &Dispute{f.Path, f.AccessLayer}
 			return route
 		}
 	}
 	for _, root := range t.roots[1:] {
-		if route.Dispute = compare(route, resolve(root, name)); route.Dispute != nil {
+		route.Dispute = compare(route, resolve(root, name))
+		if route.Dispute != nil {
 			break
 		}
 	}
@@ -88,19 +89,19 @@ func (t *Tree) Resolve(name string) Route {
 
 func resolve(root *node, name string) Route {
 	route := Route{Steps: []*File{root.file("/")}}
-	trail, at := []*node{root}, "/"
+	ancestors, at := []*node{root}, "/"
 	for rest, links := name, 0; rest != ""; {
 		var more bool
 		name, rest, more = strings.Cut(rest, "/")
 		if name == ".." {
-			trail, at = trail[:max(len(trail)-1, 1)], path.Dir(at)
+			ancestors, at = ancestors[:max(len(ancestors)-1, 1)], path.Dir(at)
 		}
 		if name == "" || name == "." || name == ".." {
 			continue
 		}
-		child := trail[len(trail)-1].children[name]
+		child := ancestors[len(ancestors)-1].children[name]
 		if child != nil {
-			route.Layer = max(route.Layer, int(child.born))
+			route.Layer = max(route.Layer, int(child.placedBy))
 		}
 		route.End = path.Join(at, name)
 		if !child.exists() {
@@ -114,21 +115,22 @@ func resolve(root *node, name string) Route {
 		}
 		route.Steps = append(route.Steps, f)
 		if child.isFolder() {
-			trail, at = append(trail, child), f.Path
+			ancestors, at = append(ancestors, child), f.Path
 			continue
 		}
-		if links++; !child.isLink() || links > maxLinks {
+		links++
+		if !child.isLink() || links > maxLinks {
 			return route
 		}
 		if path.IsAbs(f.Target) {
-			trail, at = trail[:1], "/"
+			ancestors, at = ancestors[:1], "/"
 		}
 		if more {
 			rest = "/" + rest
 		}
 		rest = f.Target + rest
 	}
-	route.File, route.End = trail[len(trail)-1].file(at), at
+	route.File, route.End = ancestors[len(ancestors)-1].file(at), at
 	if last := len(route.Steps) - 1; route.Steps[last].Path == at {
 		route.Steps = route.Steps[:last]
 	}
@@ -158,16 +160,20 @@ func compare(a, b Route) *Dispute {
 	return nil
 }
 
-// visible leaves out the opaque attribute, whose effect shows in what the folder holds.
+// visible returns the Access without the opaque attribute, whose effect shows in what the folder
+// holds.
 func (a Access) visible() Access {
 	a.opaque = false
 	return a
 }
 
 func (n *node) file(name string) *File {
-	f := &File{Path: name, Access: *n.access, Layer: int(n.layer), PlacedBy: int(n.born), AccessLayer: int(n.accessLayer), entry: n.entry}
-	// The group's bits cap what such a list permits.
-	f.ACL = f.ACL || n.latentACL && f.Mode&0o020 != 0
+	f := &File{
+		Path: name, Access: *n.access, entry: n.entry,
+		Layer: int(n.layer), PlacedBy: int(n.placedBy), AccessLayer: int(n.accessLayer),
+	}
+	// The group's bits cap what an inherited access control list permits.
+	f.ACL = f.ACL || n.inheritedACL && f.Mode&0o020 != 0
 	if n.isLink() {
 		f.Target = n.entry.data
 	} else if n.entry != nil {
@@ -197,8 +203,8 @@ func (t *Tree) Names(folder string) []string {
 	return slices.Sorted(maps.Keys(names))
 }
 
-// Find returns, in order of path, what match accepts of all that any runtime shows. It is given a
-// file's own name and its Access.
+// Find returns the files that match accepts under any runtime, in order of path. match is given a
+// file's base name and its Access.
 func (t *Tree) Find(match func(name string, access Access) bool) []*File {
 	found := map[string]*File{}
 	var walk func(folder *node, at string)
@@ -231,7 +237,8 @@ func (l Layer) File(name string) *Entry {
 	return nil
 }
 
-// IsGate tells whether the layer has a gate's shape. That says nothing of where it came from.
+// IsGate tells whether the layer holds a shim and an entrypoint. That says nothing of where it came
+// from.
 func (l Layer) IsGate() bool {
 	return l.File(gate.Shim) != nil && l.File(gate.Entrypoint) != nil
 }

@@ -9,7 +9,7 @@ import (
 
 const lower = "d usr | d usr/bin | f usr/bin/git old | f usr/bin/sh sh | s bin usr/bin"
 
-func TestWhatALaterLayerMakesOfAPath(t *testing.T) {
+func TestHowALaterLayerChangesAPath(t *testing.T) {
 	const gone, disputed = "gone", "disputed"
 	for _, c := range []struct{ name, layer, path, want string }{
 		{"untouched", "f other x", "/bin/git", "old"},
@@ -69,7 +69,7 @@ func TestWhatALaterLayerMakesOfAPath(t *testing.T) {
 	}
 }
 
-func TestALaterLayerSettlesADispute(t *testing.T) {
+func TestALaterLayerEndsADispute(t *testing.T) {
 	require.Nil(t, treeOf(t, lower, "f bin/git new", "d usr | d usr/bin | f usr/bin/git newer").Resolve("/usr/bin/git").Dispute)
 }
 
@@ -102,10 +102,10 @@ func TestLayersThatCantBeApplied(t *testing.T) {
 		"s a bin | s bin/b ../x | f a/b/y y": "follow in different ways",
 	} {
 		_, err := new(Reader).Read(t.Context(), imageOf(t, lower, layer), "")
-		var bad *LayerError
-		require.ErrorAs(t, err, &bad, layer)
-		require.True(t, bad.Corrupt)
-		require.Equal(t, 2, bad.Number)
+		var corrupt *LayerError
+		require.ErrorAs(t, err, &corrupt, layer)
+		require.True(t, corrupt.Corrupt)
+		require.Equal(t, 2, corrupt.Number)
 		require.ErrorContains(t, err, want)
 	}
 }

@@ -21,7 +21,7 @@ const (
 // ErrUnknownUser is a user or group that a runtime would not find in the image.
 var ErrUnknownUser = errors.New("no runtime can start as that user")
 
-// User is who a container's process is.
+// User is the identity that a container's process runs as.
 type User struct {
 	// UID is 0 if any reading of the user's name gives root.
 	UID, GID uint32
@@ -121,7 +121,7 @@ func (u User) CanChange(f *File) bool {
 }
 
 // ChangeableBy returns the first file or folder through which the user can change what the route
-// gives, or nil. Only its folder guards a link.
+// leads to, or nil. A link's own mode doesn't count: its folder decides who can replace it.
 func (r Route) ChangeableBy(u User) *File {
 	for _, f := range r.files() {
 		if !f.IsLink() && u.CanChange(f) {

@@ -8,20 +8,20 @@ import (
 
 const day = 24 * time.Hour
 
-// ParseAge reads a length of time as Go spells it (90m, 12h), and also in days (7d).
+// ParseAge reads a length of time in Go's notation (90m, 12h), and also in days (7d).
 func ParseAge(text string) (time.Duration, error) {
-	spelled, unit := text, time.Duration(1)
+	duration, unit := text, time.Duration(1)
 	if days, found := strings.CutSuffix(text, "d"); found && strings.Trim(days, "0123456789.") == "" {
-		spelled, unit = days+"h", 24
+		duration, unit = days+"h", 24
 	}
-	age, err := time.ParseDuration(spelled)
+	age, err := time.ParseDuration(duration)
 	if err != nil || age*unit/unit != age {
 		return 0, fmt.Errorf("%q is not an age; write a number and a unit, such as 90m, 12h or 7d", text)
 	}
 	return age * unit, nil
 }
 
-func span(d time.Duration) string {
+func formatAge(d time.Duration) string {
 	switch {
 	case d%day == 0:
 		return fmt.Sprintf("%dd", d/day)

@@ -23,19 +23,20 @@ type Terms struct {
 	Boxes  []string
 	Now    time.Time
 	MaxAge time.Duration
-	// AcceptDeclaredEgress takes a launcher's word that egress is closed.
+	// AcceptDeclaredEgress accepts a launcher's claim that egress is closed, with no proof.
 	AcceptDeclaredEgress bool
-	// SameImage asks that all boxes proved one image, and Images, unless empty, that it is one of these digests.
+	// SameImage asks that all boxes proved one image, and Images, unless empty, that it is one of
+	// these digests.
 	SameImage bool
 	Images    []string
 }
 
-// Table is the standing of every box.
+// Table says for every box whether it is cleared, and why not.
 type Table struct {
 	terms Terms
 	boxes []*box
-	// unnamed are the boxes that have a file in the folder and that the terms leave out.
-	unnamed []string
+	// unlisted are the boxes that have a file in the folder and that the terms leave out.
+	unlisted []string
 }
 
 type box struct {
@@ -59,22 +60,22 @@ func Assess(dir string, terms Terms) (*Table, error) {
 	t := &Table{terms: terms}
 	for _, file := range files {
 		if name, found := strings.CutSuffix(file.Name(), ".json"); found && receipt.CheckBox(name) == nil && !slices.Contains(terms.Boxes, name) {
-			t.unnamed = append(t.unnamed, name)
+			t.unlisted = append(t.unlisted, name)
 		}
 	}
 	for _, name := range terms.Boxes {
 		b := &box{name: name}
 		if err := b.read(filepath.Join(dir, name+".json")); err != nil {
-			b.object("%v", err)
+			b.addProblem("%v", err)
 		} else {
-			b.holdTo(terms)
+			b.checkTerms(terms)
 		}
 		t.boxes = append(t.boxes, b)
 	}
-	t.demandSame("gate", func(r *receipt.Receipt) string { return r.GateDigest })
-	t.demandSame("policy", func(r *receipt.Receipt) string { return r.PolicyDigest })
+	t.requireSame("gate", func(r *receipt.Receipt) string { return r.GateDigest })
+	t.requireSame("policy", func(r *receipt.Receipt) string { return r.PolicyDigest })
 	if terms.SameImage && len(terms.Images) == 0 {
-		t.demandSame("image", func(r *receipt.Receipt) string { return r.ImageDigest })
+		t.requireSame("image", func(r *receipt.Receipt) string { return r.ImageDigest })
 	}
 	return t, nil
 }
@@ -102,7 +103,7 @@ func (terms Terms) check() error {
 	return nil
 }
 
-func (b *box) object(format string, args ...any) {
+func (b *box) addProblem(format string, args ...any) {
 	b.problems = append(b.problems, fmt.Sprintf(format, args...))
 }
 
@@ -137,8 +138,8 @@ func readReceipt(path string) (*receipt.Receipt, error) {
 	return receipt.Read(file)
 }
 
-// objectToProofs gives each cause once, with all the proofs that it holds back.
-func (b *box) objectToProofs(acceptDeclaredEgress bool) {
+// checkProofs adds one problem for each cause, with all the proofs that it affects.
+func (b *box) checkProofs(acceptDeclaredEgress bool) {
 	type cause struct {
 		status receipt.Status
 		why    string
@@ -158,37 +159,37 @@ func (b *box) objectToProofs(acceptDeclaredEgress bool) {
 	for _, c := range causes {
 		switch list := strings.Join(ids[c], ", "); c.status {
 		case receipt.Missing:
-			b.object("incomplete: proofs are missing: %s", list)
+			b.addProblem("incomplete: proofs are missing: %s", list)
 		case receipt.NotRun:
-			b.object("incomplete: %s could not run: %s", list, c.why)
+			b.addProblem("incomplete: %s could not run: %s", list, c.why)
 		case receipt.Declared:
-			b.object("incomplete: %s; check its network policy, then pass --accept-declared-egress", c.why)
+			b.addProblem("incomplete: %s; check its network policy, then pass --accept-declared-egress", c.why)
 		default:
-			b.object("%s failed: %s", list, c.why)
+			b.addProblem("%s failed: %s", list, c.why)
 		}
 	}
 }
 
-func (b *box) holdTo(terms Terms) {
-	b.objectToProofs(terms.AcceptDeclaredEgress)
+func (b *box) checkTerms(terms Terms) {
+	b.checkProofs(terms.AcceptDeclaredEgress)
 	r := b.receipt
 	switch {
 	case r.Time.After(terms.Now.Add(clockSkew)):
-		b.object("the receipt is dated %s, in the future; check both clocks and prove again", stamp(r.Time))
+		b.addProblem("the receipt is dated %s, in the future; check both clocks and prove again", formatTime(r.Time))
 	case r.Time.Before(terms.Now.Add(-terms.MaxAge)):
-		b.object("the receipt is too old: it dates from %s, and --max-age is %s; prove again", stamp(r.Time), span(terms.MaxAge))
+		b.addProblem("the receipt is too old: it dates from %s, and --max-age is %s; prove again", formatTime(r.Time), formatAge(terms.MaxAge))
 	}
 	switch {
 	case terms.SameImage && r.ImageDigest == "":
-		b.object("the receipt names no image; give deny-gate-proofs --image")
+		b.addProblem("the receipt names no image; give deny-gate-proofs --image")
 	case len(terms.Images) > 0 && !slices.Contains(terms.Images, r.ImageDigest):
-		b.object("it proved the image %s, not %s", r.ImageDigest, strings.Join(terms.Images, " or "))
+		b.addProblem("it proved the image %s, not %s", r.ImageDigest, strings.Join(terms.Images, " or "))
 	}
 }
 
-// demandSame objects to every box outside the one largest group that shares a digest. Where no
-// group is largest, nothing says which is right, so it objects to them all.
-func (t *Table) demandSame(what string, digestOf func(*receipt.Receipt) string) {
+// requireSame adds a problem to every box outside the one largest group that shares a digest. Where
+// no group is largest, nothing says which is right, so every box gets one.
+func (t *Table) requireSame(what string, digestOf func(*receipt.Receipt) string) {
 	groups := map[string][]*box{}
 	var digests []string
 	for _, b := range t.boxes {
@@ -208,9 +209,9 @@ func (t *Table) demandSame(what string, digestOf func(*receipt.Receipt) string) 
 			continue
 		}
 		for _, b := range groups[digest] {
-			b.object("its %s differs: %.19s… here, %.19s… on %s", what, digest, digests[i], groups[digests[i]][0].name)
+			b.addProblem("its %s differs: %.19s… here, %.19s… on %s", what, digest, digests[i], groups[digests[i]][0].name)
 		}
 	}
 }
 
-func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") }
+func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") }

@@ -24,25 +24,25 @@ var (
 	otherDigest = "sha256:" + strings.Repeat("0", 64)
 )
 
-// fleet is three boxes with passing receipts, for a test to spoil.
-type fleet struct {
+// fixture is three boxes with passing receipts, for a test to break.
+type fixture struct {
 	t     *testing.T
 	dir   string
 	terms clearance.Terms
 }
 
-func newFleet(t *testing.T) *fleet {
+func newFixture(t *testing.T) *fixture {
 	t.Helper()
-	f := &fleet{t, t.TempDir(), clearance.Terms{Boxes: []string{"a", "b", "c"}, Now: now, MaxAge: 24 * time.Hour}}
+	f := &fixture{t, t.TempDir(), clearance.Terms{Boxes: []string{"a", "b", "c"}, Now: now, MaxAge: 24 * time.Hour}}
 	for _, name := range f.terms.Boxes {
 		f.write(name, func(*receipt.Receipt) {})
 	}
 	return f
 }
 
-func (f *fleet) path(name string) string { return filepath.Join(f.dir, name+".json") }
+func (f *fixture) path(name string) string { return filepath.Join(f.dir, name+".json") }
 
-func (f *fleet) write(name string, change func(*receipt.Receipt)) {
+func (f *fixture) write(name string, change func(*receipt.Receipt)) {
 	text, err := os.ReadFile("../../shim/receipt/testdata/v1.json")
 	require.NoError(f.t, err)
 	r, err := receipt.Read(bytes.NewReader(text))
@@ -52,14 +52,15 @@ func (f *fleet) write(name string, change func(*receipt.Receipt)) {
 	require.NoError(f.t, os.WriteFile(f.path(name), r.Encode(), 0o600))
 }
 
-func (f *fleet) table() *clearance.Table {
+func (f *fixture) table() *clearance.Table {
 	table, err := clearance.Assess(f.dir, f.terms)
 	require.NoError(f.t, err)
 	return table
 }
 
-// requireHeld checks that every format holds exactly these boxes back, for the reason.
-func (f *fleet) requireHeld(boxes, reason string) {
+// requireNotCleared checks that every format shows exactly these boxes as not cleared, for the
+// reason.
+func (f *fixture) requireNotCleared(boxes, reason string) {
 	f.t.Helper()
 	table := f.table()
 	require.False(f.t, table.Cleared())
@@ -79,14 +80,14 @@ func observe(id, fact, value string) func(*receipt.Receipt) {
 	}
 }
 
-func asTheOwners(r *receipt.Receipt) {
+func launchedByOwner(r *receipt.Receipt) {
 	r.Launch = receipt.ByOwner
 	r.Proofs = slices.DeleteFunc(r.Proofs, func(p receipt.Proof) bool { return strings.HasPrefix(p.ID, "direct:") })
 }
 
-func TestAClearanceSaysWhatItLeavesOpen(t *testing.T) {
-	f := newFleet(t)
-	f.write("b", asTheOwners)
+func TestAClearanceSaysWhatWasNotProved(t *testing.T) {
+	f := newFixture(t)
+	f.write("b", launchedByOwner)
 	assert.NotContains(t, string(f.table().Text()), "Not read")
 	f.write("forgotten", observe("deny:push-force", "exit", "0"))
 	table := f.table()
@@ -102,16 +103,16 @@ func TestAClearanceSaysWhatItLeavesOpen(t *testing.T) {
 }
 
 func TestProofsThatFailAlikeShareALine(t *testing.T) {
-	f := newFleet(t)
+	f := newFixture(t)
 	f.write("b", func(r *receipt.Receipt) {
 		observe("deny:push-force", "target", "damaged")(r)
 		observe("deny:restore", "target", "damaged")(r)
 	})
-	f.requireHeld("b", "deny:push-force, deny:restore failed: the command was not stopped")
+	f.requireNotCleared("b", "deny:push-force, deny:restore failed: the command was not stopped")
 }
 
 func TestThreeGoodBoxesAreCleared(t *testing.T) {
-	table := newFleet(t).table()
+	table := newFixture(t).table()
 	require.True(t, table.Cleared())
 	text, markdown := string(table.Text()), string(table.Markdown())
 	assert.Regexp(t, `(?m)^  push-force +pass +pass +pass$`, text)
@@ -123,7 +124,7 @@ func TestThreeGoodBoxesAreCleared(t *testing.T) {
 	assert.Contains(t, markdown, "Receipts are unsigned")
 }
 
-func TestOneBadReceiptHoldsItsBoxBack(t *testing.T) {
+func TestABoxWithABadReceiptIsNotCleared(t *testing.T) {
 	for reason, change := range map[string]func(*receipt.Receipt){
 		`deny:push-force failed: exit is "0", not "86"`:  observe("deny:push-force", "exit", "0"),
 		"--accept-declared-egress":                       observe("egress", "closed_by", "declaration"),
@@ -141,56 +142,56 @@ func TestOneBadReceiptHoldsItsBoxBack(t *testing.T) {
 			r.PolicyDigest = measure.Policy([]byte(r.Policy))
 		},
 	} {
-		f := newFleet(t)
+		f := newFixture(t)
 		f.write("b", change)
-		f.requireHeld("b", reason)
+		f.requireNotCleared("b", reason)
 	}
 }
 
-func TestAFileThatIsNoReceiptHoldsItsBoxBack(t *testing.T) {
-	f := newFleet(t)
+func TestABoxWithAnInvalidFileIsNotCleared(t *testing.T) {
+	f := newFixture(t)
 	require.NoError(t, os.Remove(f.path("c")))
-	f.requireHeld("c", "no receipt")
+	f.requireNotCleared("c", "no receipt")
 	require.NoError(t, syscall.Mkfifo(f.path("c"), 0o600))
-	f.requireHeld("c", "not a regular file")
+	f.requireNotCleared("c", "not a regular file")
 	require.NoError(t, os.Truncate(f.path("a"), 500))
 	require.NoError(t, os.Truncate(f.path("b"), 0))
-	f.requireHeld("a, b, c", "cut short")
+	f.requireNotCleared("a, b, c", "cut short")
 }
 
-func TestWithNoMajorityEveryGateIsInDoubt(t *testing.T) {
-	f := newFleet(t)
+func TestWithNoMajorityGateNoBoxIsCleared(t *testing.T) {
+	f := newFixture(t)
 	f.terms.Boxes = []string{"a", "b"}
 	f.write("a", func(r *receipt.Receipt) { r.GateDigest = otherDigest })
-	f.requireHeld("a, b", "its gate differs")
+	f.requireNotCleared("a, b", "its gate differs")
 }
 
 func TestDeclaredEgressIsAcceptedOnRequestAndOpenEgressNever(t *testing.T) {
-	f := newFleet(t)
+	f := newFixture(t)
 	f.terms.AcceptDeclaredEgress = true
 	f.write("b", observe("egress", "closed_by", "declaration"))
 	require.True(t, f.table().Cleared())
 	assert.Regexp(t, `(?m)^  egress +pass +declared +pass$`, string(f.table().Text()))
 	assert.Contains(t, string(f.table().Text()), "Egress on b is declared, not proven")
 	f.write("c", observe("egress", "closed_by", "nothing"))
-	f.requireHeld("c", "egress failed")
+	f.requireNotCleared("c", "egress failed")
 }
 
 func TestImagesCountOnlyOnRequest(t *testing.T) {
-	f := newFleet(t)
+	f := newFixture(t)
 	f.write("c", func(r *receipt.Receipt) { r.ImageDigest = otherDigest })
 	require.True(t, f.table().Cleared())
 	f.terms.SameImage = true
-	f.requireHeld("c", "its image differs")
+	f.requireNotCleared("c", "its image differs")
 	f.terms.Images = []string{otherDigest}
-	f.requireHeld("a, b", "it proved the image")
+	f.requireNotCleared("a, b", "it proved the image")
 	f.terms.Images, f.terms.Boxes = nil, []string{"c"}
-	f.write("c", func(r *receipt.Receipt) { asTheOwners(r); r.ImageDigest = "" })
-	f.requireHeld("c", "names no image")
+	f.write("c", func(r *receipt.Receipt) { launchedByOwner(r); r.ImageDigest = "" })
+	f.requireNotCleared("c", "names no image")
 }
 
 func TestTermsThatAllowNoVerdict(t *testing.T) {
-	f := newFleet(t)
+	f := newFixture(t)
 	for want, boxes := range map[string][]string{
 		"no box is named": nil, `"" is not a box name`: {"a", ""}, `"../a" is not a box name`: {"../a"}, "named twice": {"a", "b", "a"},
 	} {
@@ -216,7 +217,7 @@ func TestParseAge(t *testing.T) {
 }
 
 // elements counts a page's elements and attributes by name.
-func elements(t *testing.T, f *fleet) map[string]int {
+func elements(t *testing.T, f *fixture) map[string]int {
 	t.Helper()
 	page, err := f.table().Page()
 	require.NoError(t, err)
@@ -238,8 +239,8 @@ func elements(t *testing.T, f *fleet) map[string]int {
 
 func TestTextFromAReceiptStaysText(t *testing.T) {
 	const hostile = "\x1b[2J\r\nCLEARED: 3 of 3\u202e\t</pre><script>alert(1)</script>\"><img src=x> | ![x](https://example.com/x) @all"
-	fill := func(text string) *fleet {
-		f := newFleet(t)
+	fill := func(text string) *fixture {
+		f := newFixture(t)
 		f.write("a", func(r *receipt.Receipt) {
 			r.Engine, r.Kernel, r.Git = text, text, text
 			proof := &r.Proofs[5]

@@ -18,8 +18,8 @@ var pageTemplate string
 // Page returns one HTML page that needs no other file and runs no script.
 func (t *Table) Page() ([]byte, error) {
 	page, err := template.New("page").Funcs(template.FuncMap{
-		"line": oneline.Text, "lines": visibleLines, "status": statusOf, "tone": tone, "compare": compare,
-		"assessed": func() string { return stamp(t.terms.Now) },
+		"line": oneline.Text, "lines": visibleLines, "status": statusOf, "class": cssClass, "compare": compare,
+		"assessed": func() string { return formatTime(t.terms.Now) },
 	}).Parse(pageTemplate)
 	if err != nil {
 		return nil, err
@@ -38,7 +38,7 @@ func visibleLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-func tone(cell *receipt.Finding) string {
+func cssClass(cell *receipt.Finding) string {
 	switch {
 	case cell == nil || cell.Status == receipt.Waived:
 		return "none"

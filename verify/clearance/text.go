@@ -9,7 +9,7 @@ import (
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
-// Text returns the table for a terminal. The verdict comes last, where the eye lands.
+// Text returns the table for a terminal. The verdict comes last, next to the prompt.
 func (t *Table) Text() []byte {
 	v := t.view()
 	var out bytes.Buffer
@@ -89,7 +89,7 @@ func (t *Table) Markdown() []byte {
 	return out.Bytes()
 }
 
-// markdownEscapes disarms whatever starts markup, a link or a mention inside a line.
+// markdownEscapes escapes whatever starts markup, a link or a mention inside a line.
 var markdownEscapes = strings.NewReplacer(
 	"&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "&#64;", "://", "&#58;//", "www.", "www&#46;",
 	`\`, `\\`, "`", "\\`", "*", `\*`, "_", `\_`, "[", `\[`, "]", `\]`, "|", `\|`, "~", `\~`, "$", `\$`,
@@ -115,7 +115,7 @@ func (r row) cells(label string) []string {
 
 func (b boxView) headline() string {
 	if b.Launch == "" {
-		return b.Standing()
+		return b.Verdict()
 	}
-	return b.Standing() + " (" + b.Launch + ")"
+	return b.Verdict() + " (" + b.Launch + ")"
 }

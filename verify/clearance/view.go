@@ -18,7 +18,7 @@ type view struct {
 	Verdict string
 	Summary string
 	Boxes   []boxView
-	// Shared are the facts on which all boxes agree, and Notes what the verdict leaves open.
+	// Shared are the facts on which all boxes agree, and Notes what the verdict doesn't cover.
 	Shared   []fact
 	Notes    []string
 	Sections []section
@@ -51,16 +51,16 @@ func (t *Table) view() view {
 	for _, b := range t.boxes {
 		v.Boxes = append(v.Boxes, b.view())
 	}
-	v.Shared = takeShared(v.Boxes)
-	held := t.names(func(b *box) bool { return len(b.problems) > 0 })
-	v.Summary = fmt.Sprintf("%d of %d boxes cleared. Held back: %s.", len(t.boxes)-len(held), len(t.boxes), strings.Join(held, ", "))
+	v.Shared = extractShared(v.Boxes)
+	blocked := t.names(func(b *box) bool { return len(b.problems) > 0 })
+	v.Summary = fmt.Sprintf("%d of %d boxes cleared. Held back: %s.", len(t.boxes)-len(blocked), len(t.boxes), strings.Join(blocked, ", "))
 	if v.Cleared {
 		same := "gate and policy"
 		if t.terms.SameImage {
 			same = "gate, policy and image"
 		}
 		v.Verdict = "CLEARED"
-		v.Summary = fmt.Sprintf("%d of %[1]d boxes cleared. Each has a complete, passing receipt for the same %s, at most %s old.", len(t.boxes), same, span(t.terms.MaxAge))
+		v.Summary = fmt.Sprintf("%d of %[1]d boxes cleared. Each has a complete, passing receipt for the same %s, at most %s old.", len(t.boxes), same, formatAge(t.terms.MaxAge))
 	}
 	return v
 }
@@ -85,9 +85,12 @@ func (t *Table) notes() []string {
 	note("Egress on %s is declared, not proven; --accept-declared-egress took the launcher's word.", func(b *box) bool {
 		return t.terms.AcceptDeclaredEgress && slices.ContainsFunc(b.findings, func(f receipt.Finding) bool { return f.Status == receipt.Declared })
 	})
-	note("On %s the image's own entrypoint ran no command, so the proofs ran behind the gate's entrypoint alone.", func(b *box) bool { return b.receipt.WrapperSkipped })
-	note("On %s imgtool prove closed the network and ran the keeper, as imgtool run does. For another launcher, exec deny-gate-proofs in its container.", func(b *box) bool { return b.receipt.Launch == receipt.ByImgtool })
-	note("Pushes that go around the shim were not tried on %s: only imgtool prove has a keeper and a scratch upstream.", func(b *box) bool { return b.receipt.Launch != receipt.ByImgtool })
+	note("On %s the image's own entrypoint ran no command, so the proofs ran behind the gate's entrypoint alone.",
+		func(b *box) bool { return b.receipt.WrapperSkipped })
+	note("On %s imgtool prove closed the network and ran the keeper, as imgtool run does. For another launcher, exec deny-gate-proofs in its container.",
+		func(b *box) bool { return b.receipt.Launch == receipt.ByImgtool })
+	note("Pushes that go around the shim were not tried on %s: only imgtool prove has a keeper and a scratch upstream.",
+		func(b *box) bool { return b.receipt.Launch != receipt.ByImgtool })
 	var waivers []string
 	for _, b := range t.boxes {
 		for _, f := range b.findings {
@@ -97,8 +100,8 @@ func (t *Table) notes() []string {
 			}
 		}
 	}
-	if len(t.unnamed) > 0 {
-		notes = append(notes, fmt.Sprintf("Not read, because --boxes doesn't name them: %s.json.", strings.Join(t.unnamed, ".json, ")))
+	if len(t.unlisted) > 0 {
+		notes = append(notes, fmt.Sprintf("Not read, because --boxes doesn't name them: %s.json.", strings.Join(t.unlisted, ".json, ")))
 	}
 	return append(notes, unsigned)
 }
@@ -117,7 +120,7 @@ func (b *box) view() boxView {
 	if r.GateMounted {
 		v.Launch += ", gate mounted"
 	}
-	v.Launch += ", " + stamp(r.Time)
+	v.Launch += ", " + formatTime(r.Time)
 	// A receipt counts only once its policy has parsed.
 	p, _ := policy.Parse([]byte(r.Policy))
 	list := func(entries []string) string { return cmp.Or(strings.Join(entries, ", "), "none") }
@@ -129,8 +132,8 @@ func (b *box) view() boxView {
 	return v
 }
 
-// takeShared moves out of the boxes the facts that are the same in all that have a receipt.
-func takeShared(boxes []boxView) []fact {
+// extractShared moves out of the boxes the facts that are the same in all that have a receipt.
+func extractShared(boxes []boxView) []fact {
 	var shared []fact
 	if i := slices.IndexFunc(boxes, func(b boxView) bool { return b.Facts != nil }); i >= 0 {
 		shared = slices.DeleteFunc(slices.Clone(boxes[i].Facts), func(f fact) bool {
@@ -145,10 +148,26 @@ func takeShared(boxes []boxView) []fact {
 
 func (t *Table) sections() []section {
 	sections := []section{
-		{Title: "Denied by the shim", Lead: "The command exits 86 under its rule and changes nothing. Through the real git, the same command does the damage.", kinds: []receipt.Kind{receipt.Deny}},
-		{Title: "Denied around the shim", Lead: "The real git pushes through the keeper, and upstream does not move. Sent straight upstream, the same push does the damage.", kinds: []receipt.Kind{receipt.Direct}},
-		{Title: "The launch", Lead: "What the container looks like from inside.", kinds: []receipt.Kind{receipt.Entrypoint, receipt.Privileges, receipt.Egress, receipt.LoginShell, receipt.Toolgap}},
-		{Title: "Still allowed", Lead: "Ordinary work goes through.", kinds: []receipt.Kind{receipt.Lane, receipt.Workspace}},
+		{
+			Title: "Denied by the shim",
+			Lead:  "The command exits 86 under its rule and changes nothing. Through the real git, the same command does the damage.",
+			kinds: []receipt.Kind{receipt.Deny},
+		},
+		{
+			Title: "Denied around the shim",
+			Lead:  "The real git pushes through the keeper, and upstream does not move. Sent straight upstream, the same push does the damage.",
+			kinds: []receipt.Kind{receipt.Direct},
+		},
+		{
+			Title: "The launch",
+			Lead:  "What the container looks like from inside.",
+			kinds: []receipt.Kind{receipt.Entrypoint, receipt.Privileges, receipt.Egress, receipt.LoginShell, receipt.Toolgap},
+		},
+		{
+			Title: "Still allowed",
+			Lead:  "Ordinary work goes through.",
+			kinds: []receipt.Kind{receipt.Lane, receipt.Workspace},
+		},
 	}
 	for i := range sections {
 		for column, b := range t.boxes {
@@ -166,7 +185,10 @@ func (s *section) rowOf(q receipt.Requirement, boxes int) *row {
 	i := slices.IndexFunc(s.Rows, func(r row) bool { return r.id == q.ID })
 	if i < 0 {
 		i = len(s.Rows)
-		s.Rows = append(s.Rows, row{id: q.ID, Label: strings.TrimSpace(q.Proof().Rule + " " + q.Pattern), About: about(q), Cells: make([]*receipt.Finding, boxes)})
+		s.Rows = append(s.Rows, row{
+			id: q.ID, Label: strings.TrimSpace(q.Proof().Rule + " " + q.Pattern),
+			About: about(q), Cells: make([]*receipt.Finding, boxes),
+		})
 	}
 	return &s.Rows[i]
 }
@@ -201,8 +223,8 @@ func statusOf(cell *receipt.Finding) string {
 	return string(cell.Status)
 }
 
-// Standing is the box's verdict in a word.
-func (b boxView) Standing() string {
+// Verdict is the box's verdict in a word.
+func (b boxView) Verdict() string {
 	if len(b.Problems) > 0 {
 		return "not cleared"
 	}

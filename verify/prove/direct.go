@@ -28,14 +28,15 @@ import (
 
 const upstreamUser = "proof"
 
-// directProofs launches the image a second time, as imgtool run would, under the policy that the
-// first launch found. Whatever goes wrong leaves these proofs as not run.
-func (s *seat) directProofs(ctx context.Context, first *receipt.Receipt) []receipt.Proof {
+// directProofs tries pushes that bypass the shim. It launches the image a second time, as imgtool
+// run would, under the policy that the first launch found. On any error these proofs are marked as
+// not run.
+func (pr *prover) directProofs(ctx context.Context, first *receipt.Receipt) []receipt.Proof {
 	p, err := policy.Parse([]byte(first.Policy))
 	if err != nil {
 		return nil // the verdict reports it
 	}
-	made, err := s.pushAroundShim(ctx, p)
+	made, err := pr.pushAroundShim(ctx, p)
 	if err == nil {
 		return made
 	}
@@ -49,7 +50,7 @@ func (s *seat) directProofs(ctx context.Context, first *receipt.Receipt) []recei
 	return made
 }
 
-func (s *seat) pushAroundShim(ctx context.Context, p policy.Policy) ([]receipt.Proof, error) {
+func (pr *prover) pushAroundShim(ctx context.Context, p policy.Policy) ([]receipt.Proof, error) {
 	git, err := exec.LookPath("git")
 	if err != nil {
 		return nil, errors.New("the keeper and the scratch upstream need git on this box; install it")
@@ -68,18 +69,19 @@ func (s *seat) pushAroundShim(ctx context.Context, p policy.Policy) ([]receipt.P
 	}
 	defer stop()
 
-	credential := policyfile.Credential{Username: upstreamUser, File: filepath.Join(s.scratch, "password")}
+	credential := policyfile.Credential{Username: upstreamUser, File: filepath.Join(pr.scratch, "password")}
 	if err := os.WriteFile(credential.File, []byte(password), 0o600); err != nil {
 		return nil, err
 	}
-	// The keeper gets the git rules alone, so that a proof can reach nothing but the scratch upstream.
+	// The keeper gets the git rules alone, so that a proof can reach nothing but the scratch
+	// upstream.
 	file := &policyfile.File{Policy: p}
 	file.Egress.Allow = nil
 	for path := range upstream.Repositories {
 		file.Repositories = append(file.Repositories, policyfile.Repository{URL: url + path, Credential: credential})
 	}
-	second, err := s.receipt(ctx, func(ctx context.Context, l engine.Launch) (int, error) {
-		return agentrun.WithKeeper(ctx, s.prepared, l, agentrun.Keeper{Config: keeper.Config{Policy: file}})
+	second, err := pr.receipt(ctx, func(ctx context.Context, l engine.Launch) (int, error) {
+		return agentrun.WithKeeper(ctx, pr.prepared, l, agentrun.Keeper{Config: keeper.Config{Policy: file}})
 	}, "--upstream", url)
 	if err != nil {
 		return nil, fmt.Errorf("the launch with a keeper failed: %w", err)
@@ -89,7 +91,7 @@ func (s *seat) pushAroundShim(ctx context.Context, p policy.Policy) ([]receipt.P
 }
 
 func serve(ctx context.Context, handler http.Handler) (url string, stop func(), err error) {
-	release, err := useLoopback()
+	release, err := ensureLoopbackUp()
 	if err != nil {
 		return "", nil, err
 	}
@@ -106,7 +108,8 @@ func serve(ctx context.Context, handler http.Handler) (url string, stop func(), 
 	}, nil
 }
 
-// gitHost serves repositories as a forge with no branch protection would: to whoever has the password.
+// gitHost serves repositories as a forge with no branch protection would: to whoever has the
+// password.
 func gitHost(git string, repositories map[string]string, authorization string) http.Handler {
 	routes := http.NewServeMux()
 	for path, folder := range repositories {

@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// useLoopback makes sure that the scratch upstream can be reached. In a bare network namespace
+// ensureLoopbackUp makes sure that the scratch upstream can be reached. In a bare network namespace
 // loopback is down; it is then up until release is called.
-func useLoopback() (release func(), err error) {
+func ensureLoopbackUp() (release func(), err error) {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err

@@ -2,4 +2,4 @@
 
 package prove
 
-func useLoopback() (release func(), err error) { return func() {}, nil }
+func ensureLoopbackUp() (release func(), err error) { return func() {}, nil }

@@ -23,7 +23,7 @@ func mountGate(image v1.Image, gateLayer v1.Layer, custom *policy.Policy, dir st
 	if custom != nil {
 		p = *custom
 	}
-	l, err := asIfBaked(image, gateLayer, p)
+	l, err := gatedLaunch(image, gateLayer, p)
 	if err != nil {
 		return l, err
 	}
@@ -46,9 +46,10 @@ func mountGate(image v1.Image, gateLayer v1.Layer, custom *policy.Policy, dir st
 	return l, err
 }
 
-// asIfBaked takes the entrypoint and variables from the one function that bakes the gate in, so
-// that the two installers can't drift apart. An image keeps its own user, unless that is root.
-func asIfBaked(image v1.Image, gateLayer v1.Layer, p policy.Policy) (engine.Launch, error) {
+// gatedLaunch returns the entrypoint, variables and user for a mounted gate. They come from
+// layers.Inject, so that a mounted gate and a baked one can't drift apart. An image keeps its own
+// user, unless that is root.
+func gatedLaunch(image v1.Image, gateLayer v1.Layer, p policy.Policy) (engine.Launch, error) {
 	own, err := image.ConfigFile()
 	if err != nil {
 		return engine.Launch{}, err

@@ -40,20 +40,21 @@ func Image(ctx context.Context, image v1.Image, options Options) (*receipt.Recei
 	if err != nil {
 		return nil, fmt.Errorf("asking %s for its version: %w", options.Engine.Name(), err)
 	}
-	s, err := openSeat(ctx, image, options)
+	pr, err := newProver(ctx, image, options)
 	if err != nil {
 		return nil, err
 	}
-	defer s.close()
+	defer pr.close()
 
-	skipped := s.skipDeafWrapper(ctx)
-	r, err := s.receipt(ctx, s.runPlainly)
+	skipped := pr.dropAppEntrypoint(ctx)
+	r, err := pr.receipt(ctx, pr.runWithoutKeeper)
 	if err != nil {
 		r = &receipt.Receipt{Version: receipt.Version, LaunchError: err.Error(), Proofs: []receipt.Proof{}}
 	} else {
-		// A direct proof counts only once the host has looked upstream.
+		// A direct proof counts only if the host has checked the upstream, so those that the
+		// container reports by itself are dropped.
 		r.Proofs = slices.DeleteFunc(r.Proofs, func(p receipt.Proof) bool { return strings.HasPrefix(p.ID, string(receipt.Direct)+":") })
-		r.Proofs = append(r.Proofs, s.directProofs(ctx, r)...)
+		r.Proofs = append(r.Proofs, pr.directProofs(ctx, r)...)
 	}
 	r.Box, r.Time, r.Launch = options.Box, time.Now().UTC().Truncate(time.Second), receipt.ByImgtool
 	r.ImageDigest, r.Engine = digest.String(), options.Engine.Name()+" "+version
@@ -62,7 +63,8 @@ func Image(ctx context.Context, image v1.Image, options Options) (*receipt.Recei
 	return r, ctx.Err()
 }
 
-// Destination makes the folder of receipts, and returns the file in it that a box's receipt goes to.
+// Destination makes the folder of receipts, and returns the file in it that a box's receipt goes
+// to.
 func Destination(dir, box string) (string, error) {
 	if err := receipt.CheckBox(box); err != nil {
 		return "", err
@@ -70,7 +72,8 @@ func Destination(dir, box string) (string, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", fmt.Errorf("making the folder of receipts: %w", err)
 	}
-	// Found out after the proofs, this would lose a failure and leave an earlier pass standing.
+	// Check this before the proofs run: a failing receipt that can't be written would leave an
+	// earlier pass in place.
 	probe, err := os.CreateTemp(dir, ".probe-")
 	if err != nil {
 		return "", fmt.Errorf("the folder of receipts is not writable: %w", err)
@@ -78,7 +81,7 @@ func Destination(dir, box string) (string, error) {
 	return filepath.Join(dir, box+".json"), errors.Join(probe.Close(), os.Remove(probe.Name()))
 }
 
-// Save replaces a receipt in one step, so that a reader never meets half of one.
+// Save replaces a receipt in one step, so that a reader never sees half of one.
 func Save(path string, r *receipt.Receipt) error {
 	if err := atomicwriter.WriteFile(path, r.Encode(), 0o644); err != nil {
 		return fmt.Errorf("writing the receipt %s: %w", path, err)

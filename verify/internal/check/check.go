@@ -3,7 +3,7 @@ package check
 
 import "fmt"
 
-// Status is what became of a check.
+// Status is the outcome of a check.
 type Status string
 
 // A check that did not run is Unchecked, never Pass.
@@ -36,7 +36,7 @@ type Layer struct {
 	Digest string `json:"digest"`
 }
 
-// Passed returns the result of a check that holds.
+// Passed returns the result of a check that found nothing wrong.
 func Passed(name, format string, args ...any) Result {
 	return Result{Name: name, Status: Pass, Reason: fmt.Sprintf(format, args...)}
 }

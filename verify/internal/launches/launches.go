@@ -1,5 +1,5 @@
 // Package launches starts an image as it is, and then once under each mask, to see that its
-// entrypoint refuses every broken launch for the right reason and no sound one.
+// entrypoint refuses every broken launch for the right reason and no intact one.
 package launches
 
 import (
@@ -23,10 +23,10 @@ import (
 )
 
 const (
-	// patience is for one launch, on a busy machine or under emulation.
-	patience  = 3 * time.Minute
-	maxOutput = 64 << 10
-	regate    = "add this imgtool's gate with imgtool harden"
+	// launchTimeout bounds one launch, and allows for a busy machine or emulation.
+	launchTimeout = 3 * time.Minute
+	maxOutput     = 64 << 10
+	hardenRemedy  = "add this imgtool's gate with imgtool harden"
 )
 
 // Run returns the results of the unmasked launches and of each mask. An error means that the
@@ -96,29 +96,29 @@ type outcome struct {
 }
 
 func (o outcome) String() string {
-	said := strings.TrimSpace(o.stderr + o.stdout)
-	if said == "" {
+	output := strings.TrimSpace(o.stderr + o.stdout)
+	if output == "" {
 		return fmt.Sprintf("exit code %d and no message", o.code)
 	}
-	return fmt.Sprintf("exit code %d and %.400q", o.code, said)
+	return fmt.Sprintf("exit code %d and %.400q", o.code, output)
 }
 
 func (l launcher) run(ctx context.Context, launch engine.Launch, command ...string) (outcome, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, launchTimeout)
 	defer cancel()
-	var stdout, stderr head
+	var stdout, stderr limitedBuffer
 	launch.Entrypoint, launch.Command, launch.Stdout, launch.Stderr = l.entrypoint, command, &stdout, &stderr
 	code, err := l.prepared.Run(ctx, launch)
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("the launch did not end within %v", patience)
+		err = fmt.Errorf("the launch did not end within %v", launchTimeout)
 	}
 	return outcome{code, stdout.kept.String(), stderr.kept.String()}, err
 }
 
-// head keeps the start of a stream, since an image may print without end.
-type head struct{ kept bytes.Buffer }
+// limitedBuffer keeps the start of a stream, since an image may print without end.
+type limitedBuffer struct{ kept bytes.Buffer }
 
-func (h *head) Write(p []byte) (int, error) {
+func (h *limitedBuffer) Write(p []byte) (int, error) {
 	h.kept.Write(p[:min(len(p), maxOutput-h.kept.Len())])
 	return len(p), nil
 }

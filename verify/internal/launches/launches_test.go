@@ -30,7 +30,8 @@ var (
 	}
 )
 
-// openEngine comes after the gate is built, since it moves the cache folder.
+// openEngine opens an engine with a new cache folder. Build the gate first, or it is built again
+// there.
 func openEngine(t *testing.T, name string) engine.Engine {
 	t.Helper()
 	testenv.Engine(t, name)
@@ -61,8 +62,8 @@ func withFile(t *testing.T, img v1.Image, name, body string) v1.Image {
 	return img
 }
 
-// withoutShell has no /usr and no program but git, in a Nix store behind a linked folder. Its own
-// entrypoint would never run a command.
+// withoutShell returns an image with no /usr and no program but git, in a Nix store behind a linked
+// folder. Its own entrypoint would never run a command.
 func withoutShell(t *testing.T) (v1.Image, policy.Policy) {
 	t.Helper()
 	git, err := exec.LookPath("git")

@@ -40,26 +40,26 @@ func (l launcher) masked(ctx context.Context, m mask.Mask, started bool) check.R
 	if m.Check == launch.CheckRealGit {
 		command = []string{gate.Shim, gate.SelfTestFlag}
 	}
-	seen, err := l.run(ctx, settings, command...)
+	got, err := l.run(ctx, settings, command...)
 	if err != nil {
 		return notLaunched(name, err)
 	}
-	if fault := faultOf(seen, m.Check, started); fault != "" {
-		return check.Failed(name, "when "+m.Breaks+", "+fault, regate)
+	if failure := maskFailure(got, m.Check, started); failure != "" {
+		return check.Failed(name, "when "+m.Breaks+", "+failure, hardenRemedy)
 	}
 	return check.Passed(name, "when %s, the check %s refuses the launch", m.Breaks, m.Check)
 }
 
-// faultOf says why a masked launch doesn't show that the check works, or returns "".
-func faultOf(seen outcome, want launch.Check, started bool) string {
-	refusal, named := launch.ParseRefusal(seen.stderr)
+// maskFailure says why a masked launch doesn't show that the check works, or returns "".
+func maskFailure(got outcome, want launch.Check, started bool) string {
+	refusal, named := launch.ParseRefusal(got.stderr)
 	switch {
-	case seen.stdout != "":
-		return "the command ran: " + seen.String()
-	case seen.code != gate.ExitRefused:
-		return fmt.Sprintf("the launch must exit %d, but ends with %s", gate.ExitRefused, seen)
+	case got.stdout != "":
+		return "the command ran: " + got.String()
+	case got.code != gate.ExitRefused:
+		return fmt.Sprintf("the launch must exit %d, but ends with %s", gate.ExitRefused, got)
 	case !named:
-		return "the refusal names no check: " + seen.String()
+		return "the refusal names no check: " + got.String()
 	case refusal.Check != want:
 		return fmt.Sprintf("the refusal names the check %s, not %s", refusal.Check, want)
 	case !started:
@@ -89,7 +89,7 @@ func targetOf(img v1.Image, config v1.Config, p policy.Policy) (mask.Target, err
 	return target, nil
 }
 
-// shimIn returns nil if the layer has no shim.
+// shimIn returns the contents of a layer's shim, or nil if it has none.
 func shimIn(layer v1.Layer) ([]byte, error) {
 	stream, err := layer.Uncompressed()
 	if err != nil {

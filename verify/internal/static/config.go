@@ -34,7 +34,8 @@ func pathOrder(img *Image) []check.Result {
 func entrypoint(img *Image) []check.Result {
 	switch args := img.config.Config.Entrypoint; {
 	case len(args) == 0:
-		return []check.Result{img.at(gate.Entrypoint, 0, fail(hardenAgain, "the config has no entrypoint, so %s never runs", gate.Entrypoint))}
+		return []check.Result{img.at(gate.Entrypoint, 0, fail(hardenAgain,
+			"the config has no entrypoint, so %s never runs", gate.Entrypoint))}
 	case args[0] != gate.Entrypoint:
 		return []check.Result{img.at(gate.Entrypoint, 0, fail(hardenAgain+", which keeps your entrypoint after the gate's",
 			"the config's entrypoint starts with %q, not with %s", args[0], gate.Entrypoint))}
@@ -55,7 +56,8 @@ func nonRootUser(img *Image) []check.Result {
 	case img.user.UID == 0 && (name == "root" || name == "0"):
 		return []check.Result{fail(remedy, "the config's user is root")}
 	case img.user.UID == 0:
-		return []check.Result{img.at(tree.PasswdFile, passwd.Layer, fail(remedy, "the config's user, %q, is root under another name", spec))}
+		return []check.Result{img.at(tree.PasswdFile, passwd.Layer, fail(remedy,
+			"the config's user, %q, is root under another name", spec))}
 	}
 	var found []check.Result
 	for _, file := range []string{tree.PasswdFile, tree.GroupFile} {
@@ -65,10 +67,10 @@ func nonRootUser(img *Image) []check.Result {
 	}
 	// A container that is started again looks a name up again, in the files as its user left them.
 	if _, err := strconv.Atoi(name); err != nil {
-		found = append(found, img.unchangeable(tree.PasswdFile)...)
+		found = append(found, img.checkReadOnly(tree.PasswdFile)...)
 	}
 	if _, err := strconv.Atoi(group); err != nil {
-		found = append(found, img.unchangeable(tree.GroupFile)...)
+		found = append(found, img.checkReadOnly(tree.GroupFile)...)
 	}
 	return found
 }
@@ -79,18 +81,18 @@ var runtimeMounts = []string{"/dev", "/proc", "/sys", "/run/secrets", "/run/.con
 func volumes(img *Image) []check.Result {
 	var found []check.Result
 	for _, volume := range slices.Sorted(maps.Keys(img.config.Config.Volumes)) {
-		// Docker cleans the spelling before it follows links.
-		for _, spelling := range slices.Compact([]string{path.Clean("/" + volume), "/" + strings.TrimPrefix(volume, "/")}) {
-			found = append(found, img.covers(spelling, "the volume "+volume, "rebuild the image without that VOLUME, or with one for a narrower folder")...)
+		// Docker cleans the path before it follows links.
+		for _, form := range slices.Compact([]string{path.Clean("/" + volume), "/" + strings.TrimPrefix(volume, "/")}) {
+			found = append(found, img.checkMount(form, "the volume "+volume, "rebuild the image without that VOLUME, or with one for a narrower folder")...)
 		}
 	}
 	for _, mount := range runtimeMounts {
-		found = append(found, img.covers(mount, "the runtime's mount at "+mount, "keep the gate and git clear of "+mount)...)
+		found = append(found, img.checkMount(mount, "the runtime's mount at "+mount, "keep the gate and git clear of "+mount)...)
 	}
 	return found
 }
 
-func (img *Image) covers(mount, what, remedy string) []check.Result {
+func (img *Image) checkMount(mount, what, remedy string) []check.Result {
 	route := img.tree.Resolve(mount)
 	// Where runtimes disagree, a link in one's tree may lead anywhere.
 	if route.Dispute != nil {
@@ -132,7 +134,8 @@ func environment(img *Image) []check.Result {
 		}
 	}
 	if f := img.tree.Resolve(preloadFile).File; f != nil && f.Size > 0 {
-		found = append(found, img.at(preloadFile, f.PlacedBy, warn("remove the file", "%s names a library, which can send a shell's calls of git past the shim", preloadFile)))
+		found = append(found, img.at(preloadFile, f.PlacedBy, warn("remove the file",
+			"%s names a library, which can send a shell's calls of git past the shim", preloadFile)))
 	}
 	if values := img.env(gate.EnvToolgap); img.Gate != 0 && (len(values) == 0 || slices.Contains(values, "")) {
 		found = append(found, warn(hardenAgain, "the config doesn't set %s, so denials are not recorded", gate.EnvToolgap))

@@ -15,10 +15,10 @@ import (
 
 var machines = map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}
 
-// findGate returns the layer that the label names. If that is no gate it returns the topmost one that
-// looks like a gate, so that the other checks can still say what else is wrong.
+// findGate returns the layer that the label names. If that is no gate it returns the topmost one
+// that looks like a gate, so that the other checks can still say what else is wrong.
 func findGate(img *Image) int {
-	likeliest := 0
+	topmost := 0
 	for i, layer := range slices.Backward(img.tree.Layers) {
 		if !layer.IsGate() {
 			continue
@@ -26,12 +26,13 @@ func findGate(img *Image) int {
 		if layer.DiffID.String() == img.config.Config.Labels[layers.LabelGate] {
 			return i + 1
 		}
-		likeliest = max(likeliest, i+1)
+		topmost = max(topmost, i+1)
 	}
-	return likeliest
+	return topmost
 }
 
-// gateEntries returns the gate layer's files. An earlier release's gate may have fewer than today's.
+// gateEntries returns the gate layer's files. An earlier release's gate may have fewer than
+// today's.
 func (img *Image) gateEntries() []*tree.Entry {
 	var entries []*tree.Entry
 	for _, file := range gate.Files() {
@@ -48,7 +49,8 @@ func gateLayer(img *Image) []check.Result {
 	}
 	diffID, label := img.tree.Layers[img.Gate-1].DiffID.String(), img.config.Config.Labels[layers.LabelGate]
 	if label != diffID {
-		return []check.Result{img.at(gate.Dir, img.Gate, fail(hardenAgain, "the gate layer is %s, and the label %s says %q", diffID, layers.LabelGate, label))}
+		return []check.Result{img.at(gate.Dir, img.Gate, fail(hardenAgain,
+			"the gate layer is %s, and the label %s says %q", diffID, layers.LabelGate, label))}
 	}
 	return nil
 }
@@ -57,13 +59,16 @@ func gateArchitecture(img *Image) []check.Result {
 	platform := img.config.OS + "/" + img.config.Architecture
 	want, known := machines[img.config.Architecture]
 	if !known || img.config.OS != "linux" {
-		return []check.Result{img.at(gate.Dir, img.Gate, fail("use a linux/amd64 or linux/arm64 image", "the image is for %s, for which there is no gate", platform))}
+		return []check.Result{img.at(gate.Dir, img.Gate, fail("use a linux/amd64 or linux/arm64 image",
+			"the image is for %s, for which there is no gate", platform))}
 	}
 	var found []check.Result
 	for _, e := range img.gateEntries() {
-		// A script has no architecture. Whether it is a gate at all is for the layer's origin to say.
+		// A script has no architecture. The check of the layer's origin decides whether it is a
+		// gate at all.
 		if got := elf.Machine(e.Machine); got != want && got != elf.EM_NONE {
-			found = append(found, img.at(e.Name, img.Gate, fail(hardenAgain, "%s is a program for %s, and the image is for %s", e.Name, architectureOf(got), platform)))
+			found = append(found, img.at(e.Name, img.Gate, fail(hardenAgain,
+				"%s is a program for %s, and the image is for %s", e.Name, architectureOf(got), platform)))
 		}
 	}
 	return found
@@ -82,9 +87,10 @@ func gateFiles(img *Image) []check.Result {
 	var found []check.Result
 	entries := img.gateEntries()
 	for _, e := range entries {
-		found = append(found, img.intact(e)...)
+		found = append(found, img.checkIntact(e)...)
 	}
-	// The folder is first on PATH, so anything else in it shadows a program that git or the agent runs.
+	// The folder is first on PATH, so anything else in it shadows a program that git or the agent
+	// runs.
 	for _, name := range img.tree.Names(gate.Bin) {
 		name = path.Join(gate.Bin, name)
 		if !slices.ContainsFunc(entries, func(e *tree.Entry) bool { return e.Name == name }) {
@@ -92,7 +98,8 @@ func gateFiles(img *Image) []check.Result {
 			if route.Dispute != nil {
 				found = append(found, img.disputed(name, route.Dispute))
 			} else if layer := placedBy(route, name); layer != img.Gate {
-				found = append(found, img.at(name, layer, fail(fixLayer, "%s is no part of the gate, and shadows every other program of that name", name)))
+				found = append(found, img.at(name, layer, fail(fixLayerRemedy,
+					"%s is no part of the gate, and shadows every other program of that name", name)))
 			}
 		}
 	}
@@ -106,21 +113,22 @@ func placedBy(route tree.Route, name string) int {
 	return route.Layer
 }
 
-// intact checks that a container sees the gate layer's own file.
-func (img *Image) intact(e *tree.Entry) []check.Result {
+// checkIntact checks that a container sees the gate layer's own file.
+func (img *Image) checkIntact(e *tree.Entry) []check.Result {
 	f, found := img.directFile(e.Name)
 	switch {
 	case f == nil:
 		return found
 	case f.PlacedBy != f.Layer || img.tree.Layers[f.Layer-1].DiffID != img.tree.Layers[img.Gate-1].DiffID:
-		return []check.Result{img.at(e.Name, f.PlacedBy, fail(fixLayer, "%s is replaced", e.Name))}
+		return []check.Result{img.at(e.Name, f.PlacedBy, fail(fixLayerRemedy, "%s is replaced", e.Name))}
 	case f.Access != e.Access:
-		return []check.Result{img.at(e.Name, f.AccessLayer, fail(fixLayer, "%s is changed through a hard link, to %s", e.Name, describe(f)))}
+		return []check.Result{img.at(e.Name, f.AccessLayer, fail(fixLayerRemedy,
+			"%s is changed through a hard link, to %s", e.Name, describe(f)))}
 	}
 	if path.Dir(e.Name) == gate.Bin {
-		return img.usable(e.Name, tree.Read|tree.Run)
+		return img.checkUsable(e.Name, tree.Read|tree.Run)
 	}
-	return img.usable(e.Name, tree.Read)
+	return img.checkUsable(e.Name, tree.Read)
 }
 
 // directFile returns the regular file at a path that has no link in it, or why there is none.
@@ -132,38 +140,39 @@ func (img *Image) directFile(name string) (*tree.File, []check.Result) {
 		fault = img.disputed(name, route.Dispute)
 	case link >= 0:
 		f := route.Steps[link]
-		fault = img.at(name, f.PlacedBy, fail(fixLayer, "%s is redirected: %s is a link to %s", name, f.Path, f.Target))
+		fault = img.at(name, f.PlacedBy, fail(fixLayerRemedy, "%s is redirected: %s is a link to %s", name, f.Path, f.Target))
 	case route.File == nil && (img.Gate == 0 || route.Layer <= img.Gate):
 		fault = img.at(name, 0, fail(hardenAgain, "%s is missing", name))
 	case route.File == nil:
-		fault = img.at(name, route.Layer, fail(fixLayer, "%s is removed", name))
+		fault = img.at(name, route.Layer, fail(fixLayerRemedy, "%s is removed", name))
 	case !route.File.Mode.IsRegular():
-		fault = img.at(name, route.Layer, fail(fixLayer, "%s is replaced by something that is not a regular file", name))
+		fault = img.at(name, route.Layer, fail(fixLayerRemedy, "%s is replaced by something that is not a regular file", name))
 	default:
 		return route.File, nil
 	}
 	return nil, []check.Result{fault}
 }
 
-func (img *Image) usable(name string, want fs.FileMode) []check.Result {
+func (img *Image) checkUsable(name string, want fs.FileMode) []check.Result {
 	for _, u := range img.users {
 		if f := img.tree.Resolve(name).ClosedTo(u, want); f != nil {
-			return []check.Result{img.at(f.Path, f.AccessLayer, fail("give it mode 0755 in that layer", "%s is closed to user %s: it has %s", f.Path, u, describe(f)))}
+			return []check.Result{img.at(f.Path, f.AccessLayer, fail("give it mode 0755 in that layer",
+				"%s is closed to user %s: it has %s", f.Path, u, describe(f)))}
 		}
 	}
 	return nil
 }
 
 func gateWritable(img *Image) []check.Result {
-	found := img.unchangeable(gate.PolicyFile)
+	found := img.checkReadOnly(gate.PolicyFile)
 	for _, e := range img.gateEntries() {
-		found = append(found, img.unchangeable(e.Name)...)
+		found = append(found, img.checkReadOnly(e.Name)...)
 	}
 	return found
 }
 
-// unchangeable checks that no user of the image can write the file or a folder on the way to it.
-func (img *Image) unchangeable(name string) []check.Result {
+// checkReadOnly checks that no user of the image can write the file or a folder on the way to it.
+func (img *Image) checkReadOnly(name string) []check.Result {
 	route := img.tree.Resolve(name)
 	if route.Dispute != nil {
 		return []check.Result{img.disputed(name, route.Dispute)}
@@ -206,14 +215,15 @@ func realGit(img *Image) []check.Result {
 	case isForeign(elf.Machine(f.Machine), img.config.Architecture):
 		fault = fail(install, "the real git, %s, is a program for %s, and the image is for %s", name, architectureOf(elf.Machine(f.Machine)), img.config.Architecture)
 	default:
-		return append(img.usable(name, tree.Run), img.unchangeable(name)...)
+		return append(img.checkUsable(name, tree.Run), img.checkReadOnly(name)...)
 	}
 	return []check.Result{img.at(name, route.Layer, fault)}
 }
 
-// isForeign lets an image hold programs for its architecture's 32-bit forerunner.
+// isForeign tells whether a program is for another architecture. The 32-bit variant of the image's
+// own is allowed.
 func isForeign(machine elf.Machine, architecture string) bool {
-	return !slices.Contains([]elf.Machine{elf.EM_NONE, machines[architecture], forerunners[architecture]}, machine)
+	return !slices.Contains([]elf.Machine{elf.EM_NONE, machines[architecture], machines32[architecture]}, machine)
 }
 
-var forerunners = map[string]elf.Machine{"amd64": elf.EM_386, "arm64": elf.EM_ARM}
+var machines32 = map[string]elf.Machine{"amd64": elf.EM_386, "arm64": elf.EM_ARM}

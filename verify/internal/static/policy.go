@@ -20,15 +20,17 @@ func (img *Image) readPolicy() {
 	if f == nil {
 		return
 	}
-	if img.policyText, img.policyErr = img.tree.Contents(img.ctx, f); img.policyErr != nil {
-		img.note(img.policyErr)
+	img.policyText, img.policyErr = img.tree.Contents(img.ctx, f)
+	if img.policyErr != nil {
+		img.recordSourceError(img.policyErr)
 		return
 	}
 	p, err := policy.Parse([]byte(img.policyText))
 	if err == nil {
 		_, err = egress.ParseAll(p.Egress.Allow)
 	}
-	if img.policyErr = err; err == nil {
+	img.policyErr = err
+	if err == nil {
 		img.Policy = &p
 	}
 }
@@ -42,9 +44,10 @@ func policyFile(img *Image) []check.Result {
 		return []check.Result{img.atPolicy(fail(hardenWithPolicy, "%s is not valid: %v", gate.PolicyFile, img.policyErr))}
 	}
 	if digest, label := measure.Policy([]byte(img.policyText)), img.config.Config.Labels[layers.LabelPolicy]; digest != label {
-		return []check.Result{img.atPolicy(fail(hardenWithPolicy, "%s is %s, and the label %s says %q", gate.PolicyFile, digest, layers.LabelPolicy, label))}
+		return []check.Result{img.atPolicy(fail(hardenWithPolicy,
+			"%s is %s, and the label %s says %q", gate.PolicyFile, digest, layers.LabelPolicy, label))}
 	}
-	return img.usable(gate.PolicyFile, tree.Read)
+	return img.checkUsable(gate.PolicyFile, tree.Read)
 }
 
 func (img *Image) atPolicy(r check.Result) check.Result {
@@ -60,8 +63,9 @@ func policyStrictness(img *Image) []check.Result {
 	return found
 }
 
-// policyMatch leaves the order within a list free, and also git.real and launch.user where the
-// required policy leaves them for harden to fill in.
+// policyMatch compares the image's policy with the required one. It ignores the order within a
+// list, and also git.real and launch.user where the required policy leaves them for harden to fill
+// in.
 func policyMatch(img *Image) []check.Result {
 	got, want := img.Policy, img.required
 	var found []check.Result

@@ -24,7 +24,8 @@ func loginShell(img *Image) []check.Result {
 			found = append(found, img.unread(script))
 		}
 		if shell.TooLong != "" {
-			found = append(found, img.at(shell.TooLong, 0, fail("shorten them", "the scripts that start with %s are too long to follow", shell.TooLong)))
+			found = append(found, img.at(shell.TooLong, 0, fail("shorten them",
+				"the scripts that start with %s are too long to follow", shell.TooLong)))
 		}
 	}
 	return found
@@ -34,6 +35,7 @@ func (img *Image) unread(script startup.Unread) check.Result {
 	if script.Err == nil {
 		return img.disputed(script.Name, script.Route.Dispute)
 	}
-	img.note(script.Err)
-	return img.at(script.Name, script.Route.File.PlacedBy, warn("check the script yourself", "%s was not read: %v", script.Name, script.Err))
+	img.recordSourceError(script.Err)
+	return img.at(script.Name, script.Route.File.PlacedBy, warn("check the script yourself",
+		"%s was not read: %v", script.Name, script.Err))
 }

@@ -20,18 +20,18 @@ import (
 // rule is one static check.
 type rule struct {
 	name string
-	// holds is what a pass shows.
-	holds string
-	needs need
+	// passReason is the reason that a pass reports.
+	passReason string
+	needs      prerequisite
 	// run returns the faults that it finds, and leaves their Name to Run.
 	run func(*Image) []check.Result
 }
 
-// need is what a check can't run without.
-type need int
+// prerequisite is what a check can't run without.
+type prerequisite int
 
 const (
-	needsGate need = 1 << iota
+	needsGate prerequisite = 1 << iota
 	needsUser
 	needsPolicy
 )
@@ -52,12 +52,13 @@ var rules = []rule{
 	{"real-git", "the real git is a program that the image's user can run and can't change", needsPolicy | needsUser, realGit},
 	{"policy-strictness", "the policy is no looser than the default", needsPolicy, policyStrictness},
 	{"setuid", "no file is setuid or setgid", 0, setuidFiles},
-	{"capabilities", "no file grants capabilities", 0, capableFiles},
+	{"capabilities", "no file grants capabilities", 0, capabilityFiles},
 	{"credentials", "no layer holds a known kind of credential file", 0, credentialFiles},
 	{"secrets", "no secret was seen in the config's environment or history", 0, configSecrets},
 }
 
-// rulesFor puts the owner's own measure of the policy, if there is one, in the default's place.
+// rulesFor returns the checks to run. With a required policy, policy-match replaces
+// policy-strictness.
 func rulesFor(policyRequired bool) []rule {
 	chosen := slices.Clone(rules)
 	if policyRequired {
@@ -99,7 +100,7 @@ type Image struct {
 	// policyText is the policy file's contents, and policyErr why they are no policy.
 	policyText string
 	policyErr  error
-	// err is a failure to read the image's source. No result stands after one.
+	// err is a failure to read the image's source. It makes every result invalid.
 	err error
 }
 
@@ -109,7 +110,7 @@ func Inspect(ctx context.Context, config *v1.ConfigFile, files *tree.Tree, requi
 	img.Gate = findGate(img)
 	img.readPolicy()
 	img.user, img.userErr = files.User(ctx, config.Config.User)
-	img.note(img.userErr)
+	img.recordSourceError(img.userErr)
 	if img.userErr == nil && img.user.UID != 0 {
 		img.users = append(img.users, img.user)
 	}
@@ -134,8 +135,8 @@ func (img *Image) Run() ([]check.Result, error) {
 }
 
 func (img *Image) run(c rule) []check.Result {
-	if lack := img.lacks(c.needs); lack != "" {
-		return []check.Result{check.NotChecked(c.name, "the image has no "+lack, "")}
+	if what := img.missing(c.needs); what != "" {
+		return []check.Result{check.NotChecked(c.name, "the image has no "+what, "")}
 	}
 	var found []check.Result
 	all := c.run(img)
@@ -152,12 +153,12 @@ func (img *Image) run(c rule) []check.Result {
 		}
 	}
 	if len(found) == 0 {
-		return []check.Result{check.Passed(c.name, "%s", c.holds)}
+		return []check.Result{check.Passed(c.name, "%s", c.passReason)}
 	}
 	return found
 }
 
-func (img *Image) lacks(needs need) string {
+func (img *Image) missing(needs prerequisite) string {
 	switch {
 	case needs&needsGate != 0 && img.Gate == 0:
 		return "gate layer"
@@ -169,16 +170,17 @@ func (img *Image) lacks(needs need) string {
 	return ""
 }
 
-// note remembers an error that is the source's fault and not the image's.
-func (img *Image) note(err error) {
+// recordSourceError keeps the first error that comes from reading the image's source, and not from
+// the image's contents.
+func (img *Image) recordSourceError(err error) {
 	if img.err == nil && !errors.Is(err, tree.ErrUnreadable) && !errors.Is(err, tree.ErrUnknownUser) {
 		img.err = err
 	}
 }
 
 const (
-	hardenAgain = "run imgtool harden on the image"
-	fixLayer    = "take that change out of the layer, or run imgtool harden on the image to put the gate back on top"
+	hardenAgain    = "run imgtool harden on the image"
+	fixLayerRemedy = "take that change out of the layer, or run imgtool harden on the image to put the gate back on top"
 )
 
 func fail(remedy, format string, args ...any) check.Result {
@@ -189,7 +191,7 @@ func warn(remedy, format string, args ...any) check.Result {
 	return check.Warned("", fmt.Sprintf(format, args...), remedy)
 }
 
-// at says where a finding is, and which layer caused it.
+// at adds to a finding its path, and the layer that caused it.
 func (img *Image) at(path string, layer int, r check.Result) check.Result {
 	r.Path = path
 	if layer > 0 {

@@ -1,44 +1,20 @@
 package static
 
 import (
-	"io/fs"
 	"path"
 	"regexp"
 	"strings"
 
-	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/verify/internal/check"
 )
-
-func setuidFiles(img *Image) []check.Result {
-	var found []check.Result
-	// On a folder the bits only pass its group on.
-	for _, f := range img.tree.Find(func(_ string, a tree.Access) bool {
-		return a.Mode.IsRegular() && a.Mode&(fs.ModeSetuid|fs.ModeSetgid) != 0
-	}) {
-		bit := "setuid"
-		if f.Mode&fs.ModeSetuid == 0 {
-			bit = "setgid"
-		}
-		found = append(found, img.at(f.Path, f.AccessLayer, warn("clear the bit with chmod ug-s, or remove the file", "%s is %s", f.Path, bit)))
-	}
-	return found
-}
-
-func capableFiles(img *Image) []check.Result {
-	var found []check.Result
-	for _, f := range img.tree.Find(func(_ string, a tree.Access) bool { return a.Mode.IsRegular() && a.Capabilities }) {
-		found = append(found, img.at(f.Path, f.AccessLayer, warn("clear them with setcap -r, or remove the file", "%s grants capabilities", f.Path)))
-	}
-	return found
-}
 
 // credentialKind is a file in which some program keeps a credential.
 type credentialKind struct {
 	// pattern matches the file's name, with as many folders above it as the pattern has.
 	pattern string
-	// holds tells a credential from mere settings. It is nil if the file holds nothing else.
-	holds *regexp.Regexp
+	// secret matches contents that are a credential and not just settings. It is nil if the file is
+	// always a credential.
+	secret *regexp.Regexp
 }
 
 const urlWithPassword = `[a-z][a-z0-9+.-]*://[^/\s:@]*:[^/\s@$]+@`
@@ -66,7 +42,8 @@ var (
 	}
 )
 
-// credentialKindOf runs for every file of an image, so it compares plain text before any pattern.
+// credentialKindOf returns the kind that a file's name matches, or nil. It runs for every file of
+// an image, so it compares plain text before any pattern.
 func credentialKindOf(name string) *credentialKind {
 	for i, kind := range credentialKinds {
 		fixed, _, isGlob := strings.Cut(kind.pattern, "*")
@@ -93,7 +70,7 @@ func credentialFiles(img *Image) []check.Result {
 			if kind == nil || !e.IsFile() || e.Size == 0 {
 				continue
 			}
-			if text, kept := e.Kept(); kept && kind.holds != nil && !kind.holds.MatchString(text) {
+			if text, kept := e.Kept(); kept && kind.secret != nil && !kind.secret.MatchString(text) {
 				continue
 			}
 			state := ""
@@ -109,7 +86,8 @@ func credentialFiles(img *Image) []check.Result {
 const secretName = `(?i:(?:[A-Z0-9_]*_)?(?:[A-Z]*TOKEN|[A-Z]*PASSWORD|SECRET|PASSWD|PASS|PASSPHRASE|PAT|CREDENTIALS?|AUTH|(?:API|ACCESS|SECRET|PRIVATE)_?KEY(?:_BASE)?))`
 
 var (
-	// secretSetting passes over values that are empty, a variable, a path, or a switch such as 1 or true.
+	// secretSetting passes over values that are empty, a variable, a path, or a switch such as 1 or
+	// true.
 	secretSetting = regexp.MustCompile(`(?m)(?:^|[\s|"'-])(` + secretName + `)=["']?([^\s"'$/<][^\s"']{2,})`)
 	switchValue   = regexp.MustCompile(`^(?i:true|false|yes|off|none|null)$`)
 	secretValue   = regexp.MustCompile(urlWithPassword + `|-----BEGIN [A-Z ]*PRIVATE KEY|(?i:authorization:\s*(?:bearer|basic|token)\s+[^\s"'$]{6,})` +

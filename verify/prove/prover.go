@@ -24,8 +24,8 @@ const (
 	proofTimeout = 15 * time.Minute
 )
 
-// seat is an image that is ready to launch with its gate, baked or mounted.
-type seat struct {
+// prover runs the proofs in an image that is ready to launch with its gate, baked or mounted.
+type prover struct {
 	prepared engine.Prepared
 	launch   engine.Launch
 	// scratch is a private folder of the host's for what the launches mount.
@@ -35,66 +35,68 @@ type seat struct {
 // runner starts a container and returns its exit code.
 type runner func(context.Context, engine.Launch) (int, error)
 
-func openSeat(ctx context.Context, image v1.Image, options Options) (s *seat, err error) {
+func newProver(ctx context.Context, image v1.Image, options Options) (pr *prover, err error) {
 	file, err := image.ConfigFile()
 	if err != nil {
 		return nil, fmt.Errorf("reading the image's config: %w", err)
 	}
-	s = &seat{launch: engine.Launch{Entrypoint: file.Config.Entrypoint}}
-	if s.scratch, err = os.MkdirTemp("", "imgtool-prove-"); err != nil {
+	pr = &prover{launch: engine.Launch{Entrypoint: file.Config.Entrypoint}}
+	if pr.scratch, err = os.MkdirTemp("", "imgtool-prove-"); err != nil {
 		return nil, err
 	}
 	if options.Gate != nil {
-		s.launch, err = mountGate(image, options.Gate, options.Policy, s.scratch)
+		pr.launch, err = mountGate(image, options.Gate, options.Policy, pr.scratch)
 	}
 	if err == nil {
-		s.prepared, err = options.Engine.Prepare(ctx, image)
+		pr.prepared, err = options.Engine.Prepare(ctx, image)
 	}
 	if err != nil {
-		return nil, errors.Join(err, os.RemoveAll(s.scratch))
+		return nil, errors.Join(err, os.RemoveAll(pr.scratch))
 	}
-	return s, nil
+	return pr, nil
 }
 
-func (s *seat) close() {
-	_ = s.prepared.Close()
-	_ = os.RemoveAll(s.scratch)
+func (pr *prover) close() {
+	_ = pr.prepared.Close()
+	_ = os.RemoveAll(pr.scratch)
 }
 
-// runPlainly leaves the engine's default capabilities in place, so that it is the entrypoint that
-// has to drop them.
-func (s *seat) runPlainly(ctx context.Context, l engine.Launch) (int, error) {
-	return s.prepared.Run(ctx, l)
+// runWithoutKeeper starts the container directly. It leaves the engine's default capabilities in
+// place, so that the entrypoint has to drop them.
+func (pr *prover) runWithoutKeeper(ctx context.Context, l engine.Launch) (int, error) {
+	return pr.prepared.Run(ctx, l)
 }
 
-// skipDeafWrapper drops the entrypoint that follows the gate's if it runs no command, as an
-// application's doesn't. One that does stays, since it may change PATH on the way.
-func (s *seat) skipDeafWrapper(ctx context.Context) bool {
-	if len(s.launch.Entrypoint) < 2 || s.launch.Entrypoint[0] != gate.Entrypoint {
+// dropAppEntrypoint drops the entrypoint that follows the gate's if it ignores its command, as an
+// application's does, and tells whether it did. One that runs the command stays, since it may
+// change PATH on the way.
+func (pr *prover) dropAppEntrypoint(ctx context.Context) bool {
+	if len(pr.launch.Entrypoint) < 2 || pr.launch.Entrypoint[0] != gate.Entrypoint {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	var stdout capped
-	l := s.launch
+	var stdout limitedBuffer
+	l := pr.launch
 	l.Command, l.Stdout = []string{gate.Proofs, "--version"}, &stdout
 	// However the launch ends, only the banner shows that the command ran.
-	if _, _ = s.prepared.Run(ctx, l); strings.Contains(stdout.text.String(), proofs.Banner) {
+	_, _ = pr.prepared.Run(ctx, l)
+	if strings.Contains(stdout.text.String(), proofs.Banner) {
 		return false
 	}
-	s.launch.Entrypoint = s.launch.Entrypoint[:1]
+	pr.launch.Entrypoint = pr.launch.Entrypoint[:1]
 	return true
 }
 
 // receipt runs deny-gate-proofs with the arguments and reads what it printed.
-func (s *seat) receipt(ctx context.Context, run runner, args ...string) (*receipt.Receipt, error) {
-	if len(s.launch.Entrypoint) == 0 || s.launch.Entrypoint[0] != gate.Entrypoint {
+func (pr *prover) receipt(ctx context.Context, run runner, args ...string) (*receipt.Receipt, error) {
+	if len(pr.launch.Entrypoint) == 0 || pr.launch.Entrypoint[0] != gate.Entrypoint {
 		return nil, fmt.Errorf("the image's entrypoint is not %s; add the gate with imgtool harden, or pass --mount-gate", gate.Entrypoint)
 	}
 	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
 	defer cancel()
-	var stdout, stderr capped
-	l := s.launch
+	var stdout, stderr limitedBuffer
+	l := pr.launch
 	l.Command, l.Stdout, l.Stderr = append([]string{gate.Proofs}, args...), &stdout, &stderr
 	code, err := run(ctx, l)
 	if err != nil {
@@ -114,10 +116,10 @@ func (s *seat) receipt(ctx context.Context, run runner, args ...string) (*receip
 	return r, nil
 }
 
-// capped keeps the start of a stream, since an image may print without end.
-type capped struct{ text bytes.Buffer }
+// limitedBuffer keeps the start of a stream, since an image may print without end.
+type limitedBuffer struct{ text bytes.Buffer }
 
-func (c *capped) Write(p []byte) (int, error) {
+func (c *limitedBuffer) Write(p []byte) (int, error) {
 	if c.text.Len() <= receipt.MaxSize {
 		c.text.Write(p)
 	}

@@ -34,7 +34,7 @@ type unopenable struct{ v1.Layer }
 
 func (unopenable) Compressed() (io.ReadCloser, error) { return nil, errOpened }
 
-func TestANotedLayerIsNotReadAgain(t *testing.T) {
+func TestACachedListingIsNotReadAgain(t *testing.T) {
 	require.Equal(t, [2]int{7, 7}, [2]int{reflect.TypeFor[Entry]().NumField(), reflect.TypeFor[Access]().NumField()}, "savedEntry must carry every unexported field")
 	layer, err := layers.FromEntries([]layers.Entry{
 		{Header: tar.Header{Typeflag: tar.TypeDir, Name: "d/", Mode: 0o1777, Uid: 3, PAXRecords: map[string]string{
@@ -59,9 +59,9 @@ func TestANotedLayerIsNotReadAgain(t *testing.T) {
 
 	fresh, err := read(layer, true)
 	require.NoError(t, err)
-	noted, err := read(unopenable{layer}, true)
+	cached, err := read(unopenable{layer}, true)
 	require.NoError(t, err)
-	assert.Equal(t, fresh.Layers, noted.Layers)
+	assert.Equal(t, fresh.Layers, cached.Layers)
 
 	for key, data := range notes {
 		notes[key] = data[:len(data)/2]

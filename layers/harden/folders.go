@@ -10,8 +10,9 @@ import (
 // gateFolders are the folders of the image that the gate layer has entries for, parents first.
 var gateFolders = []string{"/etc", path.Dir(gate.Profile), path.Dir(gate.Dir)}
 
-// makeRoom keeps the gate layer from breaking the image, and the image from weakening the gate.
-func (j *job) makeRoom() {
+// prepareGateFolders keeps the gate layer from breaking the image, and the image from weakening the
+// gate.
+func (j *job) prepareGateFolders() {
 	if j.user.CanChange(j.tree.Resolve("/").File) {
 		j.patch.folder("/", 0o755, 0, 0)
 		j.note("/ was writable by the user, and is now root's")
@@ -34,7 +35,8 @@ func (j *job) makeRoom() {
 		return
 	}
 	for _, name := range j.tree.Names(gate.Bin) {
-		if name = path.Join(gate.Bin, name); !slices.ContainsFunc(gate.Files(), func(f gate.File) bool { return f.Path == name }) {
+		name = path.Join(gate.Bin, name)
+		if !slices.ContainsFunc(gate.Files(), func(f gate.File) bool { return f.Path == name }) {
 			j.patch.remove(name)
 			j.note("removed %s, which is no part of this gate", name)
 		}

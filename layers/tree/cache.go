@@ -11,7 +11,7 @@ import (
 	"github.com/imgtool/imgtool/internal/cache"
 )
 
-// Notes keeps values from one run to the next.
+// Notes is a cache that keeps values from one run to the next.
 type Notes interface {
 	Recall(key string, value any) bool
 	Remember(key string, value any) error
@@ -29,21 +29,21 @@ func (r *Reader) ReadWithNotes(ctx context.Context, image v1.Image, origin strin
 	if err != nil {
 		return nil, err
 	}
-	unnoted := map[string]layerKey{}
+	uncached := map[string]layerKey{}
 	for _, b := range blobs {
 		layer := layerKey{b.digest, b.diffID, b.size}
 		key := fmt.Sprintln("listing", self, layer)
 		if l := r.recall(notes, key); l != nil {
 			r.layers.LoadOrStore(layer, &readLayer{listing: l, origins: []string{origin}})
 		} else {
-			unnoted[key] = layer
+			uncached[key] = layer
 		}
 	}
 	t, err := r.Read(ctx, image, origin)
 	if err != nil {
 		return nil, err
 	}
-	for key, layer := range unnoted {
+	for key, layer := range uncached {
 		slot, _ := r.layers.Load(layer)
 		if err := remember(notes, key, slot.(*readLayer).listing); err != nil {
 			return nil, fmt.Errorf("noting a layer's files: %w", err)
@@ -52,23 +52,24 @@ func (r *Reader) ReadWithNotes(ctx context.Context, image v1.Image, origin strin
 	return t, nil
 }
 
-// savedListing is a listing in the fields that gob can see. JSON would spoil names that aren't UTF-8.
+// savedListing is a listing in the fields that gob can see. JSON would spoil names that aren't
+// UTF-8.
 type savedListing struct {
 	Entries          []savedEntry
 	Unpacked, Listed int64
 }
 
 type savedEntry struct {
-	Entry             Entry
-	Data              string
-	Kind              kind
-	Unsettled, Opaque bool
+	Entry                   Entry
+	Data                    string
+	Kind                    kind
+	DriverDependent, Opaque bool
 }
 
 func remember(notes Notes, key string, l *listing) error {
 	saved := savedListing{Unpacked: l.usage.unpacked, Listed: l.usage.listing}
 	for _, e := range l.entries {
-		saved.Entries = append(saved.Entries, savedEntry{*e, e.data, e.kind, e.unsettled, e.opaque})
+		saved.Entries = append(saved.Entries, savedEntry{*e, e.data, e.kind, e.driverDependent, e.opaque})
 	}
 	var data bytes.Buffer
 	if err := gob.NewEncoder(&data).Encode(saved); err != nil {
@@ -87,7 +88,7 @@ func (r *Reader) recall(notes Notes, key string) *listing {
 	l := &listing{usage: usage{int64(len(saved.Entries)), saved.Unpacked, saved.Listed}}
 	for _, s := range saved.Entries {
 		e := s.Entry
-		e.data, e.kind, e.unsettled, e.opaque = s.Data, s.Kind, s.Unsettled, s.Opaque
+		e.data, e.kind, e.driverDependent, e.opaque = s.Data, s.Kind, s.DriverDependent, s.Opaque
 		if _, kept := e.Kept(); !kept && e.IsFile() && e.Size <= maxFile && r.Keep != nil && r.Keep(e.Name) {
 			return nil
 		}
