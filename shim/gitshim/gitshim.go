@@ -27,7 +27,6 @@ const exitNoGit = 127
 // Main runs the shim on its whole command line. It returns an exit code only if it has not exec'd
 // the real git.
 func Main(argv []string) int {
-	growStack(len(argv))
 	ctx := context.Background()
 	args := argv[1:]
 	// Called as git-VERB, git runs that verb.
@@ -72,19 +71,6 @@ func newShim(p policy.Policy, argv []string, command cmdline.Command) (*shim, er
 		policy: p, argv: argv,
 		git: realgit.Git{Path: p.Git.Real, Env: withoutShimPath(os.Environ()), Command: command},
 	}, nil
-}
-
-// growStack makes the runtime enlarge the stack once, while it is shallow. Left to itself it copies
-// the stack again and again on the way to exec, and every call of git pays for that.
-//
-//go:noinline
-func growStack(index int) byte {
-	if index >= 0 {
-		return 0
-	}
-	var frame [12 << 10]byte
-	frame[-index%len(frame)] = 1
-	return frame[0]
 }
 
 func (s *shim) judgeAndRun(ctx context.Context) int {

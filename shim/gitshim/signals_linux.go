@@ -32,6 +32,9 @@ func restoreCallersSignals() {
 				uintptr(signal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
 		}
 	}
+	if callersMask == [2]uint32{} {
+		return // no thread blocks anything, and LockOSThread would cost a new thread
+	}
 	runtime.LockOSThread() // the mask is the thread's
 	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK,
 		setMask, uintptr(unsafe.Pointer(&callersMask)), 0, maskSize, 0, 0)
