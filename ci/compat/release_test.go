@@ -27,9 +27,7 @@ var builds = map[int]built{}
 
 // eachRelease runs a test for every earlier release.
 func eachRelease(t *testing.T, test func(*testing.T, built)) {
-	if testing.Short() {
-		t.Skip("builds the earlier releases")
-	}
+	testenv.Slow(t, "builds the earlier releases")
 	testenv.Need(t, "git", "make", "tar")
 	for _, r := range release.Earlier {
 		t.Run(fmt.Sprint("release ", r.Number), func(t *testing.T) {
