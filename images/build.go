@@ -29,20 +29,20 @@ type Image struct {
 	cache *blobs.Cache
 }
 
-// Origin is where a tree.Reader is told that the blobs of built images lie.
+// Origin names the build cache as the source of built images' blobs, for a tree.Reader.
 const Origin = "the build cache"
 
 // Check verifies images before they count as built.
 type Check func(ctx context.Context, images []Image) error
 
-// product is a target that goes on to get the gate.
-type product struct {
+// gatedTarget is a target whose body gets the gate and becomes an image.
+type gatedTarget struct {
 	*target
 	gate  v1.Layer
 	image v1.Image
-	// key names all that image depends on.
+	// key is the cache key of image, and covers all that it depends on.
 	key string
-	// checked is set where an earlier run made and checked this very image.
+	// checked means that an earlier run built and verified the same image.
 	checked bool
 }
 
@@ -54,77 +54,78 @@ func (p *Plan) Build(ctx context.Context, reader *tree.Reader, check Check) ([]I
 		return nil, err
 	}
 	b.reader = reader
-	var products []*product
+	var gatedTargets []*gatedTarget
 	var targets []*target
 	for _, s := range p.specs {
 		for _, platform := range p.platforms {
-			made, err := p.newProduct(ctx, s, platform)
+			t, err := p.newGatedTarget(ctx, s, platform)
 			if err != nil {
 				return nil, err
 			}
-			made.finish = func(ctx context.Context, body v1.Image) error { return b.addGate(ctx, reader, made, body) }
-			products, targets = append(products, made), append(targets, made.target)
+			t.finish = func(ctx context.Context, body v1.Image) error { return b.addGate(ctx, reader, t, body) }
+			gatedTargets, targets = append(gatedTargets, t), append(targets, t.target)
 		}
 	}
 	if err := b.solve(ctx, targets); err != nil {
 		return nil, err
 	}
-	images, err := b.images(products)
+	images, err := b.images(gatedTargets)
 	if err != nil {
 		return nil, err
 	}
-	return images, b.checkOnce(products, func() error { return check(ctx, images) })
+	return images, b.checkOnce(gatedTargets, func() error { return check(ctx, images) })
 }
 
-func (p *Plan) newProduct(ctx context.Context, s *spec.Spec, platform v1.Platform) (*product, error) {
-	made := &product{target: &target{spec: s, platform: platform, survey: p.options.Locked || p.options.SBOM}}
+func (p *Plan) newGatedTarget(ctx context.Context, s *spec.Spec, platform v1.Platform) (*gatedTarget, error) {
+	t := &gatedTarget{target: &target{spec: s, platform: platform, listPackages: p.options.Locked || p.options.SBOM}}
 	if p.options.Locked {
 		lock, err := lockfile.Read(lockfile.Path(s))
 		if err != nil {
 			return nil, err
 		}
-		if made.locked, err = lock.For(s, platform.String()); err != nil {
+		if t.locked, err = lock.For(s, platform.String()); err != nil {
 			return nil, err
 		}
 	}
 	var err error
-	made.gate, err = layers.Gate(ctx, platform.Architecture)
-	return made, err
+	t.gate, err = layers.Gate(ctx, platform.Architecture)
+	return t, err
 }
 
-func (b *builder) addGate(ctx context.Context, reader *tree.Reader, made *product, body v1.Image) (err error) {
-	if made.key, err = productKey(made, body); err != nil {
+func (b *builder) addGate(ctx context.Context, reader *tree.Reader, t *gatedTarget, body v1.Image) (err error) {
+	if t.key, err = gatedImageKey(t, body); err != nil {
 		return err
 	}
 	var digest v1.Hash
-	if !b.refresh && b.cache.Recall(made.key, &digest) {
-		if made.image, err = b.cache.Image(digest); err == nil {
-			made.checked = true
+	if !b.refresh && b.cache.Recall(t.key, &digest) {
+		if t.image, err = b.cache.Image(digest); err == nil {
+			t.checked = true
 			return nil
 		}
 	}
 	files, err := reader.Read(ctx, body, Origin)
 	if err != nil {
-		return fmt.Errorf("reading %s: %w; remove the build cache, %s, and run the command again", made.spec.Name, err, b.cache.Dir())
+		return fmt.Errorf("reading %s: %w; remove the build cache, %s, and run the command again", t.spec.Name, err, b.cache.Dir())
 	}
-	if _, err := files.User(ctx, made.spec.User); errors.Is(err, tree.ErrUnknownUser) {
-		return made.spec.UserErrorf("the image has no user %q; add one in a run step with useradd, or write a number", made.spec.User)
+	if _, err := files.User(ctx, t.spec.User); errors.Is(err, tree.ErrUnknownUser) {
+		return t.spec.UserErrorf("the image has no user %q; add one in a run step with useradd, or write a number", t.spec.User)
 	}
-	gated, err := harden.Image(ctx, reader, body, harden.Options{Policy: &made.spec.Policy, User: made.spec.User, Origin: Origin})
+	gated, err := harden.Image(ctx, reader, body, harden.Options{Policy: &t.spec.Policy, User: t.spec.User, Origin: Origin})
 	if err != nil {
-		return fmt.Errorf("adding the gate to %s: %w", made.spec.Name, err)
+		return fmt.Errorf("adding the gate to %s: %w", t.spec.Name, err)
 	}
-	made.image = gated.Image
+	t.image = gated.Image
 	return nil
 }
 
-// productKey includes the executable, whose code adds the gate and checks the result.
-func productKey(made *product, body v1.Image) (string, error) {
+// gatedImageKey returns the cache key of a gated image. It includes the executable, whose code adds
+// the gate and checks the result.
+func gatedImageKey(t *gatedTarget, body v1.Image) (string, error) {
 	bodyDigest, err := body.Digest()
 	if err != nil {
 		return "", err
 	}
-	gateDigest, err := made.gate.Digest()
+	gateDigest, err := t.gate.Digest()
 	if err != nil {
 		return "", err
 	}
@@ -132,18 +133,18 @@ func productKey(made *product, body v1.Image) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintln("checked", bodyDigest, gateDigest, string(made.spec.Policy.Encode()), made.spec.Policy.NamesRealGit, made.spec.User, self), nil
+	return fmt.Sprintln("checked", bodyDigest, gateDigest, string(t.spec.Policy.Encode()), t.spec.Policy.NamesRealGit, t.spec.User, self), nil
 }
 
-func (b *builder) checkOnce(products []*product, check func() error) error {
-	if !slices.ContainsFunc(products, func(made *product) bool { return !made.checked }) {
+func (b *builder) checkOnce(gatedTargets []*gatedTarget, check func() error) error {
+	if !slices.ContainsFunc(gatedTargets, func(t *gatedTarget) bool { return !t.checked }) {
 		return nil
 	}
 	if err := check(); err != nil {
 		return err
 	}
-	for _, made := range products {
-		kept, err := b.cache.Keep(made.image)
+	for _, t := range gatedTargets {
+		kept, err := b.cache.PutImage(t.image)
 		if err != nil {
 			return err
 		}
@@ -151,24 +152,24 @@ func (b *builder) checkOnce(products []*product, check func() error) error {
 		if err != nil {
 			return err
 		}
-		if err := b.cache.Remember(made.key, digest); err != nil {
+		if err := b.cache.Remember(t.key, digest); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// images gathers each spec's platforms.
-func (b *builder) images(products []*product) ([]Image, error) {
+// images groups the results into one Image for each spec.
+func (b *builder) images(gatedTargets []*gatedTarget) ([]Image, error) {
 	var images []Image
-	for group := range slices.Chunk(products, len(b.platforms)) {
+	for group := range slices.Chunk(gatedTargets, len(b.platforms)) {
 		image := Image{Name: group[0].spec.Name, cache: b.cache}
-		for _, made := range group {
-			image.Platforms = append(image.Platforms, made.image)
+		for _, t := range group {
+			image.Platforms = append(image.Platforms, t.image)
 		}
 		if b.options.SBOM {
 			var err error
-			if image.SBOM, err = b.describe(group); err != nil {
+			if image.SBOM, err = b.sbomOf(group); err != nil {
 				return nil, fmt.Errorf("writing the SBOM of %s: %w", image.Name, err)
 			}
 		}
@@ -177,19 +178,19 @@ func (b *builder) images(products []*product) ([]Image, error) {
 	return images, nil
 }
 
-func (p *Plan) describe(group []*product) ([]byte, error) {
+func (p *Plan) sbomOf(group []*gatedTarget) ([]byte, error) {
 	var described []sbom.Image
-	for _, made := range group {
-		digest, err := made.image.Digest()
+	for _, t := range group {
+		digest, err := t.image.Digest()
 		if err != nil {
 			return nil, err
 		}
-		modules, err := sbom.GoModules(made.gate)
+		modules, err := sbom.GoModules(t.gate)
 		if err != nil {
 			return nil, err
 		}
-		components := slices.Concat(sbom.Debian(made.packages, made.release), sbom.Nix(made.storePaths()), modules)
-		described = append(described, sbom.Image{Platform: made.platform.String(), Digest: digest, Components: components})
+		components := slices.Concat(sbom.Debian(t.packages, t.release), sbom.Nix(t.storePaths()), modules)
+		described = append(described, sbom.Image{Platform: t.platform.String(), Digest: digest, Components: components})
 	}
 	return sbom.Document(group[0].spec.Name, p.epoch, described)
 }

@@ -14,14 +14,15 @@ func (p *Plan) Lock(ctx context.Context) ([]string, error) {
 	var targets []*target
 	for _, s := range p.specs {
 		for _, platform := range p.platformsToLock(s) {
-			targets = append(targets, &target{spec: s, platform: platform, survey: true})
+			targets = append(targets, &target{spec: s, platform: platform, listPackages: true})
 		}
 	}
 	b, err := p.newBuilder()
 	if err != nil {
 		return nil, err
 	}
-	// A cached step may hold versions that the archive has dropped, and their lock would be of no use.
+	// A cached step may hold versions that the archive has dropped, and their lock would be of no
+	// use.
 	b.refresh = true
 	if err := b.solve(ctx, targets); err != nil {
 		return nil, err
@@ -44,7 +45,7 @@ func (p *Plan) Lock(ctx context.Context) ([]string, error) {
 	return paths, nil
 }
 
-// platformsToLock keeps an earlier lock's platforms unless others were asked for.
+// platformsToLock returns the platforms that were asked for, or else those of the existing lock.
 func (p *Plan) platformsToLock(s *spec.Spec) []v1.Platform {
 	if earlier, err := lockfile.Read(lockfile.Path(s)); err == nil && len(p.options.Platforms) == 0 {
 		if list, err := parsePlatforms(earlier.PlatformNames()); err == nil {

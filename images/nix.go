@@ -31,7 +31,7 @@ func (b *builder) realise(ctx context.Context, t *target, base v1.Image) (map[st
 		return nil, err
 	}
 	if t.locked != nil {
-		if err := t.locked.HoldsNix(t.nix); err != nil {
+		if err := t.locked.VerifyNix(t.nix); err != nil {
 			return nil, fmt.Errorf("%s: %w", t.spec.Name, err)
 		}
 	}

@@ -50,7 +50,8 @@ type Options struct {
 // BuildKit names a running BuildKit. Without an address, imgtool starts a private one.
 type BuildKit struct {
 	Address string
-	// CACert, Cert and Key are PEM files for TLS, and ServerName the name on the server's certificate.
+	// CACert, Cert and Key are PEM files for TLS, and ServerName the name on the server's
+	// certificate.
 	CACert, Cert, Key, ServerName string
 }
 
@@ -63,7 +64,8 @@ type Plan struct {
 	cacheFrom, cacheTo []client.CacheOptionsEntry
 }
 
-// NewPlan reads specs, each the name of a built-in one or a file's path. None means sandbox and seat.
+// NewPlan reads specs, each the name of a built-in one or a file's path. None means sandbox and
+// seat.
 func NewPlan(specs []string, options Options) (*Plan, error) {
 	p := &Plan{options: options}
 	if len(specs) == 0 {
@@ -101,7 +103,7 @@ func (p *Plan) addSpec(name string) error {
 	if p.options.Base != "" {
 		s.Base, s.BaseAsWritten = p.options.Base, p.options.Base
 	}
-	if err := cmp.Or(s.FitToBase(), nix.Check(s)); err != nil {
+	if err := cmp.Or(s.AdaptToBase(), nix.Check(s)); err != nil {
 		return err
 	}
 	switch i := slices.Index(p.Names(), s.Name); {
@@ -121,7 +123,8 @@ func parsePlatforms(names []string) ([]v1.Platform, error) {
 	}
 	var list []v1.Platform
 	for _, name := range names {
-		if name = strings.TrimSpace(name); !strings.Contains(name, "/") {
+		name = strings.TrimSpace(name)
+		if !strings.Contains(name, "/") {
 			name = "linux/" + name
 		}
 		parsed, err := platforms.Parse(name)

@@ -27,7 +27,7 @@ func (b *builder) prepare(ctx context.Context, t *target) error {
 			return err
 		}
 	}
-	if t.spec.StandsAlone() {
+	if t.spec.IsBaseless() {
 		in.Base = base.Empty()
 	} else if in.Base, err = b.fetch(ctx, request); err != nil {
 		return err
@@ -40,7 +40,7 @@ func (b *builder) prepare(ctx context.Context, t *target) error {
 		return err
 	}
 	t.job, err = b.job(t.graph)
-	t.job.Read = t.reads()
+	t.job.Read = t.filesToRead()
 	return err
 }
 
@@ -57,7 +57,7 @@ func (b *builder) fetch(ctx context.Context, request base.Request) (v1.Image, er
 	return b.bases[key], nil
 }
 
-// job gathers all that a graph asks the client for.
+// job returns a graph's BuildKit job, with the files, secrets and stores that it needs.
 func (b *builder) job(g *graph.Graph) (buildkit.Job, error) {
 	job := buildkit.Job{
 		State: g.State, Fresh: b.refresh, CacheFrom: b.cacheFrom,

@@ -17,18 +17,18 @@ import (
 	"github.com/imgtool/imgtool/images/store"
 )
 
-// Save writes the image as store.Save does. That reads every blob of a layout to mend the damaged
-// ones, which would be most of a rebuild's time, so Save leaves alone a layout that holds the image
-// and that nothing has touched since it was saved.
+// Save writes the image as store.Save does, but skips a layout that holds the image and has not
+// been written to since it was saved. store.Save hashes every blob of a layout to repair the
+// damaged ones, which would be most of a rebuild's time.
 func (i Image) Save(ctx context.Context, destination string, progress io.Writer) error {
 	dir, err := filepath.Abs(strings.TrimPrefix(destination, "oci:"))
 	if err != nil {
 		return err
 	}
 	key := "saved " + dir
-	var then string
-	if i.cache.Recall(key, &then) {
-		if now, err := fingerprint(dir); err == nil && now == then && i.isAt(ctx, destination) {
+	var saved string
+	if i.cache.Recall(key, &saved) {
+		if current, err := fingerprint(dir); err == nil && current == saved && i.isSavedAt(ctx, destination) {
 			return nil
 		}
 	}
@@ -39,13 +39,13 @@ func (i Image) Save(ctx context.Context, destination string, progress io.Writer)
 	if err != nil {
 		return err
 	}
-	if now, err := fingerprint(dir); err == nil {
-		_ = i.cache.Remember(key, now) // the image is saved, and the note only spares time
+	if current, err := fingerprint(dir); err == nil {
+		_ = i.cache.Remember(key, current) // the image is saved, and the note only spares time
 	}
 	return nil
 }
 
-func (i Image) isAt(ctx context.Context, destination string) bool {
+func (i Image) isSavedAt(ctx context.Context, destination string) bool {
 	source, err := store.Open(ctx, destination, store.Options{})
 	if err != nil {
 		return false
@@ -58,7 +58,8 @@ func (i Image) isAt(ctx context.Context, destination string) bool {
 	})
 }
 
-// fingerprint changes with any write below dir, as no program can set a file's ctime back.
+// fingerprint returns a hash that changes with any write below dir. It uses ctime because, unlike
+// mtime, no program can set that back.
 func fingerprint(dir string) (string, error) {
 	sum := sha256.New()
 	err := filepath.WalkDir(dir+"/", func(path string, _ fs.DirEntry, err error) error {

@@ -29,7 +29,7 @@ const (
 	daemonDir = "buildkit"
 )
 
-// builder is one run of a plan.
+// builder holds the state of one execution of a plan.
 type builder struct {
 	*Plan
 	dir     string
@@ -42,11 +42,12 @@ type builder struct {
 
 	client  *buildkit.Client
 	display *buildkit.Display
-	inbox   *blobs.Inbox
+	exports *blobs.ExportStore
 }
 
 func (p *Plan) newBuilder() (*builder, error) {
-	// BuildKit's and containerd's libraries log what they also return, and what matters only to a daemon.
+	// BuildKit's and containerd's libraries log what they also return, and what matters only to a
+	// daemon.
 	logrus.SetOutput(io.Discard)
 	dir, err := cache.Path()
 	if err != nil {
@@ -71,10 +72,10 @@ func (b *builder) solve(ctx context.Context, targets []*target) (err error) {
 			return err
 		}
 	}
-	if b.inbox, err = b.cache.Inbox(b.epoch, givenLayers(targets)); err != nil {
+	if b.exports, err = b.cache.ExportStore(b.epoch, prebuiltLayers(targets)); err != nil {
 		return err
 	}
-	defer b.inbox.Close()
+	defer b.exports.Close()
 	if b.display, err = buildkit.NewDisplay(b.options.Progress, b.options.ProgressMode); err != nil {
 		return err
 	}
@@ -90,22 +91,22 @@ func (b *builder) solve(ctx context.Context, targets []*target) (err error) {
 	return b.exportCache(ctx, targets)
 }
 
-func givenLayers(targets []*target) []v1.Layer {
-	var given []v1.Layer
+func prebuiltLayers(targets []*target) []v1.Layer {
+	var prebuilt []v1.Layer
 	for _, t := range targets {
 		for _, layer := range t.graph.Layers {
-			if layer.Given != nil {
-				given = append(given, layer.Given)
+			if layer.Prebuilt != nil {
+				prebuilt = append(prebuilt, layer.Prebuilt)
 			}
 		}
 	}
-	return given
+	return prebuilt
 }
 
 func (b *builder) solveOne(ctx context.Context, t *target) error {
 	job := t.job
 	if t.finish != nil {
-		job.Export = b.inbox
+		job.Export = b.exports
 		// A solve that takes this long makes a new image, whose base will have to be read.
 		early := time.AfterFunc(2*time.Second, func() { _, _ = b.reader.Read(ctx, t.base, Origin) })
 		defer early.Stop()
@@ -114,7 +115,7 @@ func (b *builder) solveOne(ctx context.Context, t *target) error {
 	if err != nil {
 		return err
 	}
-	if err := t.judge(result.Files); err != nil || t.finish == nil {
+	if err := t.verify(result.Files); err != nil || t.finish == nil {
 		return err
 	}
 	layers, err := b.pack(ctx, t, result.Manifest)
@@ -128,9 +129,10 @@ func (b *builder) solveOne(ctx context.Context, t *target) error {
 	return t.finish(ctx, body)
 }
 
-// pack returns a target's layers: the given ones as they are, the others as the cache packs them.
+// pack returns a target's layers: the prebuilt ones unchanged, the others normalised and
+// compressed.
 func (b *builder) pack(ctx context.Context, t *target, manifest string) ([]v1.Layer, error) {
-	exported, err := b.inbox.Exported(ctx, manifest)
+	exported, err := b.exports.Exported(ctx, manifest)
 	if err != nil {
 		return nil, err
 	}
@@ -140,9 +142,10 @@ func (b *builder) pack(ctx context.Context, t *target, manifest string) ([]v1.La
 	layers := make([]v1.Layer, len(exported))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, planned := range t.graph.Layers {
-		if layers[i] = planned.Given; planned.Given == nil {
+		layers[i] = planned.Prebuilt
+		if planned.Prebuilt == nil {
 			group.Go(func() (err error) {
-				layers[i], err = b.inbox.Pack(ctx, exported[i])
+				layers[i], err = b.exports.Pack(ctx, exported[i])
 				return err
 			})
 		}
@@ -174,21 +177,21 @@ func (b *builder) exportCache(ctx context.Context, targets []*target) error {
 	return nil
 }
 
-// explain gives a failed solve its cause and remedy.
+// explain turns a failed solve into an error that states the cause and the remedy.
 func (b *builder) explain(err error, targets []*target) error {
 	failure, ok := errors.AsType[*buildkit.Failure](err)
 	if !ok {
 		return err
 	}
 	step, log := b.display.Output(failure.Vertex)
-	// A step's own last words say more than that its process failed.
+	// A step's last output explains more than the message that its process failed.
 	if _, code, exited := strings.Cut(failure.Message, "did not complete successfully: "); !exited {
 		log += "\n" + failure.Message
 	} else if strings.TrimSpace(log) == "" {
 		log = code
 	}
 	if lower := strings.ToLower(log); strings.Contains(lower, syscall.ENOSPC.Error()) || strings.Contains(lower, "don't have enough free space") {
-		return fmt.Errorf("building in %s: %w", b.workplace(), syscall.ENOSPC)
+		return fmt.Errorf("building in %s: %w", b.buildLocation(), syscall.ENOSPC)
 	}
 	if strings.Contains(log, ": exec format error") { // the runtime's spelling; bash has a capital
 		return fmt.Errorf("BuildKit's machine can't run the programs of the step %s; install qemu-user-static and binfmt-support there, or name another with --buildkit", step)
@@ -204,7 +207,7 @@ func (b *builder) explain(err error, targets []*target) error {
 	return fmt.Errorf("BuildKit: %s; its output is above", failure.Message)
 }
 
-func (b *builder) workplace() string {
+func (b *builder) buildLocation() string {
 	if address := b.options.BuildKit.Address; address != "" {
 		return b.dir + " or on the BuildKit at " + address
 	}

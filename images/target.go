@@ -19,15 +19,16 @@ import (
 	"github.com/imgtool/imgtool/images/internal/spec"
 )
 
-// target is one spec on one platform, and what has become of it so far.
+// target is the build of one spec for one platform: its inputs, and its results so far.
 type target struct {
 	spec     *spec.Spec
 	platform v1.Platform
 	// locked is what the image must be made of, under --locked.
 	locked *lockfile.Platform
-	// survey asks which packages the image has.
-	survey bool
-	// finish receives the body. Where it is nil, no layer is exported.
+	// listPackages requests the list of the image's installed packages.
+	listPackages bool
+	// finish receives the body, which is the image without the gate. If finish is nil, no layer is
+	// exported.
 	finish func(ctx context.Context, body v1.Image) error
 
 	base     v1.Image
@@ -43,35 +44,36 @@ func targetsOf(s *spec.Spec, targets []*target) []*target {
 	return slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.spec != s })
 }
 
-// reads lists the files that the target needs of its solve, in the order that judge expects.
-func (t *target) reads() []buildkit.File {
+// filesToRead lists the files to read from the solved graph, in the order that verify expects.
+func (t *target) filesToRead() []buildkit.File {
 	var files []buildkit.File
 	for _, check := range t.graph.Checks {
 		files = append(files, buildkit.File{State: check.State, Path: check.Path})
 	}
-	return append(files, t.surveyFiles()...)
+	return append(files, t.packageFiles()...)
 }
 
-// judge holds a solved target to its graph's checks and to its lock.
-func (t *target) judge(files [][]byte) error {
+// verify checks a solved target against its graph's checks and its lock.
+func (t *target) verify(files [][]byte) error {
 	for i, check := range t.graph.Checks {
-		if err := check.Holds(files[i]); err != nil {
+		if err := check.Verify(files[i]); err != nil {
 			return err
 		}
 	}
-	t.readSurvey(files[len(t.graph.Checks):])
+	t.parsePackageFiles(files[len(t.graph.Checks):])
 	if t.locked == nil {
 		return nil
 	}
-	if err := t.locked.Holds(t.packages); err != nil {
+	if err := t.locked.Verify(t.packages); err != nil {
 		return fmt.Errorf("%s: %w", t.spec.Name, err)
 	}
 	return nil
 }
 
-// surveyFiles lists the files that say what is installed, in the order that readSurvey expects.
-func (t *target) surveyFiles() []buildkit.File {
-	if !t.survey || len(t.graph.Installs) == 0 {
+// packageFiles lists the files that say what is installed, in the order that parsePackageFiles
+// expects.
+func (t *target) packageFiles() []buildkit.File {
+	if !t.listPackages || len(t.graph.Installs) == 0 {
 		return nil
 	}
 	files := []buildkit.File{{State: t.graph.State, Path: dpkg.StatusFile}, {State: t.graph.State, Path: "/etc/os-release"}}
@@ -81,7 +83,7 @@ func (t *target) surveyFiles() []buildkit.File {
 	return files
 }
 
-func (t *target) readSurvey(files [][]byte) {
+func (t *target) parsePackageFiles(files [][]byte) {
 	if len(files) == 0 {
 		return
 	}
@@ -100,7 +102,7 @@ func (t *target) lock() (lockfile.Platform, error) {
 	}, err
 }
 
-// body puts the graph's config on its layers.
+// body assembles the image without the gate, from the layers and the graph's config.
 func (t *target) body(layers []v1.Layer, created time.Time) (v1.Image, error) {
 	img, err := mutate.ConfigFile(base.Empty(), &v1.ConfigFile{
 		OS: t.platform.OS, Architecture: t.platform.Architecture, Created: v1.Time{Time: created},
@@ -123,7 +125,8 @@ func (t *target) body(layers []v1.Layer, created time.Time) (v1.Image, error) {
 	return mutate.Append(img, additions...)
 }
 
-// ociType gives a base's Docker layer the OCI name for the same bytes, as Podman refuses a mix.
+// ociType returns the OCI media type that matches a base layer's Docker one, since Podman refuses
+// an image that mixes the two.
 func ociType(mediaType types.MediaType) types.MediaType {
 	switch mediaType {
 	case types.DockerLayer:

@@ -28,8 +28,8 @@ import (
 
 var builtIns = []string{"sandbox", "seat"}
 
-// BenchmarkBuild holds imgtool build, its static verification included, against its own first run
-// and against testdata/Dockerfile.
+// BenchmarkBuild compares imgtool build, its static verification included, with its own first run
+// and with testdata/Dockerfile.
 func BenchmarkBuild(b *testing.B) {
 	logrus.SetOutput(io.Discard) // the content stores' remarks on the file system
 	testenv.NeedRoot(b)
@@ -39,17 +39,17 @@ func BenchmarkBuild(b *testing.B) {
 	first := timed(private)
 	holdTimes(b, "rebuild/first-build", 0.1, median([]time.Duration{timed(private), timed(private), timed(private)}), first)
 
-	rig := newDockerfileRig(b, filepath.Join(out, "sandbox"))
+	fixture := newDockerfileFixture(b, filepath.Join(out, "sandbox"))
 	var ours, theirs func()
 	var ourTimes, theirTimes []time.Duration
 	var ourOut, theirOut string
 	for range 3 {
 		ourOut, theirOut = b.TempDir(), b.TempDir()
-		ours = buildRunner(b, b.TempDir(), "--out", ourOut, "--base", "oci:"+rig.base, "--buildkit", rig.address)
-		theirs = func() { rig.build(b, theirOut, builtIns...) }
-		rig.forgetAllButBase(b)
+		ours = buildRunner(b, b.TempDir(), "--out", ourOut, "--base", "oci:"+fixture.base, "--buildkit", fixture.address)
+		theirs = func() { fixture.build(b, theirOut, builtIns...) }
+		fixture.pruneAllButBase(b)
 		theirTimes = append(theirTimes, timed(theirs))
-		rig.forgetAllButBase(b)
+		fixture.pruneAllButBase(b)
 		ourTimes = append(ourTimes, timed(ours))
 	}
 	holdTimes(b, "cold/dockerfile", 0.8, median(ourTimes), median(theirTimes))
@@ -90,18 +90,19 @@ func layoutSize(b *testing.B, dir string) (size float64) {
 	return size
 }
 
-// dockerfileRig builds the Dockerfile as favourably as BuildKit allows: both images at once, from
-// a client that is running already, into OCI layouts that keep the blobs they have.
-type dockerfileRig struct {
+// dockerfileFixture builds the Dockerfile as favourably as BuildKit allows: both images at once,
+// from a client that is running already, into OCI layouts that keep the blobs they have.
+type dockerfileFixture struct {
 	address, base, context string
 	baseDigest             v1.Hash
 	client                 *client.Client
 }
 
-// newDockerfileRig takes the base from an image that imgtool built, whose first layer it is.
-func newDockerfileRig(b *testing.B, built string) *dockerfileRig {
+// newDockerfileFixture starts a BuildKit for the Dockerfile. Its base is the first layer of an
+// image that imgtool built.
+func newDockerfileFixture(b *testing.B, built string) *dockerfileFixture {
 	b.Helper()
-	rig := &dockerfileRig{address: testbuildkit.Start(b), base: b.TempDir(), context: b.TempDir()}
+	fixture := &dockerfileFixture{address: testbuildkit.Start(b), base: b.TempDir(), context: b.TempDir()}
 	layers, err := layoutImage(b, built).Layers()
 	require.NoError(b, err)
 	base, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON),
@@ -109,36 +110,36 @@ func newDockerfileRig(b *testing.B, built string) *dockerfileRig {
 	require.NoError(b, err)
 	base, err = mutate.AppendLayers(base, layers[0])
 	require.NoError(b, err)
-	require.NoError(b, store.Save(b.Context(), "oci:"+rig.base, []v1.Image{base}, store.Options{}))
-	rig.baseDigest, err = base.Digest()
+	require.NoError(b, store.Save(b.Context(), "oci:"+fixture.base, []v1.Image{base}, store.Options{}))
+	fixture.baseDigest, err = base.Digest()
 	require.NoError(b, err)
 
-	require.NoError(b, exec.Command(testenv.Imgtool(b), "layer", "--extract", filepath.Join(rig.context, "gate")).Run())
-	require.NoError(b, exec.Command("cp", "testdata/Dockerfile", "../../images/toolgap.sh", rig.context).Run())
-	rig.client, err = client.New(b.Context(), rig.address)
+	require.NoError(b, exec.Command(testenv.Imgtool(b), "layer", "--extract", filepath.Join(fixture.context, "gate")).Run())
+	require.NoError(b, exec.Command("cp", "testdata/Dockerfile", "../../images/toolgap.sh", fixture.context).Run())
+	fixture.client, err = client.New(b.Context(), fixture.address)
 	require.NoError(b, err)
-	b.Cleanup(func() { _ = rig.client.Close() })
-	return rig
+	b.Cleanup(func() { _ = fixture.client.Close() })
+	return fixture
 }
 
-func (r *dockerfileRig) forgetAllButBase(b *testing.B) {
+func (f *dockerfileFixture) pruneAllButBase(b *testing.B) {
 	b.Helper()
-	require.NoError(b, r.client.Prune(b.Context(), nil, client.PruneAll))
-	r.build(b, b.TempDir(), "fetched")
+	require.NoError(b, f.client.Prune(b.Context(), nil, client.PruneAll))
+	f.build(b, b.TempDir(), "fetched")
 }
 
-func (r *dockerfileRig) build(b *testing.B, out string, targets ...string) {
+func (f *dockerfileFixture) build(b *testing.B, out string, targets ...string) {
 	b.Helper()
-	files, err := fsutil.NewFS(r.context)
+	files, err := fsutil.NewFS(f.context)
 	require.NoError(b, err)
-	base, err := local.NewStore(r.base)
+	base, err := local.NewStore(f.base)
 	require.NoError(b, err)
 	var group errgroup.Group
 	for _, target := range targets {
 		group.Go(func() error {
-			_, err := r.client.Solve(b.Context(), nil, client.SolveOpt{
+			_, err := f.client.Solve(b.Context(), nil, client.SolveOpt{
 				Frontend:      "dockerfile.v0",
-				FrontendAttrs: map[string]string{"target": target, "context:base": "oci-layout:base@" + r.baseDigest.String()},
+				FrontendAttrs: map[string]string{"target": target, "context:base": "oci-layout:base@" + f.baseDigest.String()},
 				LocalMounts:   map[string]fsutil.FS{"context": files, "dockerfile": files},
 				OCIStores:     map[string]content.Store{"base": base},
 				Exports: []client.ExportEntry{{

@@ -83,7 +83,8 @@ func completeSpecs(*cobra.Command, []string, string) ([]cobra.Completion, cobra.
 }
 
 func (f *buildFlags) run(cmd *cobra.Command, specs []string) error {
-	if f.SBOM = f.sbom != ""; f.sbom == besideImages {
+	f.SBOM = f.sbom != ""
+	if f.sbom == besideImages {
 		f.sbom = filepath.Join(f.out, namePlaceholder+".spdx.json")
 		if len(specs) > 0 && strings.HasSuffix(specs[len(specs)-1], ".json") {
 			return fmt.Errorf("--sbom takes its file after an equals sign; write --sbom=%s", specs[len(specs)-1])
@@ -139,7 +140,7 @@ func (f *buildFlags) destination(name string) string {
 	return "oci:" + filepath.Join(f.out, name)
 }
 
-// checkBuilt prints the report only of images that don't hold.
+// checkBuilt verifies images statically, and prints the report only if they fail.
 func checkBuilt(ctx context.Context, cmd *cobra.Command, reader *tree.Reader, built []images.Image) error {
 	var subjects []verify.Subject
 	for _, image := range built {

@@ -16,15 +16,15 @@ import (
 	"github.com/imgtool/imgtool/images/internal/tempfile"
 )
 
-// patience is how long an engine gets to finish what it is doing, once it has been told to stop.
-const patience = time.Minute
+// timeout is how long an engine gets to answer a query, or to finish once it has been told to stop.
+const timeout = time.Minute
 
 // client is Podman or Docker, through its command line.
 type client struct {
 	name, version string
 	// storage tells this engine's containers and images from those of another of the same name.
 	storage string
-	// global goes before every verb, and create after that verb.
+	// global holds the flags that precede every subcommand, and create the extra flags of create.
 	global, create []string
 	// rootless means that the engine's root is an ordinary user.
 	rootless bool
@@ -35,11 +35,11 @@ type client struct {
 func (c *client) Name() string                            { return c.name }
 func (c *client) Version(context.Context) (string, error) { return c.version, nil }
 
-// command is left to finish after ctx has ended: killing a client doesn't stop its daemon, which
-// might then make something after the clean-up.
+// command returns a call of the engine's client. It is left to finish after ctx has ended: killing
+// a client doesn't stop its daemon, which might then create something after the clean-up.
 func (c *client) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := detached(ctx, slices.Concat([]string{c.name}, c.global, args))
-	cmd.Cancel, cmd.WaitDelay = nil, patience
+	cmd.Cancel, cmd.WaitDelay = nil, timeout
 	return cmd
 }
 
@@ -48,7 +48,7 @@ func (c *client) query(ctx context.Context, answer any, args ...string) error {
 	if _, err := exec.LookPath(c.name); err != nil {
 		return errors.New("not installed")
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	cmd := c.command(ctx, args...)
 	cmd.Cancel = func() error { return cmd.Process.Kill() }
@@ -62,28 +62,29 @@ func (c *client) query(ctx context.Context, answer any, args ...string) error {
 
 // runToEnd runs a command, and returns its standard error as the error if it fails.
 func runToEnd(cmd *exec.Cmd) error {
-	wait, err := begin(cmd)
+	wait, err := startCommand(cmd)
 	if err != nil {
 		return err
 	}
 	return wait()
 }
 
-// begin starts a command whose complaints become the error of wait. They go to a file: if this
-// process were killed, a pipe would end the command at its next word, in the middle of its work.
-func begin(cmd *exec.Cmd) (wait func() error, err error) {
-	complaints, err := tempfile.Unlinked()
+// startCommand starts a command whose standard error becomes the error of wait. That goes to a
+// file: if this process were killed, a pipe would end the command at its next write, in the middle
+// of its work.
+func startCommand(cmd *exec.Cmd) (wait func() error, err error) {
+	stderr, err := tempfile.Unlinked()
 	if err != nil {
 		return nil, err
 	}
-	cmd.Stderr = complaints
+	cmd.Stderr = stderr
 	if err := cmd.Start(); err != nil {
-		return nil, errors.Join(err, complaints.Close())
+		return nil, errors.Join(err, stderr.Close())
 	}
 	return func() error {
-		defer complaints.Close()
+		defer stderr.Close()
 		err := cmd.Wait()
-		if text, _ := io.ReadAll(io.NewSectionReader(complaints, 0, 4096)); err != nil && len(text) > 0 {
+		if text, _ := io.ReadAll(io.NewSectionReader(stderr, 0, 4096)); err != nil && len(text) > 0 {
 			return fmt.Errorf("%q", bytes.TrimSpace(text))
 		}
 		return err

@@ -14,14 +14,14 @@ import (
 	"github.com/imgtool/imgtool/images/engine/internal/netns"
 )
 
-func (p *loaded) Run(ctx context.Context, l Launch) (code int, err error) {
+func (p *loadedImage) Run(ctx context.Context, l Launch) (code int, err error) {
 	if l, err = l.complete(p.config.Config); err != nil {
 		return 0, err
 	}
 	// The first failure explains those of the clean-up after it.
 	cleanUp := func(remove func() error) { err = cmp.Or(ctx.Err(), err, remove()) }
 	if l.ScratchLayer != nil {
-		if p, err = p.with(ctx, l.ScratchLayer); err != nil {
+		if p, err = p.withLayer(ctx, l.ScratchLayer); err != nil {
 			return 0, err
 		}
 		defer cleanUp(p.removal.run)
@@ -44,17 +44,17 @@ func (p *loaded) Run(ctx context.Context, l Launch) (code int, err error) {
 		defer cleanUp(made.run)
 		network, needed = name, append(needed, made)
 	}
-	access, view, err := p.access(l, name)
+	access, mapped, err := p.accessFlags(l, name)
 	if err != nil {
 		return 0, err
 	}
-	if view != nil {
-		defer cleanUp(view.removal.run)
-		needed = append(needed, view.removal)
+	if mapped != nil {
+		defer cleanUp(mapped.removal.run)
+		needed = append(needed, mapped.removal)
 	}
 	container, err := p.createContainer(ctx, l, name, network, access, needed)
-	if err != nil && view != nil && strings.Contains(err.Error(), view.path) {
-		return 0, p.rootsFolder(view.source, errors.New("its daemon does not see the mounts that are made here"))
+	if err != nil && mapped != nil && strings.Contains(err.Error(), mapped.path) {
+		return 0, p.errRootOwned(mapped.source, errors.New("its daemon does not see the mounts that are made here"))
 	} else if err != nil {
 		return 0, err
 	}
@@ -63,7 +63,7 @@ func (p *loaded) Run(ctx context.Context, l Launch) (code int, err error) {
 	return p.start(ctx, l, name)
 }
 
-func (p *loaded) createNetwork(ctx context.Context, name string) (*removal, error) {
+func (p *loadedImage) createNetwork(ctx context.Context, name string) (*removal, error) {
 	// Neither gives the host an address on the network.
 	option := "--disable-dns"
 	if p.name == "docker" {
@@ -71,7 +71,7 @@ func (p *loaded) createNetwork(ctx context.Context, name string) (*removal, erro
 	}
 	made, err := p.removeLater([]string{"network", "rm", name})
 	if err == nil {
-		err = made.make(p.command(ctx, "network", "create", "--internal", option, name), nil)
+		err = made.create(p.command(ctx, "network", "create", "--internal", option, name), nil)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("making an internal network on %s: %w", p.name, err)
@@ -79,8 +79,9 @@ func (p *loaded) createNetwork(ctx context.Context, name string) (*removal, erro
 	return made, nil
 }
 
-// start takes the exit code from the container's state, because a client's own may be its failure.
-func (p *loaded) start(ctx context.Context, l Launch, name string) (int, error) {
+// start runs a created container and returns its exit code. That comes from the container's state,
+// because the client's own exit code may report a failure of the client.
+func (p *loadedImage) start(ctx context.Context, l Launch, name string) (int, error) {
 	// Docker can't do without keys that detach, and its default, Ctrl-P, is one that people type.
 	args := []string{"start", "--attach", "--detach-keys=ctrl-^,ctrl-_,ctrl-^,ctrl-_"}
 	if l.Stdin != nil {
@@ -118,7 +119,7 @@ func (p *loaded) start(ctx context.Context, l Launch, name string) (int, error) 
 	}
 	switch {
 	case state.Error != "" || state.StartedAt.IsZero():
-		return 0, fmt.Errorf("%s could not start the container: %q", p.name, cmp.Or(state.Error, streams.firstWords()))
+		return 0, fmt.Errorf("%s could not start the container: %q", p.name, cmp.Or(state.Error, streams.stderrStart()))
 	case state.Status != "exited" && state.Status != "stopped":
 		return 0, fmt.Errorf("%s ended (%s) while the container was %s", p.name, cmd.ProcessState, state.Status)
 	case cmd.ProcessState.ExitCode() != state.ExitCode:

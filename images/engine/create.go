@@ -11,18 +11,22 @@ import (
 	"unicode/utf8"
 )
 
-// createContainer makes a container whose removal precedes those of what it needs.
-func (p *loaded) createContainer(ctx context.Context, l Launch, name, network string, access []string, needed []*removal) (*removal, error) {
+// createContainer creates a container, and arranges for it to be removed before the things in
+// needed.
+func (p *loadedImage) createContainer(ctx context.Context, l Launch, name, network string, access []string, needed []*removal) (*removal, error) {
 	file, envFlags, inherited := passEnv(mergeEnv([]string{defaultPath}, p.config.Config.Env, l.Env), l.Env)
 	if p.name == "docker" {
 		envFlags = append(envFlags, unsetProxies(slices.Concat(p.config.Config.Env, l.Env))...)
 	}
-	args := []string{"create", "--name=" + name, "--network=" + network, "--pull=never", "--log-driver=none", "--stop-timeout=0", "--env-file=/dev/stdin"}
+	args := []string{
+		"create", "--name=" + name, "--network=" + network,
+		"--pull=never", "--log-driver=none", "--stop-timeout=0", "--env-file=/dev/stdin",
+	}
 	cmd := p.command(ctx, slices.Concat(args, p.create, p.flags(l), access, envFlags, []string{p.tag}, l.Command)...)
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), namesProxy), inherited...)
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), isProxyVariable), inherited...)
 	container, err := p.removeLater([]string{"rm", "--force", "--volumes", name}, needed...)
 	if err == nil {
-		err = container.make(cmd, strings.NewReader(file))
+		err = container.create(cmd, strings.NewReader(file))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s could not make the container: %w", p.name, err)
@@ -30,16 +34,17 @@ func (p *loaded) createContainer(ctx context.Context, l Launch, name, network st
 	return container, nil
 }
 
-// passEnv keeps the launch's values off the command line, which every user can read. Those that a
-// file of variables can't hold, or in which Docker's own proxies would override them, go through
-// the client's environment. The image's never do, since the client would obey them.
-func passEnv(env, ofLaunch []string) (file string, flags, inherited []string) {
+// passEnv splits the variables into an env file, flags and the client's environment, so that the
+// launch's values stay off the command line, which every user can read. A value goes through the
+// client's environment if an env file can't hold it, or if Docker's own proxy settings would
+// override it there. The image's values never do, since they would affect the client.
+func passEnv(env, launchEnv []string) (file string, flags, inherited []string) {
 	for _, entry := range env {
 		name, _, _ := strings.Cut(entry, "=")
 		switch {
-		case !slices.Contains(ofLaunch, entry):
+		case !slices.Contains(launchEnv, entry):
 			flags = append(flags, "--env="+entry)
-		case strings.ContainsAny(entry, "\r\n") || !utf8.ValidString(entry) || len(entry) > 32<<10 || namesProxy(entry):
+		case strings.ContainsAny(entry, "\r\n") || !utf8.ValidString(entry) || len(entry) > 32<<10 || isProxyVariable(entry):
 			flags, inherited = append(flags, "--env="+name), append(inherited, entry)
 		default:
 			file += entry + "\n"
@@ -48,7 +53,7 @@ func passEnv(env, ofLaunch []string) (file string, flags, inherited []string) {
 	return file, flags, inherited
 }
 
-func (p *loaded) flags(l Launch) []string {
+func (p *loadedImage) flags(l Launch) []string {
 	flags := []string{"--hostname=" + l.Hostname}
 	// Podman makes a missing folder only if the image names it.
 	if l.WorkDir != path.Join("/", p.config.Config.WorkingDir) {

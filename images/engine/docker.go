@@ -24,10 +24,11 @@ func openDocker(ctx context.Context) (Engine, error) {
 	return c, nil
 }
 
-// Docker's client gives a container the proxies of its config file, passwords included.
+// proxyVariables are those that Docker's client sets in a container from its config file, passwords
+// included.
 var proxyVariables = strings.Fields("http_proxy https_proxy ftp_proxy no_proxy all_proxy HTTP_PROXY HTTPS_PROXY FTP_PROXY NO_PROXY ALL_PROXY")
 
-// unsetProxies returns flags that keep those out, unless env sets them. A bare name unsets a
+// unsetProxies returns flags that unset the proxy variables that env lacks. A bare name unsets a
 // variable, provided that the client's environment lacks it.
 func unsetProxies(env []string) (flags []string) {
 	for _, name := range proxyVariables {
@@ -38,7 +39,7 @@ func unsetProxies(env []string) (flags []string) {
 	return flags
 }
 
-func namesProxy(entry string) bool {
+func isProxyVariable(entry string) bool {
 	name, _, _ := strings.Cut(entry, "=")
 	return slices.Contains(proxyVariables, name)
 }

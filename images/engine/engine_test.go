@@ -98,16 +98,16 @@ func testPrivileges(t *testing.T, p Prepared) {
 }
 
 func testStreams(t *testing.T, p Prepared) {
-	var out, complaints bytes.Buffer
+	var out, stderr bytes.Buffer
 	input := strings.Repeat("input\n", 50_000)
 	// Podman's and Docker's clients exit with 125 when they fail.
 	code, err := p.Run(t.Context(), Launch{
-		Command: []string{"cat; echo complaint >&2; exit 125"}, Stdin: strings.NewReader(input), Stdout: &out, Stderr: &complaints,
+		Command: []string{"cat; echo complaint >&2; exit 125"}, Stdin: strings.NewReader(input), Stdout: &out, Stderr: &stderr,
 	})
 	require.NoError(t, err)
 	assert.Equal(t, 125, code)
 	assert.Equal(t, len(input), out.Len())
-	assert.Equal(t, "complaint\n", complaints.String())
+	assert.Equal(t, "complaint\n", stderr.String())
 }
 
 func testTerminal(t *testing.T, p Prepared) {

@@ -28,7 +28,7 @@ func link(kind byte, name, target string) layers.Entry {
 	return layers.Entry{Header: tar.Header{Typeflag: kind, Name: name, Linkname: target}}
 }
 
-// busybox runs the script that is its command, as user 1000.
+// busybox returns an image that runs its command as a shell script, as user 1000.
 func busybox(t testing.TB) v1.Image {
 	t.Helper()
 	testenv.Need(t, "busybox")
@@ -78,11 +78,11 @@ func prepare(t testing.TB, eng Engine, img v1.Image) Prepared {
 // script returns what a script prints, and requires it to succeed.
 func script(t testing.TB, p Prepared, text string, l Launch) string {
 	t.Helper()
-	var out, complaints bytes.Buffer
-	l.Command, l.Stdout, l.Stderr = []string{text}, &out, &complaints
+	var out, stderr bytes.Buffer
+	l.Command, l.Stdout, l.Stderr = []string{text}, &out, &stderr
 	code, err := p.Run(t.Context(), l)
 	require.NoError(t, err)
-	require.Zero(t, code, "%s%s", &out, &complaints)
+	require.Zero(t, code, "%s%s", &out, &stderr)
 	return strings.TrimSpace(out.String())
 }
 

@@ -17,13 +17,15 @@ import (
 // journal lists the pending removals of one loaded image, one file each, in a scratch folder. The
 // folder is locked while this process lives; once it isn't, the next process runs what it lists.
 //
-// Podman and Docker work without a cache folder, so a journal that can't be written records nothing.
+// Podman and Docker work without a cache folder, so a journal that can't be written records
+// nothing.
 type journal struct {
 	folder *scratch.Folder
 	count  atomic.Int64
 }
 
-// openJournal runs the removals that killed processes left on this engine, and starts a new journal.
+// openJournal runs the removals that killed processes left on this engine, and starts a new
+// journal.
 func (c *client) openJournal(ctx context.Context) *journal {
 	j := &journal{}
 	path, err := cache.Path("removals", fmt.Sprintf("%s-%.8x", c.name, sha256.Sum256([]byte(c.storage))))
@@ -58,7 +60,7 @@ func (j *journal) close() {
 // replay runs an abandoned journal's removals, the newest first, since a container must go before
 // its network and its image.
 func replay(ctx context.Context, folder string) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	entries, err := os.ReadDir(folder)
 	if err != nil {

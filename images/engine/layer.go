@@ -37,8 +37,8 @@ func describeImage(img v1.Image) (*v1.ConfigFile, []v1.Layer, error) {
 	return config, layers, nil
 }
 
-// copyLayer writes a layer's tar stream and takes its size off budget. What it wrote can be trusted
-// only if it returns no error.
+// copyLayer writes a layer's tar stream and subtracts its size from budget. What it wrote can be
+// trusted only if it returns no error.
 func copyLayer(ctx context.Context, w io.Writer, layer v1.Layer, diffID v1.Hash, budget *int64) error {
 	digest, err := layer.Digest()
 	if err != nil {
@@ -56,7 +56,8 @@ func copyLayer(ctx context.Context, w io.Writer, layer v1.Layer, diffID v1.Hash,
 	}
 	defer stream.Close()
 	guard := writerFunc(func(p []byte) (int, error) {
-		if *budget -= int64(len(p)); *budget < 0 {
+		*budget -= int64(len(p))
+		if *budget < 0 {
 			return 0, fmt.Errorf("it takes the image past the limit of %d GiB unpacked; make the image smaller", maxUnpacked>>30)
 		}
 		return len(p), ctx.Err()

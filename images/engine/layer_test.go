@@ -20,33 +20,33 @@ import (
 	"github.com/imgtool/imgtool/layers"
 )
 
-// relayered is an image whose top layer is not the one that its config names.
-type relayered struct {
+// swappedTopLayer is an image whose top layer is not the one that its config names.
+type swappedTopLayer struct {
 	v1.Image
 	top func(v1.Layer) v1.Layer
 }
 
-func (r relayered) Layers() ([]v1.Layer, error) {
+func (r swappedTopLayer) Layers() ([]v1.Layer, error) {
 	all, err := r.Image.Layers()
 	all[len(all)-1] = r.top(all[len(all)-1])
 	return all, err
 }
 
-type storedAs struct {
+type layerWithBlob struct {
 	v1.Layer
 	open func() (io.ReadCloser, error)
 }
 
-func (s storedAs) Compressed() (io.ReadCloser, error) { return s.open() }
+func (s layerWithBlob) Compressed() (io.ReadCloser, error) { return s.open() }
 
 func testCorruptLayers(t *testing.T, eng Engine) {
 	img := withLayer(t, busybox(t), file("genuine", 0o644, ""))
 	forged, err := layers.FromEntries([]layers.Entry{file("forged", 0o644, "")})
 	require.NoError(t, err)
 
-	_, err = eng.Prepare(t.Context(), relayered{img, func(l v1.Layer) v1.Layer { return storedAs{l, l.Uncompressed} }})
+	_, err = eng.Prepare(t.Context(), swappedTopLayer{img, func(l v1.Layer) v1.Layer { return layerWithBlob{l, l.Uncompressed} }})
 	require.ErrorContains(t, err, "layer 2: its digest is")
-	_, err = eng.Prepare(t.Context(), relayered{img, func(v1.Layer) v1.Layer { return forged }})
+	_, err = eng.Prepare(t.Context(), swappedTopLayer{img, func(v1.Layer) v1.Layer { return forged }})
 	require.ErrorContains(t, err, "layer 2: its diff ID is")
 
 	script(t, prepare(t, eng, img), "test -e /genuine && ! test -e /forged", Launch{})
@@ -88,8 +88,8 @@ func counted(t *testing.T) (v1.Image, *atomic.Int32) {
 	img, reads := withLayer(t, busybox(t), file("counted", 0o644, "")), &atomic.Int32{}
 	_, err := img.Digest() // an image works its digests out on first use, which is not safe in parallel
 	require.NoError(t, err)
-	return relayered{img, func(l v1.Layer) v1.Layer {
-		return storedAs{l, func() (io.ReadCloser, error) {
+	return swappedTopLayer{img, func(l v1.Layer) v1.Layer {
+		return layerWithBlob{l, func() (io.ReadCloser, error) {
 			reads.Add(1)
 			return l.Compressed()
 		}}

@@ -16,9 +16,9 @@ import (
 	"github.com/imgtool/imgtool/images/internal/tempfile"
 )
 
-// loaded is an image in Podman's or Docker's storage. Its config is this process's alone, so that
-// removing it can't touch an image of the user's or of another launch.
-type loaded struct {
+// loadedImage is an image in Podman's or Docker's storage. Its config is this process's alone, so
+// that removing it can't touch an image of the user's or of another launch.
+type loadedImage struct {
 	*client
 	tag     string
 	config  *v1.ConfigFile
@@ -32,7 +32,7 @@ func (c *client) Prepare(ctx context.Context, img v1.Image) (Prepared, error) {
 	if err != nil {
 		return nil, err
 	}
-	image := &loaded{client: c, config: config, layers: layers, journal: c.openJournal(ctx)}
+	image := &loadedImage{client: c, config: config, layers: layers, journal: c.openJournal(ctx)}
 	if err := image.load(ctx, 0); err != nil {
 		image.journal.close()
 		return nil, err
@@ -40,18 +40,18 @@ func (c *client) Prepare(ctx context.Context, img v1.Image) (Prepared, error) {
 	return image, nil
 }
 
-func (p *loaded) Close() error {
+func (p *loadedImage) Close() error {
 	defer p.journal.close()
 	return p.removal.run()
 }
 
-// with loads the image again with one more layer.
-func (p *loaded) with(ctx context.Context, layer v1.Layer) (*loaded, error) {
+// withLayer loads the image again with one more layer.
+func (p *loadedImage) withLayer(ctx context.Context, layer v1.Layer) (*loadedImage, error) {
 	diffID, err := layer.DiffID()
 	if err != nil {
 		return nil, fmt.Errorf("reading the scratch layer: %w", err)
 	}
-	image := &loaded{client: p.client, journal: p.journal, config: p.config.DeepCopy(), layers: append(slices.Clip(p.layers), layer)}
+	image := &loadedImage{client: p.client, journal: p.journal, config: p.config.DeepCopy(), layers: append(slices.Clip(p.layers), layer)}
 	image.config.RootFS.DiffIDs = append(image.config.RootFS.DiffIDs, diffID)
 	// Engines don't open the file of a layer that they have. No specification promises that.
 	if image.load(ctx, len(p.layers), p.removal) == nil {
@@ -60,8 +60,9 @@ func (p *loaded) with(ctx context.Context, layer v1.Layer) (*loaded, error) {
 	return image, image.load(ctx, 0, p.removal)
 }
 
-// load sends the first known layers as empty files.
-func (p *loaded) load(ctx context.Context, known int, before ...*removal) (err error) {
+// load loads the image under a new tag. It sends empty files for the first known layers, which the
+// engine already has.
+func (p *loadedImage) load(ctx context.Context, known int, before ...*removal) (err error) {
 	p.tag = "localhost/" + uniqueName() + ":scratch"
 	if p.removal, err = p.removeLater([]string{"rmi", "--no-prune", p.tag}, before...); err != nil {
 		return err
@@ -72,7 +73,7 @@ func (p *loaded) load(ctx context.Context, known int, before ...*removal) (err e
 		written <- p.writeArchive(ctx, writer, known)
 		_ = writer.Close()
 	}()
-	err = p.removal.make(p.command(ctx, "load", "--quiet"), archive)
+	err = p.removal.create(p.command(ctx, "load", "--quiet"), archive)
 	_ = archive.Close()
 	if writeErr := <-written; writeErr != nil && !errors.Is(writeErr, io.ErrClosedPipe) {
 		_ = p.removal.run() // the engine may have taken half an archive for an empty one
@@ -85,8 +86,8 @@ func (p *loaded) load(ctx context.Context, known int, before ...*removal) (err e
 }
 
 // writeArchive writes a docker archive with uncompressed layers, which every version reads.
-func (p *loaded) writeArchive(ctx context.Context, w io.Writer, known int) error {
-	// The launch says the rest. Volumes and health checks would make engines differ.
+func (p *loadedImage) writeArchive(ctx context.Context, w io.Writer, known int) error {
+	// The launch's flags supply the rest. Volumes and health checks would make engines differ.
 	config, err := json.Marshal(v1.ConfigFile{
 		OS: "linux", Architecture: p.config.Architecture, Variant: p.config.Variant, RootFS: p.config.RootFS,
 		Config: v1.Config{
@@ -115,8 +116,9 @@ func (p *loaded) writeArchive(ctx context.Context, w io.Writer, known int) error
 	return out.Finish()
 }
 
-// writeLayer goes through a file, to learn the layer's size and check it before any of it is sent.
-func (p *loaded) writeLayer(ctx context.Context, out *dockerarchive.Writer, i int, budget *int64) error {
+// writeLayer adds a layer to the archive. It goes through a file, to learn the layer's size and
+// check it before any of it is sent.
+func (p *loadedImage) writeLayer(ctx context.Context, out *dockerarchive.Writer, i int, budget *int64) error {
 	file, err := tempfile.Unlinked()
 	if err != nil {
 		return err

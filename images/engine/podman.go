@@ -58,8 +58,8 @@ func openPodman(ctx context.Context) (Engine, error) {
 	return c, nil
 }
 
-// highestLimit is Podman's default, or the kernel's bound on process IDs where that is lower: Podman
-// lowers its own limit on processes to that.
+// highestLimit is Podman's default, or the kernel's bound on process IDs where that is lower:
+// Podman lowers its own limit on processes to that.
 func highestLimit() uint64 {
 	limit := uint64(1 << 20)
 	text, _ := os.ReadFile("/proc/sys/kernel/pid_max")

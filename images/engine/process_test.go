@@ -61,9 +61,9 @@ func testExecStaysInside(t *testing.T, eng Engine) {
 	assert.Empty(t, string(differing))
 }
 
-// A removal that complains on its way must still finish after its caller has been killed.
-func TestComplaintsNeedNoReader(t *testing.T) {
-	wait, err := begin(exec.Command("sh", "-c", `test -f /dev/stderr && echo "it is a file" >&2; exit 1`))
+// A removal that writes to standard error must still finish after its caller has been killed.
+func TestStderrNeedsNoReader(t *testing.T) {
+	wait, err := startCommand(exec.Command("sh", "-c", `test -f /dev/stderr && echo "it is a file" >&2; exit 1`))
 	require.NoError(t, err)
 	require.ErrorContains(t, wait(), "it is a file")
 }
@@ -80,8 +80,8 @@ func TestAsOrdinaryUser(t *testing.T) {
 			program, err := os.ReadFile(os.Args[0])
 			require.NoError(t, err)
 			require.NoError(t, os.WriteFile(filepath.Join(home, "test"), program, 0o755))
-			// The namespaces keep the user's IDs, mounts and processes from this machine. The flags of tmp
-			// are ones that such a user can't take off a mount.
+			// The namespaces keep the user's IDs, mounts and processes from this machine. The flags
+			// of tmp are ones that such a user can't take off a mount.
 			const script = `echo nobody:200000:65536 >ids && mount --bind ids /etc/subuid && mount --bind ids /etc/subgid &&
 				mount -t tmpfs tmpfs /dev/shm && mkdir -m 700 run tmp && chown nobody:nogroup . run && ip link set lo up &&
 				mount -t tmpfs -o nosuid,nodev,noexec,noatime tmpfs tmp &&

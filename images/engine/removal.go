@@ -24,7 +24,7 @@ type removal struct {
 }
 
 // removeLater arranges a removal by the engine.
-func (p *loaded) removeLater(args []string, before ...*removal) (*removal, error) {
+func (p *loadedImage) removeLater(args []string, before ...*removal) (*removal, error) {
 	return p.journal.runLater(slices.Concat([]string{p.name}, p.global, args), before...)
 }
 
@@ -41,7 +41,7 @@ func (j *journal) runLater(args []string, before ...*removal) (*removal, error) 
 	for _, later := range before {
 		watcher.ExtraFiles = append(watcher.ExtraFiles, later.pipe)
 	}
-	wait, err := begin(watcher)
+	wait, err := startCommand(watcher)
 	if err != nil {
 		giveUp()
 		return nil, errors.Join(err, pipe.Close())
@@ -50,7 +50,7 @@ func (j *journal) runLater(args []string, before ...*removal) (*removal, error) 
 	return &removal{pipe, sync.OnceValue(func() error {
 		defer forget()
 		_ = pipe.Close()
-		defer time.AfterFunc(2*patience, giveUp).Stop()
+		defer time.AfterFunc(2*timeout, giveUp).Stop()
 		err := wait()
 		if !watcher.ProcessState.Exited() && ctx.Err() == nil {
 			err = runToEnd(detached(ctx, args))
@@ -69,8 +69,8 @@ func detached(ctx context.Context, args []string) *exec.Cmd {
 	return cmd
 }
 
-// make runs a command that makes what r removes, and removes it at once if the command fails.
-func (r *removal) make(cmd *exec.Cmd, stdin io.Reader) error {
+// create runs a command that makes what r removes, and removes it at once if the command fails.
+func (r *removal) create(cmd *exec.Cmd, stdin io.Reader) error {
 	cmd.Stdin, cmd.ExtraFiles = stdin, []*os.File{r.pipe}
 	err := runToEnd(cmd)
 	if err != nil {

@@ -80,11 +80,11 @@ type runcImage struct {
 }
 
 func (p *runcImage) unpack(ctx context.Context, dir string, layers []v1.Layer) (int64, error) {
-	budget, room := maxUnpacked, runc.Room{Bytes: maxUnpacked, Entries: maxEntries}
-	err := p.helper.Unpack(ctx, dir, len(layers), &room, func(i int, w io.Writer) error {
+	budget, quota := maxUnpacked, runc.Quota{Bytes: maxUnpacked, Entries: maxEntries}
+	err := p.helper.Unpack(ctx, dir, len(layers), &quota, func(i int, w io.Writer) error {
 		return copyLayer(ctx, w, layers[i], p.config.RootFS.DiffIDs[i], &budget)
 	})
-	return maxUnpacked - room.Bytes, err
+	return maxUnpacked - quota.Bytes, err
 }
 
 func (p *runcImage) Run(ctx context.Context, l Launch) (int, error) {

@@ -61,12 +61,12 @@ func saveTerminal(l Launch) (restore func()) {
 	}
 }
 
-func (s *streams) firstWords() string { return strings.TrimSpace(string(s.head)) }
+func (s *streams) stderrStart() string { return strings.TrimSpace(string(s.head)) }
 
-// execFailure recognises the one failure that engines pass off as the container's exit code: the
-// kernel would not execute the first program.
+// execFailure returns an error if the kernel would not execute the first program. That is the one
+// failure that engines report as the container's exit code.
 func (s *streams) execFailure(code int, program, arch string) error {
-	line := s.firstWords()
+	line := s.stderrStart()
 	byRuntime := strings.HasPrefix(line, "exec /") && strings.Contains(line, program+": ") ||
 		strings.Contains(line, "exec user process caused") || strings.Contains(line, "exec container process")
 	if code != 1 && code != 255 || !byRuntime || strings.Contains(line, "\n") {
@@ -78,7 +78,8 @@ func (s *streams) execFailure(code int, program, arch string) error {
 	return fmt.Errorf("starting the container: %q", line)
 }
 
-// relay hands the launch's signals, and changes of the terminal's size, to send until stop is called.
+// relay hands the launch's signals, and changes of the terminal's size, to send until stop is
+// called.
 func relay(l Launch, send func(syscall.Signal)) (stop func()) {
 	resized, done := make(chan os.Signal, 1), make(chan struct{})
 	if l.TTY {

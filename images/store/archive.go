@@ -15,16 +15,16 @@ import (
 	"github.com/imgtool/imgtool/images/internal/dockerarchive"
 )
 
-func openArchive(ctx context.Context, place location) (*contents, error) {
-	archive, err := openTar(ctx, place.path)
+func openArchive(ctx context.Context, loc location) (*contents, error) {
+	archive, err := openTar(ctx, loc.path)
 	if err != nil {
 		return nil, err
 	}
-	return archiveContents(archive, place.tag)
+	return archiveContents(archive, loc.tag)
 }
 
-// archiveContents takes over the archive. It goes by what the archive holds, whichever way it was
-// spelled.
+// archiveContents reads an archive and takes ownership of its file. It detects the format from the
+// members, whatever prefix the user wrote.
 func archiveContents(archive *tarFile, tag string) (*contents, error) {
 	var found *contents
 	var err error

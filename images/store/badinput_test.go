@@ -70,7 +70,7 @@ func TestAnEntryIsAnImageIfItHasAFileSystemLayer(t *testing.T) {
 	}
 }
 
-func TestADamagedDescriptionIsCorrupt(t *testing.T) {
+func TestDamagedMetadataIsCorrupt(t *testing.T) {
 	image := randomImage("amd64")
 	manifest := must(image.Manifest())
 	for want, damage := range map[string]func(dir string, entry *v1.Descriptor){
@@ -106,7 +106,7 @@ func TestADamagedDescriptionIsCorrupt(t *testing.T) {
 	}
 }
 
-func TestADescriptionPastALimitIsRefused(t *testing.T) {
+func TestMetadataPastALimitIsRefused(t *testing.T) {
 	for want, grow := range map[string]func(dir string, entry v1.Descriptor) v1.Descriptor{
 		"limit of 8 MiB": func(_ string, entry v1.Descriptor) v1.Descriptor {
 			entry.Size = 1 << 40
@@ -127,7 +127,7 @@ func TestADescriptionPastALimitIsRefused(t *testing.T) {
 	}
 }
 
-func TestWhatIsNoImageGetsItsCause(t *testing.T) {
+func TestANonImageIsExplained(t *testing.T) {
 	t.Chdir(t.TempDir())
 	require.NoError(t, os.Mkdir("folder", 0o755))
 	require.NoError(t, os.WriteFile("text", bytes.Repeat([]byte("text\n"), 500), 0o644))
@@ -195,7 +195,7 @@ func TestAWrongPassword(t *testing.T) {
 	assert.ErrorContains(t, openError(t, image+":gone"), "check the name and tag")
 }
 
-func TestADroppedConnectionIsNoVerdictButABadBlobIs(t *testing.T) {
+func TestABadBlobIsCorruptButADroppedConnectionIsNot(t *testing.T) {
 	host, image := testenv.Registry(t, ""), randomImage("amd64")
 	saveTo(t, host+"/app", image)
 	layer := must(image.Manifest()).Layers[0]

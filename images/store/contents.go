@@ -13,7 +13,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// Limits on an image's description. The tree has its own on what the layers hold.
+// Limits on an image's manifests and configs. Package tree limits what the layers hold.
 const (
 	maxJSON      = 8 << 20
 	maxManifests = 256
@@ -21,14 +21,14 @@ const (
 	maxJSONTotal = 32 << 20
 )
 
-// contents is a place's blobs and the manifests that an IMAGE names among them. Every transport is
-// read through it, so all of them get the same checks.
+// contents is the blobs at a location, and the manifests among them that an IMAGE argument names.
+// Every transport is read through it, so all of them get the same checks.
 type contents struct {
 	roots []v1.Descriptor
 	// open returns a blob's stored bytes, or an ErrCorrupt if there are none.
 	open    func(v1.Descriptor) (io.ReadCloser, error)
 	release func() error
-	// absent reports a platform that the place may list without holding, as docker save does.
+	// absent reports a platform that is listed but not stored, as docker save allows.
 	absent func(v1.Descriptor) bool
 	// origin lets a push to the same registry mount blobs instead of uploading them.
 	origin name.Reference
@@ -72,14 +72,14 @@ func (c *contents) images(platform *v1.Platform) ([]v1.Image, error) {
 	return nil, errors.New("it holds no container image")
 }
 
-// isAttestation goes by the platform alone. An annotation that says so wouldn't stop an engine from
-// running the entry.
+// isAttestation reports whether an entry is an attestation, by its platform alone. An annotation
+// that says so wouldn't stop an engine from running the entry.
 func isAttestation(entry v1.Descriptor) bool {
 	return entry.Platform != nil && entry.Platform.OS == "unknown" && entry.Platform.Architecture == "unknown"
 }
 
-// isArtifact holds for a signature or the like. Engines take odd config types for an image's, so one
-// file-system layer is enough to be checked as an image.
+// isArtifact reports whether a manifest is a signature or the like. Engines run images with unusual
+// config types, so any manifest with a file-system layer is checked as an image.
 func isArtifact(manifest v1.Manifest) bool {
 	return !manifest.Config.MediaType.IsConfig() &&
 		!slices.ContainsFunc(manifest.Layers, func(layer v1.Descriptor) bool { return strings.Contains(string(layer.MediaType), "tar") })
@@ -90,9 +90,11 @@ func samePlatform(have, want v1.Platform) bool {
 		(have.Variant == "" || want.Variant == "" || have.Variant == want.Variant)
 }
 
-// readManifest returns an index's entries, or an image, or neither for an artifact such as a signature.
+// readManifest returns an index's entries, or an image, or neither for an artifact such as a
+// signature.
 func (c *contents) readManifest(entry v1.Descriptor) ([]v1.Descriptor, *storedImage, error) {
-	if c.manifestsRead++; c.manifestsRead > maxManifests {
+	c.manifestsRead++
+	if c.manifestsRead > maxManifests {
 		return nil, nil, fmt.Errorf("it has more than the limit of %d manifests", maxManifests)
 	}
 	if entry.MediaType == types.DockerManifestSchema1 || entry.MediaType == types.DockerManifestSchema1Signed {
@@ -129,7 +131,8 @@ func (c *contents) readManifest(entry v1.Descriptor) ([]v1.Descriptor, *storedIm
 
 // readJSON reads a blob, checks it against its descriptor and decodes it.
 func (c *contents) readJSON(what string, entry v1.Descriptor, out any) ([]byte, error) {
-	if c.jsonRead += max(entry.Size, 0); entry.Size > maxJSON || c.jsonRead > maxJSONTotal {
+	c.jsonRead += max(entry.Size, 0)
+	if entry.Size > maxJSON || c.jsonRead > maxJSONTotal {
 		return nil, fmt.Errorf("%s %s is past the limit of %d MiB for one JSON document or %d MiB for all", what, entry.Digest, maxJSON>>20, maxJSONTotal>>20)
 	}
 	blob, err := c.open(entry)

@@ -109,7 +109,8 @@ func (s savedImage) blobs(archive *tarFile) ([]blob, error) {
 	return slices.Insert(blobs, 0, blobOf(manifest.MediaType, rawManifest)), err
 }
 
-// describeLayer reads the layer only if neither its diff ID nor its name gives its digest.
+// describeLayer returns a layer's descriptor. It reads the layer only if neither its diff ID nor
+// its name gives its digest.
 func describeLayer(archive *tarFile, member string, diffID v1.Hash) (v1.Descriptor, error) {
 	section, err := archive.section(member)
 	if err != nil {
@@ -126,7 +127,8 @@ func describeLayer(archive *tarFile, member string, diffID v1.Hash) (v1.Descript
 		entry.MediaType = types.OCILayerZStd
 	}
 	var named bool
-	if entry.Digest, named = digestInName(member); !named || entry.Digest == diffID {
+	entry.Digest, named = digestInName(member)
+	if !named || entry.Digest == diffID {
 		entry.Digest, _, err = v1.SHA256(section)
 	}
 	return entry, err

@@ -81,22 +81,22 @@ func (f files) decode(name string, out any) error {
 
 func lockFolder(dir string) *flock.Flock { return flock.New(dir, flock.SetFlag(os.O_RDONLY)) }
 
-func openLayout(ctx context.Context, place location) (*contents, error) {
-	switch info, err := os.Stat(place.path); {
+func openLayout(ctx context.Context, loc location) (*contents, error) {
+	switch info, err := os.Stat(loc.path); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, errors.New("no such file or folder; for an image in a registry write docker://REF")
 	case err != nil:
 		return nil, err
 	case !info.IsDir():
 		return nil, errors.New("it is a file, not an OCI layout; write oci-archive:FILE or docker-archive:FILE")
-	case !exists(filepath.Join(place.path, indexFile)):
+	case !exists(filepath.Join(loc.path, indexFile)):
 		return nil, errors.New("the folder is no OCI layout: it has no index.json")
 	}
-	// While this lock is held, a Save to the layout keeps the blobs that it replaces. Where the file
-	// system can't lock, a lost blob is still only reported as missing.
-	inUse := lockFolder(filepath.Join(place.path, "blobs"))
+	// While this lock is held, a Save to the layout keeps the blobs that it replaces. Where the
+	// file system can't lock, a lost blob is still only reported as missing.
+	inUse := lockFolder(filepath.Join(loc.path, "blobs"))
 	_, _ = inUse.TryRLockContext(ctx, lockRetry)
-	found, err := layoutContents(folderFiles(place.path), place.tag)
+	found, err := layoutContents(folderFiles(loc.path), loc.tag)
 	if err != nil {
 		return nil, errors.Join(err, inUse.Close())
 	}
@@ -130,7 +130,7 @@ func layoutContents(layoutFiles files, tag string) (*contents, error) {
 	return found, nil
 }
 
-// sameName holds where a stored name is the tag, ends with it, or is its full spelling.
+// sameName reports whether a stored name is the tag, ends with it, or is its fully qualified form.
 func sameName(stored, tag string) bool {
 	if stored == tag || strings.HasSuffix(stored, ":"+tag) {
 		return true

@@ -15,53 +15,53 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// New blobs wait here until all of them are whole. One Save at a time holds a layout, so whatever
-// is found here was left by one that was killed.
+// stagingFolder holds new blobs until all of them are complete. One Save at a time locks a layout,
+// so whatever is found here was left by one that was killed.
 const stagingFolder = ".imgtool-staging"
 
 // saveLayout replaces one tag of a layout and keeps the others.
-func saveLayout(ctx context.Context, place location, images []v1.Image, progress *meter) (err error) {
-	root, blobs, err := flatten(images, place.tag)
+func saveLayout(ctx context.Context, loc location, images []v1.Image, progress *meter) (err error) {
+	root, blobs, err := flatten(images, loc.tag)
 	if err != nil {
 		return err
 	}
-	if !exists(place.path) {
+	if !exists(loc.path) {
 		defer func() {
 			if err != nil {
-				_ = os.Remove(place.path) // stays if another Save has filled it meanwhile
+				_ = os.Remove(loc.path) // stays if another Save has filled it meanwhile
 			}
 		}()
 	}
-	if err := os.MkdirAll(place.path, 0o755); err != nil {
+	if err := os.MkdirAll(loc.path, 0o755); err != nil {
 		return err
 	}
-	lock := lockFolder(place.path)
+	lock := lockFolder(loc.path)
 	if _, err := lock.TryLockContext(ctx, lockRetry); err != nil {
 		return err
 	}
 	defer lock.Close()
 
-	index, err := existingIndex(place.path)
+	index, err := existingIndex(loc.path)
 	if err != nil {
 		return err
 	}
-	if err := addBlobs(place.path, blobs, progress); err != nil {
+	if err := addBlobs(loc.path, blobs, progress); err != nil {
 		return err
 	}
 	before := slices.Clone(index.Manifests)
 	index.Manifests = append(slices.DeleteFunc(index.Manifests, func(entry v1.Descriptor) bool {
 		tag := entry.Annotations[refNameKey]
 		// A layout's one untagged image is what DIR alone means, so saving to DIR replaces it.
-		return tag == root.Annotations[refNameKey] || tag == "" && place.tag == "" && len(before) == 1
+		return tag == root.Annotations[refNameKey] || tag == "" && loc.tag == "" && len(before) == 1
 	}), root)
 	data, err := json.Marshal(index)
 	if err != nil {
 		return err
 	}
-	if err := atomicwriter.WriteFile(filepath.Join(place.path, indexFile), data, 0o644); err != nil {
+	if err := atomicwriter.WriteFile(filepath.Join(loc.path, indexFile), data, 0o644); err != nil {
 		return err
 	}
-	removeReplaced(place.path, before, index.Manifests)
+	removeReplaced(loc.path, before, index.Manifests)
 	return nil
 }
 
@@ -89,7 +89,7 @@ func addBlobs(dir string, blobs []blob, progress *meter) error {
 	group.SetLimit(4)
 	for _, b := range blobs {
 		group.Go(func() error {
-			if holds(dir, b.Descriptor) {
+			if hasIntactBlob(dir, b.Descriptor) {
 				return nil
 			}
 			return writeFile(filepath.Join(staging, b.Digest.Hex), func(w io.Writer) error { return b.copyTo(w, progress) })
@@ -113,8 +113,9 @@ func addBlobs(dir string, blobs []blob, progress *meter) error {
 	return nil
 }
 
-// holds reads the blob, so that saving again mends a damaged layout.
-func holds(dir string, entry v1.Descriptor) bool {
+// hasIntactBlob reports whether a layout has a blob. It hashes the content, so that saving again
+// repairs a damaged layout.
+func hasIntactBlob(dir string, entry v1.Descriptor) bool {
 	stored, err := folderFiles(dir).blob(entry)
 	if err != nil {
 		return false
@@ -123,8 +124,8 @@ func holds(dir string, entry v1.Descriptor) bool {
 	return copyChecked(io.Discard, stored, entry) == nil
 }
 
-// removeReplaced deletes the blobs that only the replaced image used. The image is saved by now, so
-// any doubt just leaves them.
+// removeReplaced deletes the blobs that only the replaced image used. The image is already saved,
+// so on any error it leaves them.
 func removeReplaced(dir string, before, after []v1.Descriptor) {
 	inUse := lockFolder(filepath.Join(dir, "blobs"))
 	if free, _ := inUse.TryLock(); !free {
@@ -132,8 +133,8 @@ func removeReplaced(dir string, before, after []v1.Descriptor) {
 	}
 	defer inUse.Close()
 	old, kept := map[v1.Hash]bool{}, map[v1.Hash]bool{}
-	_ = reach(folderFiles(dir), before, old)
-	if reach(folderFiles(dir), after, kept) != nil {
+	_ = markReachable(folderFiles(dir), before, old)
+	if markReachable(folderFiles(dir), after, kept) != nil {
 		return
 	}
 	for digest := range old {
@@ -143,8 +144,8 @@ func removeReplaced(dir string, before, after []v1.Descriptor) {
 	}
 }
 
-// reach marks the manifests and every blob that they name.
-func reach(layoutFiles files, manifests []v1.Descriptor, reached map[v1.Hash]bool) error {
+// markReachable marks the manifests and every blob that they name.
+func markReachable(layoutFiles files, manifests []v1.Descriptor, reached map[v1.Hash]bool) error {
 	for _, entry := range manifests {
 		if reached[entry.Digest] {
 			continue
@@ -157,7 +158,7 @@ func reach(layoutFiles files, manifests []v1.Descriptor, reached map[v1.Hash]boo
 		if err := layoutFiles.decode(blobPath(entry.Digest), &document); err != nil {
 			return err
 		}
-		if err := reach(layoutFiles, document.Manifests, reached); err != nil {
+		if err := markReachable(layoutFiles, document.Manifests, reached); err != nil {
 			return err
 		}
 		for _, named := range append(document.Layers, document.Config) {

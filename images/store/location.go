@@ -27,8 +27,8 @@ const (
 
 const spellings = "write oci:DIR, oci-archive:FILE, docker-archive:FILE, docker-daemon:REF or docker://REF"
 
-// otherTransport matches a prefix of skopeo's that imgtool lacks, or a mistyped one: a word, a colon
-// and a path, where a registry's name would have a port.
+// otherTransport matches a prefix of skopeo's that imgtool lacks, or a mistyped one: a word, a
+// colon and a path, where a registry's name would have a port.
 var otherTransport = regexp.MustCompile(`^(dir:|containers-storage:|[a-z-]+:([^/]*[^/0-9][^/]*)?/)`)
 
 // location is a parsed IMAGE argument.
@@ -61,8 +61,8 @@ func parseLocation(image string) (location, error) {
 	return parseBare(image)
 }
 
-// parseBare takes a name for a registry's only if it has a host or a tag, so that a mistyped folder
-// such as out/sandbx is never pulled from a public registry.
+// parseBare parses a name with no prefix. It means a registry only if it has a host or a tag, so
+// that a mistyped folder such as out/sandbx is never pulled from a public registry.
 func parseBare(image string) (location, error) {
 	path, tag := cutTag(image)
 	first, _, nested := strings.Cut(image, "/")
@@ -73,9 +73,9 @@ func parseBare(image string) (location, error) {
 	case !local && imageref.HasHost(image):
 		return parseReference(registry, image)
 	case !local && tag != "":
-		place, err := parseReference(registry, image)
-		place.ambiguous = true
-		return place, err
+		loc, err := parseReference(registry, image)
+		loc.ambiguous = true
+		return loc, err
 	case err == nil && !info.IsDir(), err != nil && archiveName:
 		return location{transport: anyArchive, path: path, tag: tag}, nil
 	}
@@ -92,7 +92,8 @@ func parseReference(kind transport, reference string) (location, error) {
 	return location{transport: kind, reference: reference}, nil
 }
 
-// cutTag splits PATH[:TAG] at the first colon, as skopeo does, unless the whole is a path that exists.
+// cutTag splits PATH[:TAG] at the first colon, as skopeo does, unless the whole is a path that
+// exists.
 func cutTag(text string) (path, tag string) {
 	if exists(text) {
 		return text, ""

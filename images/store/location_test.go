@@ -29,9 +29,9 @@ func TestADestinationIsARegistryOnlyIfItSaysSo(t *testing.T) {
 		"example.com/app": "example.com", "localhost/app:v1": "localhost", "box:5000/app:v1": "box:5000",
 		"docker://out/app:v1": name.DefaultRegistry,
 	} {
-		place := must(parseDestination(image, 1))
-		require.Equal(t, registry, place.transport, image)
-		assert.Equal(t, host, must(name.ParseReference(place.reference)).Context().RegistryStr())
+		loc := must(parseDestination(image, 1))
+		require.Equal(t, registry, loc.transport, image)
+		assert.Equal(t, host, must(name.ParseReference(loc.reference)).Context().RegistryStr())
 	}
 }
 
@@ -42,9 +42,9 @@ func TestPullingWhatCouldBeAFolderSaysSo(t *testing.T) {
 	for image, want := range map[string]bool{
 		"out/app:v1": true, "debian:12": false, "docker://acme/app:v1": false, "example.com/app:v1": false,
 	} {
-		var said strings.Builder
-		_, err := Open(ctx, image, Options{Progress: &said})
+		var progress strings.Builder
+		_, err := Open(ctx, image, Options{Progress: &progress})
 		require.ErrorIs(t, err, context.Canceled)
-		assert.Equal(t, want, strings.Contains(said.String(), "write oci:"+image), image)
+		assert.Equal(t, want, strings.Contains(progress.String(), "write oci:"+image), image)
 	}
 }

@@ -76,7 +76,7 @@ func openRegistry(ctx context.Context, reference string) (*contents, error) {
 	}, nil
 }
 
-// download tells a blob that is damaged from a connection that broke.
+// download is a blob's stream, whose errors distinguish a damaged blob from a broken connection.
 type download struct {
 	io.ReadCloser
 	ref   name.Reference

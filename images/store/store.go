@@ -50,7 +50,7 @@ func Open(ctx context.Context, image string, options Options) (*Source, error) {
 }
 
 func open(ctx context.Context, image string, options Options) (*Source, error) {
-	place, err := parseLocation(image)
+	loc, err := parseLocation(image)
 	if err != nil {
 		return nil, err
 	}
@@ -59,19 +59,19 @@ func open(ctx context.Context, image string, options Options) (*Source, error) {
 		return nil, err
 	}
 	var found *contents
-	switch place.transport {
+	switch loc.transport {
 	case registry:
 		// Anyone may own acme/ in a public registry, so a missing folder must not pass unnoticed.
-		if place.ambiguous && strings.Contains(image, "/") && options.Progress != nil {
+		if loc.ambiguous && strings.Contains(image, "/") && options.Progress != nil {
 			fmt.Fprintf(options.Progress, "%[1]s is not on disk, so it is pulled from the default public registry; write oci:%[1]s or docker://%[1]s to choose\n", image)
 		}
-		found, err = openRegistry(ctx, place.reference)
+		found, err = openRegistry(ctx, loc.reference)
 	case layout:
-		found, err = openLayout(ctx, place)
+		found, err = openLayout(ctx, loc)
 	case daemon:
-		found, err = openDaemon(ctx, place.reference)
+		found, err = openDaemon(ctx, loc.reference)
 	default:
-		found, err = openArchive(ctx, place)
+		found, err = openArchive(ctx, loc)
 	}
 	if err != nil {
 		return nil, err
@@ -82,11 +82,11 @@ func open(ctx context.Context, image string, options Options) (*Source, error) {
 		return nil, errors.Join(err, found.release())
 	}
 	source := &Source{Images: images, Origin: image, release: found.release}
-	switch place.transport {
+	switch loc.transport {
 	case registry:
 		source.Origin = "docker://" + found.origin.Context().Name()
 	case layout:
-		source.Origin = "oci:" + filepath.Clean(place.path)
+		source.Origin = "oci:" + filepath.Clean(loc.path)
 	}
 	return source, nil
 }
@@ -111,35 +111,35 @@ func CheckDestination(image string, platforms int) error {
 }
 
 func parseDestination(image string, platforms int) (location, error) {
-	place, err := parseLocation(image)
+	loc, err := parseLocation(image)
 	switch {
-	case place.ambiguous:
-		return place, fmt.Errorf("this could be a new folder or an image in a public registry; write oci:%[1]s for the folder, or docker://%[1]s to push", image)
+	case loc.ambiguous:
+		return loc, fmt.Errorf("this could be a new folder or an image in a public registry; write oci:%[1]s for the folder, or docker://%[1]s to push", image)
 	case err != nil:
-		return place, err
+		return loc, err
 	case platforms == 0:
-		return place, errors.New("there is no image to save")
-	case platforms > 1 && (place.transport == dockerArchive || place.transport == daemon):
-		return place, fmt.Errorf("%s holds one platform; choose it with --platform, or save to a registry or an OCI layout", place.transport)
+		return loc, errors.New("there is no image to save")
+	case platforms > 1 && (loc.transport == dockerArchive || loc.transport == daemon):
+		return loc, fmt.Errorf("%s holds one platform; choose it with --platform, or save to a registry or an OCI layout", loc.transport)
 	}
-	return place, nil
+	return loc, nil
 }
 
 func save(ctx context.Context, image string, images []v1.Image, progress *meter) error {
-	place, err := parseDestination(image, len(images))
+	loc, err := parseDestination(image, len(images))
 	if err != nil {
 		return err
 	}
-	switch place.transport {
+	switch loc.transport {
 	case registry:
-		return saveRegistry(ctx, place.reference, images, progress)
+		return saveRegistry(ctx, loc.reference, images, progress)
 	case layout:
-		return saveLayout(ctx, place, images, progress)
+		return saveLayout(ctx, loc, images, progress)
 	case daemon:
-		return saveDaemon(ctx, place.reference, images[0], progress)
+		return saveDaemon(ctx, loc.reference, images[0], progress)
 	case dockerArchive:
-		return replaceFile(place.path, func(w io.Writer) error { return writeDockerArchive(w, place.tag, images[0], progress) })
+		return replaceFile(loc.path, func(w io.Writer) error { return writeDockerArchive(w, loc.tag, images[0], progress) })
 	default:
-		return replaceFile(place.path, func(w io.Writer) error { return writeOCIArchive(w, place.tag, images, progress) })
+		return replaceFile(loc.path, func(w io.Writer) error { return writeOCIArchive(w, loc.tag, images, progress) })
 	}
 }

@@ -54,7 +54,8 @@ func openError(t *testing.T, image string) error {
 	return err
 }
 
-// assertSameContents holds across formats that rewrite the manifest or the compression.
+// assertSameContents compares images by their uncompressed layers, since some formats rewrite the
+// manifest or the compression.
 func assertSameContents(t *testing.T, want v1.Image, got []v1.Image) {
 	t.Helper()
 	require.Len(t, got, 1)
@@ -163,7 +164,7 @@ func TestConcurrentSavesKeepEveryTag(t *testing.T) {
 	}
 }
 
-func TestSavingAgainMendsADamagedBlob(t *testing.T) {
+func TestSavingAgainRepairsADamagedBlob(t *testing.T) {
 	dir, image := t.TempDir(), randomImage("amd64")
 	layer := must(image.Manifest()).Layers[0]
 	saveTo(t, dir, image)

@@ -54,7 +54,8 @@ func openTar(ctx context.Context, name string) (*tarFile, error) {
 	return listTar(file)
 }
 
-// spool decompresses a stream into a temporary file that has no name, so nothing can be left behind.
+// spool decompresses a stream into a temporary file that has no name, so nothing can be left
+// behind.
 func spool(stream io.Reader) (*os.File, int64, error) {
 	plain, err := compression.DecompressStream(stream)
 	if err != nil {
@@ -75,7 +76,7 @@ func spool(stream io.Reader) (*os.File, int64, error) {
 	return file, size, nil
 }
 
-// listTar takes over the file.
+// listTar indexes an archive's members, and takes ownership of the file.
 func listTar(file *os.File) (*tarFile, error) {
 	archive := &tarFile{file: file, members: map[string]member{}}
 	if err := archive.list(); err != nil {
@@ -136,7 +137,8 @@ func (t *tarFile) section(name string) (*io.SectionReader, error) {
 	entry := member{link: path.Join("/", name)}
 	for range 8 {
 		var found bool
-		if entry, found = t.members[entry.link]; !found {
+		entry, found = t.members[entry.link]
+		if !found {
 			break
 		}
 		if entry.link == "" {

@@ -74,7 +74,7 @@ func (f Fetcher) named(ctx context.Context, want Request) (v1.Image, error) {
 		return nil, fmt.Errorf("base: %w", err)
 	}
 	defer source.Close()
-	img, err := f.Cache.Keep(source.Images[0])
+	img, err := f.Cache.PutImage(source.Images[0])
 	if err != nil {
 		return nil, fmt.Errorf("base %s: %w", want.Image, err)
 	}

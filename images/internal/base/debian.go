@@ -32,7 +32,7 @@ const pinsFile = "/etc/apt/preferences.d/imgtool"
 
 // debian returns the default base, bootstrapping it unless the cache has it.
 func (f Fetcher) debian(ctx context.Context, want Request) (v1.Image, error) {
-	// The number changes whenever this file comes to make other bytes.
+	// Raise the number whenever a change to this file changes the base's bytes.
 	key := "base 3 " + Suite + " " + want.Platform.Architecture
 	lock, err := f.Cache.Lock(ctx, key)
 	if err != nil {
@@ -62,7 +62,7 @@ func (f Fetcher) debian(ctx context.Context, want Request) (v1.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	return f.Cache.Keep(img)
+	return f.Cache.PutImage(img)
 }
 
 // Empty returns an OCI image of no layers.
@@ -96,7 +96,7 @@ func (f Fetcher) bootstrap(ctx context.Context, key string, want Request) (v1.La
 		return nil, fmt.Errorf("starting mmdebstrap: %w", err)
 	}
 	// The tarball counts only if mmdebstrap succeeds, so it gets its real key afterwards.
-	layer, packErr := f.Cache.Pack(key+" unfinished", tarball, time.Unix(0, 0), ofTheHost)
+	layer, packErr := f.Cache.Pack(key+" unfinished", tarball, time.Unix(0, 0), isExcluded)
 	_, _ = io.Copy(io.Discard, tarball) // lets mmdebstrap finish and clean up
 	if err := cmd.Wait(); err != nil {
 		return nil, bootstrapError(log.String(), err)
@@ -145,9 +145,10 @@ func mmdebstrap(ctx context.Context, arch string) *exec.Cmd {
 	return cmd
 }
 
-// ofTheHost picks what mmdebstrap takes from the machine, what only served the bootstrap, and
-// device nodes, which engines supply and a rootless BuildKit can't unpack.
-func ofTheHost(path string) bool {
+// isExcluded reports whether a path stays out of the base: files that mmdebstrap copies from the
+// host, files that only served the bootstrap, and device nodes, which engines supply and a rootless
+// BuildKit can't unpack.
+func isExcluded(path string) bool {
 	switch path {
 	case "/etc/hostname", "/etc/resolv.conf", "/etc/machine-id", pinsFile,
 		"/etc/apt/apt.conf.d/99mmdebstrap", "/etc/dpkg/dpkg.cfg.d/99mmdebstrap",

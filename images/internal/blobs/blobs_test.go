@@ -55,7 +55,7 @@ func digestOf(t *testing.T, of interface{ Digest() (v1.Hash, error) }) v1.Hash {
 	return sum
 }
 
-func TestPackKeepsOnlyWhatIsTheFilesOwn(t *testing.T) {
+func TestPackDropsHostMetadata(t *testing.T) {
 	const capability = "SCHILY.xattr.security.capability"
 	here, err := open(t).Pack("k", bytes.NewReader(archive(t, tar.Header{
 		Name: "bin/x", Mode: 0o755, Uid: 7, ModTime: time.Unix(5, 0), PAXRecords: map[string]string{capability: "c"},
@@ -95,19 +95,19 @@ func TestCutOffLayersAreNeverServed(t *testing.T) {
 	assert.False(t, ok)
 }
 
-func TestInboxTakesALayerOnce(t *testing.T) {
+func TestExportStoreTakesALayerOnce(t *testing.T) {
 	cache, data := open(t), archive(t, tar.Header{Name: "x"})
 	blob := ocispec.Descriptor{Digest: digest.FromBytes(data), Size: int64(len(data))}
 	export := func(modified time.Time) (packed v1.Hash, travelled bool) {
-		inbox, err := cache.Inbox(modified, nil)
+		exports, err := cache.ExportStore(modified, nil)
 		require.NoError(t, err)
-		defer inbox.Close()
-		w, err := inbox.Writer(t.Context(), content.WithRef("r"), content.WithDescriptor(blob))
+		defer exports.Close()
+		w, err := exports.Writer(t.Context(), content.WithRef("r"), content.WithDescriptor(blob))
 		if travelled = !errdefs.IsAlreadyExists(err); travelled {
 			require.NoError(t, err)
 			require.NoError(t, content.Copy(t.Context(), w, bytes.NewReader(data), blob.Size, blob.Digest))
 		}
-		layer, err := inbox.Pack(t.Context(), v1.Hash{Algorithm: "sha256", Hex: blob.Digest.Encoded()})
+		layer, err := exports.Pack(t.Context(), v1.Hash{Algorithm: "sha256", Hex: blob.Digest.Encoded()})
 		require.NoError(t, err)
 		return digestOf(t, layer), travelled
 	}
@@ -128,16 +128,16 @@ type swapped struct {
 
 func (s swapped) LayerByDigest(v1.Hash) (v1.Layer, error) { return s.layer, nil }
 
-func TestKeep(t *testing.T) {
+func TestPutImage(t *testing.T) {
 	img, err := random.Image(64, 2)
 	require.NoError(t, err)
 	other, err := random.Layer(64, "")
 	require.NoError(t, err)
 	cache := open(t)
-	_, err = cache.Keep(swapped{img, other})
+	_, err = cache.PutImage(swapped{img, other})
 	require.ErrorContains(t, err, "the image is damaged")
 
-	kept, err := cache.Keep(img)
+	kept, err := cache.PutImage(img)
 	require.NoError(t, err)
 	require.NoError(t, validate.Image(kept))
 	assert.Equal(t, digestOf(t, img), digestOf(t, kept))
@@ -149,7 +149,7 @@ func TestOnlyUnusedBlobsArePruned(t *testing.T) {
 	for range 2 {
 		img, err := random.Image(64, 1)
 		require.NoError(t, err)
-		_, err = cache.Keep(img)
+		_, err = cache.PutImage(img)
 		require.NoError(t, err)
 		digests = append(digests, digestOf(t, img))
 	}

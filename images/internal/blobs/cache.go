@@ -28,13 +28,14 @@ const (
 	scratchDir = "scratch"
 )
 
-// Cache is a folder of blobs, and of notes that say which blob some work gave.
+// Cache is a folder of blobs, and of notes: small JSON values under a key, such as the blob that a
+// piece of work produced.
 type Cache struct {
 	dir   string
 	store content.Store
 }
 
-// Open returns the cache in dir, less what no build has used for a month.
+// Open returns the cache in dir, after removing what no build has used for a month.
 func Open(dir string) (*Cache, error) {
 	c := &Cache{dir: dir}
 	for _, sub := range []string{blobDir, noteDir, lockDir, scratchDir} {
@@ -63,7 +64,7 @@ func (c *Cache) prune(sub string, age time.Duration) {
 // Dir is the cache's folder.
 func (c *Cache) Dir() string { return c.dir }
 
-// Store gives BuildKit the images that the cache keeps.
+// Store returns the cache as a content store, from which BuildKit reads images.
 func (c *Cache) Store() content.Store { return c.store }
 
 // Scratch makes a folder on the cache's disk, which the caller removes.
@@ -89,14 +90,14 @@ func (c *Cache) blobPath(digest v1.Hash) string {
 	return filepath.Join(c.dir, blobDir, digest.Hex)
 }
 
-// Remember notes a value under a key.
+// Remember stores a value under a key.
 func (c *Cache) Remember(key string, value any) error {
 	return c.write(func(w io.Writer) (string, error) {
 		return c.keyPath(noteDir, key), json.NewEncoder(w).Encode(value)
 	})
 }
 
-// Recall reads the value noted under a key, and reports whether there is one.
+// Recall reads the value stored under a key, and reports whether there is one.
 func (c *Cache) Recall(key string, value any) bool {
 	path := c.keyPath(noteDir, key)
 	data, err := os.ReadFile(path)

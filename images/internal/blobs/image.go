@@ -11,8 +11,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// Keep copies the blobs of an image that the cache lacks, and returns the image as the cache has it.
-func (c *Cache) Keep(img v1.Image) (v1.Image, error) {
+// PutImage copies the blobs of an image that the cache lacks, and returns the image as the cache
+// has it.
+func (c *Cache) PutImage(img v1.Image) (v1.Image, error) {
 	manifest, err := img.Manifest()
 	if err != nil {
 		return nil, err
@@ -22,18 +23,18 @@ func (c *Cache) Keep(img v1.Image) (v1.Image, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := c.keepBlob(blob, layer.Compressed); err != nil {
+		if err := c.ensureBlob(blob, layer.Compressed); err != nil {
 			return nil, fmt.Errorf("reading layer: %w", err)
 		}
 	}
-	if err := c.keepBlob(manifest.Config, opener(img.RawConfigFile)); err != nil {
+	if err := c.ensureBlob(manifest.Config, opener(img.RawConfigFile)); err != nil {
 		return nil, fmt.Errorf("reading config: %w", err)
 	}
 	self, err := partial.Descriptor(img)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.keepBlob(*self, opener(img.RawManifest)); err != nil {
+	if err := c.ensureBlob(*self, opener(img.RawManifest)); err != nil {
 		return nil, fmt.Errorf("reading manifest: %w", err)
 	}
 	return c.Image(self.Digest)
@@ -46,7 +47,7 @@ func opener(read func() ([]byte, error)) func() (io.ReadCloser, error) {
 	}
 }
 
-func (c *Cache) keepBlob(want v1.Descriptor, open func() (io.ReadCloser, error)) error {
+func (c *Cache) ensureBlob(want v1.Descriptor, open func() (io.ReadCloser, error)) error {
 	if c.has(want) {
 		return nil
 	}
@@ -65,9 +66,9 @@ func (c *Cache) keepBlob(want v1.Descriptor, open func() (io.ReadCloser, error))
 	return err
 }
 
-// Image returns an image that was kept, or an error if any part of it is gone.
+// Image returns an image that PutImage stored, or an error if any part of it is gone.
 func (c *Cache) Image(digest v1.Hash) (v1.Image, error) {
-	k := kept{layers: map[v1.Hash]stored{}}
+	k := cachedImage{layers: map[v1.Hash]cachedLayer{}}
 	var err error
 	if k.manifest, err = c.read(digest); err != nil {
 		return nil, err
@@ -90,7 +91,7 @@ func (c *Cache) Image(digest v1.Hash) (v1.Image, error) {
 		if !c.has(blob) {
 			return nil, fmt.Errorf("layer %s is not in the build cache", blob.Digest)
 		}
-		k.layers[blob.Digest] = stored{c.blobPath(blob.Digest), blob, config.RootFS.DiffIDs[i]}
+		k.layers[blob.Digest] = cachedLayer{c.blobPath(blob.Digest), blob, config.RootFS.DiffIDs[i]}
 	}
 	k.mediaType = manifest.MediaType
 	return partial.CompressedToImage(k)
@@ -108,23 +109,23 @@ func (c *Cache) read(digest v1.Hash) ([]byte, error) {
 	return data, touch(c.blobPath(digest))
 }
 
-type kept struct {
+type cachedImage struct {
 	manifest, config []byte
 	mediaType        types.MediaType
-	layers           map[v1.Hash]stored
+	layers           map[v1.Hash]cachedLayer
 }
 
-func (k kept) RawManifest() ([]byte, error)   { return k.manifest, nil }
-func (k kept) RawConfigFile() ([]byte, error) { return k.config, nil }
+func (k cachedImage) RawManifest() ([]byte, error)   { return k.manifest, nil }
+func (k cachedImage) RawConfigFile() ([]byte, error) { return k.config, nil }
 
-func (k kept) MediaType() (types.MediaType, error) {
+func (k cachedImage) MediaType() (types.MediaType, error) {
 	if k.mediaType == "" { // only OCI lets a manifest leave it out
 		return types.OCIManifestSchema1, nil
 	}
 	return k.mediaType, nil
 }
 
-func (k kept) LayerByDigest(digest v1.Hash) (partial.CompressedLayer, error) {
+func (k cachedImage) LayerByDigest(digest v1.Hash) (partial.CompressedLayer, error) {
 	layer, ok := k.layers[digest]
 	if !ok {
 		return nil, fmt.Errorf("the image has no layer %s", digest)

@@ -25,22 +25,22 @@ const (
 	gzipBlockSize = 1 << 20
 )
 
-// stored is a blob of the cache as a layer.
-type stored struct {
+// cachedLayer is a blob of the cache as a layer.
+type cachedLayer struct {
 	path string
 	Blob v1.Descriptor `json:"blob"`
 	Diff v1.Hash       `json:"diff_id"`
 }
 
-func (s stored) Digest() (v1.Hash, error)            { return s.Blob.Digest, nil }
-func (s stored) DiffID() (v1.Hash, error)            { return s.Diff, nil }
-func (s stored) Size() (int64, error)                { return s.Blob.Size, nil }
-func (s stored) MediaType() (types.MediaType, error) { return s.Blob.MediaType, nil }
-func (s stored) Compressed() (io.ReadCloser, error)  { return os.Open(s.path) }
+func (s cachedLayer) Digest() (v1.Hash, error)            { return s.Blob.Digest, nil }
+func (s cachedLayer) DiffID() (v1.Hash, error)            { return s.Diff, nil }
+func (s cachedLayer) Size() (int64, error)                { return s.Blob.Size, nil }
+func (s cachedLayer) MediaType() (types.MediaType, error) { return s.Blob.MediaType, nil }
+func (s cachedLayer) Compressed() (io.ReadCloser, error)  { return os.Open(s.path) }
 
 // Layer returns the layer that Pack made under a key, if the cache still has it.
 func (c *Cache) Layer(key string) (v1.Layer, bool) {
-	var s stored
+	var s cachedLayer
 	if !c.Recall(key, &s) || !c.has(s.Blob) {
 		return nil, false
 	}
@@ -49,8 +49,9 @@ func (c *Cache) Layer(key string) (v1.Layer, bool) {
 	return layer, err == nil
 }
 
-// Pack makes a reproducible layer of a tar stream and notes it under a key. Every entry gets the
-// given time and loses its setuid and setgid bits; those that omit picks by absolute path are left out.
+// Pack makes a reproducible layer of a tar stream and stores it under a key. Every entry gets the
+// given time and loses its setuid and setgid bits. Entries for whose absolute path omit returns
+// true are left out.
 func (c *Cache) Pack(key string, from io.Reader, modified time.Time, omit func(path string) bool) (v1.Layer, error) {
 	diff := newDigester()
 	blob, err := c.putBlob(func(w io.Writer) error {
@@ -71,7 +72,7 @@ func (c *Cache) Pack(key string, from io.Reader, modified time.Time, omit func(p
 		return nil, fmt.Errorf("packing layer: %w", err)
 	}
 	blob.MediaType = types.OCILayer
-	s := stored{c.blobPath(blob.Digest), blob, diff.digest()}
+	s := cachedLayer{c.blobPath(blob.Digest), blob, diff.digest()}
 	if err := c.Remember(key, s); err != nil {
 		return nil, fmt.Errorf("packing layer: %w", err)
 	}
@@ -89,7 +90,7 @@ func normalise(to io.Writer, from io.Reader, modified time.Time, omit func(strin
 		if err != nil {
 			return err
 		}
-		header = plain(header, modified)
+		header = normaliseHeader(header, modified)
 		if header.Name == "" || omit != nil && omit("/"+strings.TrimSuffix(header.Name, "/")) {
 			continue
 		}
@@ -102,8 +103,9 @@ func normalise(to io.Writer, from io.Reader, modified time.Time, omit func(strin
 	}
 }
 
-// plain returns a header without what depends on when, where and by which tar a file was written.
-func plain(h *tar.Header, modified time.Time) *tar.Header {
+// normaliseHeader returns a header without what depends on when, where and by which tar a file was
+// written.
+func normaliseHeader(h *tar.Header, modified time.Time) *tar.Header {
 	const setID = 0o6000
 	out := &tar.Header{
 		Typeflag: h.Typeflag, Name: strings.TrimPrefix(h.Name, "./"), Linkname: h.Linkname, Size: h.Size,

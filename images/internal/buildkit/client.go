@@ -25,7 +25,8 @@ import (
 // Target says which BuildKit to use. Without an address it is a private one.
 type Target struct {
 	Address string
-	// CACert, Cert and Key are PEM files for TLS, and ServerName the name on the server's certificate.
+	// CACert, Cert and Key are PEM files for TLS, and ServerName the name on the server's
+	// certificate.
 	CACert, Cert, Key, ServerName string
 }
 
@@ -35,9 +36,9 @@ type Client struct {
 	daemon *daemon
 }
 
-const patience = 30 * time.Second
+const dialTimeout = 30 * time.Second
 
-// Check refuses a target that can't work, without reaching for it.
+// Check refuses a target that can't work, without connecting to it.
 func (t Target) Check() error {
 	schemes := []string{"unix", "tcp", "docker-container", "podman-container", "kube-pod", "ssh"}
 	scheme, _, _ := strings.Cut(t.Address, "://")
@@ -52,7 +53,7 @@ func (t Target) Check() error {
 	return nil
 }
 
-// Connect reaches the target. A private daemon keeps its cache in dir, and ends at Close.
+// Connect connects to the target. A private daemon keeps its cache in dir, and ends at Close.
 func Connect(ctx context.Context, target Target, dir string, progress io.Writer) (*Client, error) {
 	c := &Client{}
 	if target.Address == "" {
@@ -74,7 +75,7 @@ func (c *Client) dial(ctx context.Context, target Target) (err error) {
 	if c.client, err = client.New(ctx, target.Address, target.tls()...); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	_, err = c.client.Info(ctx)
 	return err
@@ -98,14 +99,15 @@ func (t Target) tls() []client.ClientOpt {
 	return options
 }
 
-// dialReason takes gRPC's wrapping off a failure to connect, and a helper's off its program's words.
+// dialReason returns why a connection failed, without the wrapping that gRPC and the connection
+// helpers add.
 func dialReason(err error) string {
 	reason := status.Convert(cause(err)).Message()
 	if inner, err := strconv.Unquote(strings.TrimPrefix(reason, "connection error: desc = ")); err == nil {
 		reason = inner
 	}
-	if _, said, _ := strings.Cut(reason, "stderr="); strings.TrimSpace(said) != "" {
-		return lastLine(said)
+	if _, stderr, _ := strings.Cut(reason, "stderr="); strings.TrimSpace(stderr) != "" {
+		return lastLine(stderr)
 	}
 	return strings.TrimPrefix(reason, "transport: Error while dialing: ")
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// daemon is a private buildkitd. One build at a time has it, as its state has room for one daemon.
+// daemon is a private buildkitd. One build uses it at a time, since two daemons can't share its
+// state folder.
 type daemon struct {
 	lock   *flock.Flock
 	runDir string
@@ -28,7 +29,7 @@ func (d *daemon) socket() string { return filepath.Join(d.runDir, "buildkitd.soc
 
 // startDaemon starts a buildkitd that keeps its cache in dir, and waits until it listens.
 func startDaemon(ctx context.Context, dir string, progress io.Writer) (_ *daemon, err error) {
-	attributes, err := endsWithUs()
+	attributes, err := daemonAttributes()
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +42,7 @@ func startDaemon(ctx context.Context, dir string, progress io.Writer) (_ *daemon
 			d.stop()
 		}
 	}()
-	if err := d.takeTurn(ctx, dir, progress); err != nil {
+	if err := d.acquireLock(ctx, dir, progress); err != nil {
 		return nil, err
 	}
 	program, err := findDaemon(ctx, dir, progress)
@@ -83,7 +84,7 @@ func needTools() error {
 	return nil
 }
 
-func (d *daemon) takeTurn(ctx context.Context, dir string, progress io.Writer) error {
+func (d *daemon) acquireLock(ctx context.Context, dir string, progress io.Writer) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -95,8 +96,8 @@ func (d *daemon) takeTurn(ctx context.Context, dir string, progress io.Writer) e
 	return err
 }
 
-// command puts the daemon in mount and process namespaces of its own, so that every mount and
-// every step's process ends with it.
+// command returns the daemon's command. It runs in mount and PID namespaces of its own, so that
+// every mount and every step's process ends with it.
 func (d *daemon) command(program, state string) *exec.Cmd {
 	args := []string{"unshare", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"}
 	if os.Geteuid() != 0 {
@@ -137,7 +138,7 @@ func startError(log string) error {
 	return errors.New("the private buildkitd did not start: " + lastLine(string(data)) + "; " + need + " (see " + log + "), or name a running BuildKit with --buildkit")
 }
 
-// stop ends the daemon, gently if it can, and lets the next build have its turn.
+// stop ends the daemon, with SIGTERM and then SIGKILL, and releases the lock for the next build.
 func (d *daemon) stop() {
 	if d.cmd != nil {
 		d.signal(syscall.SIGTERM, 15*time.Second)
@@ -147,7 +148,7 @@ func (d *daemon) stop() {
 	_ = d.lock.Close()
 }
 
-func (d *daemon) signal(signal syscall.Signal, patience time.Duration) {
+func (d *daemon) signal(signal syscall.Signal, timeout time.Duration) {
 	select {
 	case <-d.ended:
 		return
@@ -156,12 +157,12 @@ func (d *daemon) signal(signal syscall.Signal, patience time.Duration) {
 	_ = syscall.Kill(-d.cmd.Process.Pid, signal) // it may have ended just now
 	select {
 	case <-d.ended:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 }
 
-// stopAsGroup makes the end of a command's context end the command's children too.
-func stopAsGroup(cmd *exec.Cmd) {
+// interruptGroupOnCancel makes a cancelled command send SIGINT to its children too.
+func interruptGroupOnCancel(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGINT) }
 }

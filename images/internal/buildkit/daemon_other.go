@@ -7,6 +7,6 @@ import (
 	"syscall"
 )
 
-func endsWithUs() (*syscall.SysProcAttr, error) {
+func daemonAttributes() (*syscall.SysProcAttr, error) {
 	return nil, errors.New("buildkitd runs only on Linux; name a remote one with --buildkit or BUILDKIT_HOST")
 }

@@ -7,8 +7,9 @@ import (
 	"github.com/tonistiigi/fsutil/types"
 )
 
-// Local offers BuildKit a folder, or one file and nothing else of its folder. Every entry is root's
-// and has no extended attribute, so that the machine it comes from leaves no mark.
+// Local returns a folder, or one file without the rest of its folder, as a source for BuildKit.
+// Every entry belongs to root and has no extended attribute, so the result is the same on any
+// machine.
 func Local(path string, folder bool) (fsutil.FS, error) {
 	root := path
 	if !folder {

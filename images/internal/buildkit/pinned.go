@@ -41,10 +41,11 @@ func BuildPinned(ctx context.Context, path, arch string) error {
 			return err
 		}
 	}
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", "buildkitd", "github.com/moby/buildkit/cmd/buildkitd")
+	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w",
+		"-o", "buildkitd", "github.com/moby/buildkit/cmd/buildkitd")
 	cmd.Dir = module
 	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch, "GOWORK=off", "GOFLAGS=-mod=readonly")
-	stopAsGroup(cmd)
+	interruptGroupOnCancel(cmd)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("building buildkitd: %w: %s; check that Go can fetch modules, or put a buildkitd on PATH", err, lastLine(string(out)))
 	}

@@ -29,8 +29,9 @@ type step struct {
 	owner chan *client.SolveStatus
 	name  string
 	log   []byte
-	// unfinished holds the start of a line of standard output, and of standard error. BuildKit sends
-	// the two in pieces of any size, and a piece of one inside a line of the other would hide its cause.
+	// unfinished holds the start of a line of standard output, and of standard error. BuildKit
+	// sends the two in pieces of any size, and a piece of one inside a line of the other would hide
+	// its cause.
 	unfinished [2][]byte
 }
 
@@ -52,7 +53,8 @@ func NewDisplay(out io.Writer, mode string) (*Display, error) {
 	d := &Display{updates: make(chan *client.SolveStatus), done: make(chan struct{}), steps: map[digest.Digest]*step{}}
 	go func() {
 		defer close(d.done)
-		// It ends with the channel and not with the build's context, as solves write until they return.
+		// It ends with the channel and not with the build's context, as solves write until they
+		// return.
 		_, _ = ui.UpdateFrom(context.Background(), d.updates)
 	}()
 	return d, nil
@@ -93,7 +95,8 @@ func (d *Display) record(solve chan *client.SolveStatus, update *client.SolveSta
 	})
 }
 
-// Output returns a step's name and the end of its output. It is whole once every solve has returned.
+// Output returns a step's name and the end of its output. It is whole once every solve has
+// returned.
 func (d *Display) Output(vertex digest.Digest) (name, log string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

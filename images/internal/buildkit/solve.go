@@ -22,7 +22,7 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// Job is one solve, with all that its graph asks the client for.
+// Job is one solve, with the files, secrets and stores that its graph needs from the client.
 type Job struct {
 	State llb.State
 	// Fresh runs every step again.
@@ -43,7 +43,7 @@ type File struct {
 	Path  string
 }
 
-// Result is what a job gave.
+// Result is a job's output.
 type Result struct {
 	// Manifest is the digest of the exported manifest.
 	Manifest string
@@ -82,7 +82,8 @@ func (c *Client) Solve(ctx context.Context, job Job, display *Display) (*Result,
 	return result, nil
 }
 
-// solve closes updates. It leaves out the gateway, and its round trips, where no file is to be read.
+// solve runs a job and closes updates. If no file is to be read, it skips the gateway and its round
+// trips.
 func (c *Client) solve(ctx context.Context, job Job, result *Result, updates chan *client.SolveStatus) (*client.SolveResponse, error) {
 	if len(job.Read) == 0 {
 		definition, err := job.marshal(ctx, job.State)

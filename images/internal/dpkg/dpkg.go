@@ -44,7 +44,7 @@ func Join(packages []Package) string {
 	return strings.Join(names, " ")
 }
 
-// GoneError says that a list of locked packages can't be had.
+// GoneError returns the error for locked packages that the archive has dropped.
 func GoneError(list string) error {
 	return fmt.Errorf("these locked packages are gone from the archive: %s; run imgtool lock to move to the versions that it has", list)
 }

@@ -39,7 +39,8 @@ func (e environment) options() []llb.RunOption {
 	return options
 }
 
-// loginScript sorts before the gate's, which then puts the gate in front.
+// loginScript is the script that restores PATH in a login shell. It sorts before the gate's, which
+// then puts the gate in front.
 const loginScript = "/etc/profile.d/01-path.sh"
 
 // keepPathAtLogin undoes what Debian's /etc/profile does to a PATH that a spec or the base has set,
@@ -92,7 +93,8 @@ func (x expansion) value(name string) (string, error) {
 			return "", err
 		}
 		value.WriteString(text[from:at[0]] + part)
-		if from = at[1]; value.Len() > longestValue {
+		from = at[1]
+		if value.Len() > longestValue {
 			return "", x.stage.Errorf("env."+name, "this is past the 128 KiB that a variable can hold; put it in a file")
 		}
 	}
@@ -100,7 +102,7 @@ func (x expansion) value(name string) (string, error) {
 	return x.done[name], nil
 }
 
-// resolve returns what a reference stands for in the value of the variable user.
+// resolve expands ref, which occurs in the value of the variable that user names.
 func (x expansion) resolve(user, ref string) (string, error) {
 	if ref == "" || ref == "$$" {
 		return strings.TrimPrefix(ref, "$"), nil

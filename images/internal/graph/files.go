@@ -39,7 +39,8 @@ func (g *Graph) copyFiles(stage spec.Stage) {
 	}))
 }
 
-// checkOwner makes up for BuildKit, which takes a name that it can't find for root.
+// checkOwner adds a check that a file's owner exists in the image, since BuildKit silently uses
+// root for a name that it can't find.
 func (g *Graph) checkOwner(stage spec.Stage, index int) {
 	databases := []string{"/etc/passwd", "/etc/group"}
 	for i, name := range strings.Split(stage.Files[index].Owner, ":") {
@@ -79,8 +80,8 @@ const (
 	caBundle   = "/etc/ssl/certs/ca-certificates.crt"
 )
 
-// trust adds the spec's certificates to the system's.
-func (g *Graph) trust(stage spec.Stage) {
+// addCertificates adds the spec's certificates to the system's.
+func (g *Graph) addCertificates(stage spec.Stage) {
 	action := llb.Mkdir("/certificates", 0o755)
 	for _, certificate := range g.in.Spec.Certificates {
 		action = action.Mkfile(fmt.Sprintf("/certificates/imgtool-%.8x.crt", sha256.Sum256(certificate)), 0o644, certificate)

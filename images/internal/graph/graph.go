@@ -79,8 +79,8 @@ type Graph struct {
 type Layer struct {
 	// CreatedBy is its line in the image's history.
 	CreatedBy string
-	// Given is set where the layer existed before the build, and is used as it is.
-	Given v1.Layer
+	// Prebuilt is set where the layer existed before the build, and is used as it is.
+	Prebuilt v1.Layer
 }
 
 // Install is one packages step.
@@ -89,11 +89,11 @@ type Install struct {
 	Before, After llb.State
 }
 
-// Check is a demand on one file of a state.
+// Check is a condition on the content of one file in a state.
 type Check struct {
-	State llb.State
-	Path  string
-	Holds func(content []byte) error
+	State  llb.State
+	Path   string
+	Verify func(content []byte) error
 }
 
 // New returns the graph of an image.
@@ -105,11 +105,12 @@ func New(in Input) (*Graph, error) {
 	if err := g.start(); err != nil {
 		return nil, fmt.Errorf("reading the base: %w", err)
 	}
-	trusted := len(in.Spec.Certificates) == 0 || in.Spec.StandsAlone() // whose closure brings them
+	trusted := len(in.Spec.Certificates) == 0 || in.Spec.IsBaseless() // a baseless image gets them from Nix
 	for _, stage := range in.Spec.Stages {
-		// As late as can be, so that the built-in stages stay shared with images that need none.
+		// Certificates come as late as possible, so that the built-in stages stay shared with
+		// images that need none.
 		if !trusted && !stage.BuiltIn {
-			g.trust(stage)
+			g.addCertificates(stage)
 			trusted = true
 		}
 		if err := g.add(stage); err != nil {
@@ -148,11 +149,11 @@ func (g *Graph) start() error {
 	return g.stack("base", g.in.Base)
 }
 
-// stack puts the layers of images that the store StoreID holds on top, as they are.
+// stack appends the layers of images in the store StoreID, unchanged.
 func (g *Graph) stack(name string, images ...v1.Image) error {
 	states := []llb.State{g.State}
 	for _, img := range images {
-		source, err := g.given(name, img)
+		source, err := g.prebuilt(name, img)
 		if err != nil {
 			return err
 		}
@@ -164,8 +165,8 @@ func (g *Graph) stack(name string, images ...v1.Image) error {
 	return nil
 }
 
-// given records an image's layers, and returns its state.
-func (g *Graph) given(name string, img v1.Image) (llb.State, error) {
+// prebuilt records an image's layers, and returns its state.
+func (g *Graph) prebuilt(name string, img v1.Image) (llb.State, error) {
 	layers, err := img.Layers()
 	if err != nil || len(layers) == 0 {
 		return llb.Scratch(), err

@@ -36,7 +36,8 @@ func input(t *testing.T, text string) graph.Input {
 // marshalled is a graph as BuildKit receives it.
 type marshalled struct {
 	*graph.Graph
-	// steps holds the digests of the steps that make a layer, in order, and execs those that run a program.
+	// steps holds the digests of the steps that make a layer, in order, and execs those that run a
+	// program.
 	steps []digest.Digest
 	execs []*pb.Op
 }
@@ -75,7 +76,7 @@ func TestImagesShareWhatTheyBothExtend(t *testing.T) {
 	}
 }
 
-func TestWhatRunsNoStepAgain(t *testing.T) {
+func TestChangesThatKeepTheCache(t *testing.T) {
 	const text = "extends: seat\npackages: [jq, make]\n"
 	want := marshal(t, input(t, text)).steps
 	for _, changed := range []string{
@@ -150,7 +151,7 @@ func TestEnvThatMultipliesIsRefusedQuickly(t *testing.T) {
 	}
 }
 
-func TestFilesAreNotJudgedBySizeAndTime(t *testing.T) {
+func TestFilesAreComparedByContent(t *testing.T) {
 	definition, err := marshal(t, input(t, "files: [{from: my.yaml, to: /a}, {from: ., to: /b}]")).State.Marshal(t.Context())
 	require.NoError(t, err)
 	var differs []string

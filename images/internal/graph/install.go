@@ -36,12 +36,13 @@ var (
 func (g *Graph) install(stage spec.Stage) {
 	packages := slices.Compact(slices.Sorted(slices.Values(stage.Packages)))
 	before := g.State
+	cacheID := "imgtool/apt/" + g.in.Platform.Architecture + "/" + g.in.Spec.BaseAsWritten
 	g.State = before.Run(append(g.baseEnv.options(),
 		llb.Args(append([]string{"/bin/sh", installDir + "/install.sh"}, packages...)),
 		llb.AddEnv("DEBIAN_FRONTEND", "noninteractive"), llb.AddEnv("SOURCE_DATE_EPOCH", "0"), llb.AddEnv("LC_ALL", "C"),
 		llb.WithProxy(g.in.Proxy),
 		llb.AddMount(installDir, g.installFiles(stage), llb.Readonly),
-		llb.AddMount(aptCache, llb.Scratch(), llb.AsPersistentCacheDir("imgtool/apt/"+g.in.Platform.Architecture+"/"+g.in.Spec.BaseAsWritten, llb.CacheMountPrivate)),
+		llb.AddMount(aptCache, llb.Scratch(), llb.AsPersistentCacheDir(cacheID, llb.CacheMountPrivate)),
 		llb.AddSecret(runFile, llb.SecretID(RunSecret)),
 		g.layer(stage, "install "+strings.Join(packages, " "), func(log string) error { return explainInstall(stage, log) }),
 	)...).Root()

@@ -19,8 +19,8 @@ type Closure struct {
 	Env  map[string]string
 }
 
-// addNix comes after a stage's packages, so that a changed closure installs nothing again, and
-// before its files and run steps, which may use it.
+// addNix adds a stage's Nix layers. They come after its packages, so that a changed closure
+// installs nothing again, and before its files and run steps, which may use them.
 func (g *Graph) addNix(stage spec.Stage) error {
 	closure := g.in.Nix[stage.Name]
 	maps.Copy(g.env, closure.Env)

@@ -50,8 +50,8 @@ func (g *Graph) stepEnv(stage spec.Stage) environment {
 	return env
 }
 
-// cacheMount is open to all because a user's name means a number only inside the step. Each user
-// has a cache of their own.
+// cacheMount returns a persistent cache folder for a step. Each user has a separate one. Its mode
+// is 0777 because a user's name can be resolved to an ID only inside the step.
 func (g *Graph) cacheMount(user, path string) llb.RunOption {
 	id := "imgtool/" + g.in.Platform.Architecture + "/" + user + path
 	open := llb.Scratch().File(llb.Mkdir("/cache", 0o777), llb.WithCustomName("[internal] empty cache"))

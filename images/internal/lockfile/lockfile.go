@@ -1,5 +1,5 @@
-// Package lockfile records the base and the package versions of an image, and holds a later build
-// to them.
+// Package lockfile records the base and the package versions of an image, and checks a later build
+// against them.
 package lockfile
 
 import (
@@ -26,7 +26,7 @@ const Version = 1
 // Lock is one spec's lock file.
 type Lock struct {
 	Version   int        `json:"version"`
-	Asked     Asked      `json:"asked"`
+	Asked     Inputs     `json:"asked"`
 	Platforms []Platform `json:"platforms"`
 
 	path string
@@ -55,7 +55,7 @@ func Path(s *spec.Spec) string {
 
 // New returns a spec's lock.
 func New(s *spec.Spec, platforms []Platform) *Lock {
-	return &Lock{Version, askedBy(s), platforms, Path(s)}
+	return &Lock{Version, inputsOf(s), platforms, Path(s)}
 }
 
 // Write replaces the lock's file in one step.
@@ -111,9 +111,9 @@ func (l *Lock) decode(doc *yamlfile.Doc) error {
 	return nil
 }
 
-// For returns what is locked for a platform, unless the spec has moved on.
+// For returns what is locked for a platform, or an error if the spec has changed since.
 func (l *Lock) For(s *spec.Spec, platform string) (*Platform, error) {
-	if changes := l.Asked.changesIn(askedBy(s)); len(changes) > 0 {
+	if changes := l.Asked.changesIn(inputsOf(s)); len(changes) > 0 {
 		return nil, fmt.Errorf("the lock %s is stale: %s; run imgtool lock", l.path, strings.Join(changes, ", "))
 	}
 	i := slices.IndexFunc(l.Platforms, func(p Platform) bool { return p.Platform == platform })

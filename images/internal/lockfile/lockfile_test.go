@@ -62,8 +62,8 @@ func TestVersion1HoweverItIsSaved(t *testing.T) {
 		base, stages := locked.Pins()
 		assert.Equal(t, "bash=5.2-1+b1", dpkg.Join(base))
 		assert.Equal(t, "jq=1.70 zlib1g=2", dpkg.Join(stages["my"]))
-		require.NoError(t, locked.Holds(installed(bash+jq+own+newZlib)))
-		assert.ErrorContains(t, locked.Holds(installed(bash+jq+oldZlib)), "locked but not installed: own=1:0~rc1 zlib1g=2; installed but not locked: zlib1g=1")
+		require.NoError(t, locked.Verify(installed(bash+jq+own+newZlib)))
+		assert.ErrorContains(t, locked.Verify(installed(bash+jq+oldZlib)), "locked but not installed: own=1:0~rc1 zlib1g=2; installed but not locked: zlib1g=1")
 	}
 }
 

@@ -34,9 +34,9 @@ func NixOf(result *nix.Result) *Nix {
 // NixPins returns the roots that each stage must have.
 func (p *Platform) NixPins() map[string][]string { return cmp.Or(p.Nix, &Nix{}).Roots }
 
-// HoldsNix returns an error unless a result has exactly the locked paths. A derivation that doesn't
-// build reproducibly gives other contents under the same path.
-func (p *Platform) HoldsNix(result *nix.Result) error {
+// VerifyNix returns an error unless a result has exactly the locked paths. A derivation that
+// doesn't build reproducibly gives other contents under the same path.
+func (p *Platform) VerifyNix(result *nix.Result) error {
 	locked, found := cmp.Or(p.Nix, &Nix{}).Paths, NixOf(result).Paths
 	all := maps.Clone(found)
 	maps.Copy(all, locked)
@@ -49,7 +49,7 @@ func (p *Platform) HoldsNix(result *nix.Result) error {
 		len(differing), strings.Join(differing[:min(len(differing), shown)], ", "))
 }
 
-// check keeps anything but store paths from reaching Nix.
+// check refuses anything but store paths, since these values are passed to Nix.
 func (n *Nix) check(doc *yamlfile.Doc, key string) error {
 	if n == nil {
 		return nil

@@ -22,7 +22,7 @@ type Step struct {
 	Before, After []dpkg.Package
 }
 
-// Attribute says of each of an image's final packages what installed it.
+// Attribute returns an image's final packages, each with what installed it.
 func Attribute(final []dpkg.Package, steps []Step) []Package {
 	packages := []Package{}
 	for _, p := range final {
@@ -53,9 +53,9 @@ func (p *Platform) Pins() (base []dpkg.Package, stages map[string][]dpkg.Package
 	return base, stages
 }
 
-// Holds returns an error unless an image has exactly the locked packages. A run step can install
+// Verify returns an error unless an image has exactly the locked packages. A run step can install
 // what no pin covers.
-func (p *Platform) Holds(installed []dpkg.Package) error {
+func (p *Platform) Verify(installed []dpkg.Package) error {
 	var locked []dpkg.Package
 	for _, entry := range p.Packages {
 		locked = append(locked, entry.Package)

@@ -27,7 +27,8 @@ type command struct {
 	progress io.Writer
 }
 
-// Check says at once, before any slow work, that a spec needs Nix and this machine has none.
+// Check returns an error if a spec needs Nix and this machine has none, so that no slow work comes
+// first.
 func Check(s *spec.Spec) error {
 	for _, stage := range s.Stages {
 		if len(stage.Nix) == 0 {
@@ -40,10 +41,10 @@ func Check(s *spec.Spec) error {
 	return nil
 }
 
-// refusal is Nix's own reason for failing, on one line.
-type refusal string
+// nixError is Nix's own reason for failing, on one line.
+type nixError string
 
-func (r refusal) Error() string { return "Nix says: " + string(r) }
+func (r nixError) Error() string { return "Nix says: " + string(r) }
 
 func (c command) run(ctx context.Context, stdout io.Writer, args ...string) error {
 	cmd := exec.CommandContext(ctx, "nix", append([]string{"--extra-experimental-features", "nix-command flakes"}, args...)...)
@@ -53,7 +54,7 @@ func (c command) run(ctx context.Context, stdout io.Writer, args ...string) erro
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, 30*time.Second
 	err := cmd.Run()
 	if _, exited := errors.AsType[*exec.ExitError](err); exited {
-		return cmp.Or[error](ctx.Err(), refusal(cmp.Or(log.reason(), err.Error())))
+		return cmp.Or[error](ctx.Err(), nixError(cmp.Or(log.reason(), err.Error())))
 	}
 	return err
 }
@@ -69,8 +70,8 @@ func (c command) decode(ctx context.Context, into any, args ...string) error {
 	return nil
 }
 
-// log shows Nix's progress, and holds back all from its first error on, which is told once, in the
-// error that imgtool ends with.
+// log is Nix's standard error. It shows progress, but holds back everything from the first error
+// on, so that the error is reported only once, by imgtool.
 type log struct {
 	progress io.Writer
 	partial  []byte
@@ -98,7 +99,8 @@ func (l *log) Write(p []byte) (int, error) {
 // trace is what newer versions of Nix print before the cause of an error in evaluation.
 var trace = regexp.MustCompile(`(?s)^error:(\s+… .*?\n +error:)?`)
 
-// reason keeps both ends of a long error, since a failed build's cause may be at either.
+// reason returns Nix's error on one line. It keeps both ends of a long one, since a failed build's
+// cause may be at either.
 func (l *log) reason() string {
 	const end = 700
 	text := []rune(strings.Join(strings.Fields(trace.ReplaceAllString(l.failure+string(l.partial), "")), " "))

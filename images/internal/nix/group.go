@@ -18,8 +18,8 @@ func layerBudget(used int) int {
 	return min(1<<(bits.Len(uint(room))-1), most)
 }
 
-// member is a path with its place among all paths. Both depth and key follow from the path and what
-// it refers to, never from the rest of the image, which is why related images agree on them.
+// member is a store path with what decides its layer. Both depth and key follow from the path and
+// what it refers to, never from the rest of the image, which is why related images agree on them.
 type member struct {
 	Path
 	// depth is the length of the longest chain of references below the path.
@@ -42,7 +42,7 @@ func group(closure []Path, limit int) [][]Path {
 	if len(closure) == 0 {
 		return nil
 	}
-	groups := []members{place(closure)}
+	groups := []members{sortedMembers(closure)}
 	for len(groups) < min(limit, len(closure)) {
 		largest := -1
 		for i, g := range groups {
@@ -50,10 +50,11 @@ func group(closure []Path, limit int) [][]Path {
 				largest = i
 			}
 		}
-		these, those := groups[largest].split()
-		groups = slices.Replace(groups, largest, largest+1, these, those)
+		left, right := groups[largest].split()
+		groups = slices.Replace(groups, largest, largest+1, left, right)
 	}
-	// Engines share a layer on disk only while all below it are equal, so what changes most goes on top.
+	// Engines share a layer on disk only while all below it are equal, so what changes most goes on
+	// top.
 	slices.SortFunc(groups, func(a, b members) int {
 		return cmp.Or(a.depth()-b.depth(), slices.Compare(a[0].key, b[0].key))
 	})
@@ -66,8 +67,8 @@ func group(closure []Path, limit int) [][]Path {
 	return layers
 }
 
-// place returns a closure's members in the order of their keys.
-func place(closure []Path) members {
+// sortedMembers returns a closure's members in the order of their keys.
+func sortedMembers(closure []Path) members {
 	byPath := map[string]*member{}
 	var all members
 	for _, p := range closure {
@@ -81,7 +82,8 @@ func place(closure []Path) members {
 	return all
 }
 
-// measure relies on Nix, which allows no cycle but a path's reference to itself.
+// measure sets a member's depth, anchor and key. The recursion ends because Nix allows no cycle but
+// a path's reference to itself.
 func (m *member) measure(byPath map[string]*member) {
 	if m.anchor != nil {
 		return
@@ -102,8 +104,8 @@ func (m *member) measure(byPath map[string]*member) {
 	m.key = slices.Concat([]string{family}, strings.Split(Name(m.Path.Path), "-"), []string{m.Path.Path})
 }
 
-// split parts two or more members by the first word in which their keys differ.
-func (g members) split() (these, those members) {
+// split divides two or more members by the first word in which their keys differ.
+func (g members) split() (left, right members) {
 	level := 0
 	for g[0].key[level] == g[len(g)-1].key[level] {
 		level++
@@ -123,12 +125,12 @@ func (g members) split() (these, those members) {
 	}
 	for _, m := range g {
 		if first(m.key[level]) {
-			these = append(these, m)
+			left = append(left, m)
 		} else {
-			those = append(those, m)
+			right = append(right, m)
 		}
 	}
-	return these, those
+	return left, right
 }
 
 func hashOf(word string) uint64 {

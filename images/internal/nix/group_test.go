@@ -39,7 +39,7 @@ func randomName(r *rand.Rand) string {
 	return fmt.Sprintf([]string{"lib%x", "python3.12-m%x", "pkg-%d"}[r.IntN(3)], r.Uint32())
 }
 
-// eachClosure gives a property packages of every shape and kind of size, for several seeds.
+// eachClosure tests a property on closures of every shape and size distribution, for several seeds.
 func eachClosure(t *testing.T, count int, property func(t *testing.T, r *rand.Rand, recipes []recipe)) {
 	for shape, uses := range shapes {
 		for kind, size := range sizes {
@@ -81,7 +81,8 @@ func rewritten(before, after []recipe) float64 {
 	for _, layer := range group(pathsOf(after), 64) {
 		isNew := !had[fmt.Sprint(layer)]
 		for _, p := range layer {
-			if total += float64(p.NarSize); isNew {
+			total += float64(p.NarSize)
+			if isNew {
 				fresh += float64(p.NarSize)
 			}
 		}
@@ -111,7 +112,7 @@ func TestEveryPathIsInOneLayerWithinTheLimit(t *testing.T) {
 	}
 }
 
-func TestPathsOfOneNameAndNoSizeArePartedToo(t *testing.T) {
+func TestEmptyPathsOfOneNameAreSplitToo(t *testing.T) {
 	var paths []Path
 	for i := range 20000 {
 		paths = append(paths, Path{Path: fmt.Sprintf("/nix/store/%032d-%s", i, []string{"source", "source-1", "-"}[i%3])})
@@ -160,7 +161,7 @@ func TestRelatedImagesShareMostOfWhatTheyHaveInCommon(t *testing.T) {
 	})
 }
 
-func TestWhatOthersUseLiesBelowThem(t *testing.T) {
+func TestDependenciesLieInLowerLayers(t *testing.T) {
 	paths := pathsOf([]recipe{{"zlib", "1", 1, nil}, {"curl", "8", 9, []int{0}}, {"app", "1", 5, []int{1}}})
 	assert.Equal(t, [][]Path{paths[:1], paths[1:2], paths[2:]}, group(paths, 64))
 }

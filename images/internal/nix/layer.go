@@ -24,7 +24,7 @@ var storeTime = time.Unix(1, 0)
 
 // layer returns the layer of some store paths, and reads them only if the cache lacks it.
 func (c command) layer(ctx context.Context, cache *blobs.Cache, paths []Path) (v1.Layer, error) {
-	// The number changes whenever the same paths come to give other bytes.
+	// Raise the number whenever the same paths would give other bytes.
 	key := "nix 1"
 	for _, p := range paths {
 		key += " " + p.Path + " " + p.NarHash
@@ -37,19 +37,20 @@ func (c command) layer(ctx context.Context, cache *blobs.Cache, paths []Path) (v
 	if layer, ok := cache.Layer(key); ok {
 		return layer, nil
 	}
-	archive := produce(func(w io.Writer) error { return c.writeTar(ctx, w, paths) })
+	archive := pipeFrom(func(w io.Writer) error { return c.writeTar(ctx, w, paths) })
 	defer archive.Close()
 	return cache.Pack(key, archive, storeTime, nil)
 }
 
-// produce gives what write writes, and then its error.
-func produce(write func(io.Writer) error) io.ReadCloser {
+// pipeFrom returns a reader of what write writes, which ends with write's error.
+func pipeFrom(write func(io.Writer) error) io.ReadCloser {
 	r, w := io.Pipe()
 	go func() { w.CloseWithError(write(w)) }()
 	return r
 }
 
-// writeTar ends the archive only when every path was found whole, so no reader takes less for all.
+// writeTar writes store paths as a tar. It closes the archive only if every path was intact, so
+// that no reader takes a partial one for complete.
 func (c command) writeTar(ctx context.Context, w io.Writer, paths []Path) error {
 	out := tar.NewWriter(w)
 	above := ""
@@ -67,9 +68,10 @@ func (c command) writeTar(ctx context.Context, w io.Writer, paths []Path) error 
 	return out.Close()
 }
 
-// writePath goes by the path's NAR, Nix's own archive, which has no owners, times or hard links.
+// writePath adds one store path, read from its NAR: Nix's own archive, which has no owners, times
+// or hard links.
 func (c command) writePath(ctx context.Context, out *tar.Writer, p Path) error {
-	dump := produce(func(w io.Writer) error { return c.run(ctx, w, "store", "dump-path", "--", p.Path) })
+	dump := pipeFrom(func(w io.Writer) error { return c.run(ctx, w, "store", "dump-path", "--", p.Path) })
 	defer dump.Close()
 	sum := sha256.New()
 	in := bufio.NewReaderSize(io.TeeReader(dump, sum), 1<<16)

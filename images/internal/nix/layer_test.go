@@ -113,7 +113,7 @@ func TestTheAnswersOfLaterVersionsOfNixAreRead(t *testing.T) {
 	assert.Equal(t, []buildable{{Path: "/nix/store/a"}, {DrvPath: "/nix/store/b.drv", Outputs: map[string]string{"out": "/nix/store/b"}}}, built)
 }
 
-func TestNixsWordsStayTextAndAnErrorIsToldOnce(t *testing.T) {
+func TestNixOutputIsEscapedAndAnErrorIsReportedOnce(t *testing.T) {
 	var shown bytes.Buffer
 	l := &log{progress: &shown}
 	for _, part := range []string{"trace: \x1b]0;title\a\nbuil", "ding\n\x1b[31;1merror:\x1b[0m first\n", strings.Repeat("  frame\n", 1000), "  last\a"} {
@@ -125,7 +125,7 @@ func TestNixsWordsStayTextAndAnErrorIsToldOnce(t *testing.T) {
 	assert.Less(t, len(l.reason()), 1500)
 }
 
-func TestATraceGivesWayToItsCause(t *testing.T) {
+func TestAnErrorKeepsItsCauseAndDropsItsTrace(t *testing.T) {
 	l := &log{}
 	_, err := l.Write([]byte(`error:
        … while calling the 'throw' builtin

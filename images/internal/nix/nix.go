@@ -21,7 +21,7 @@ import (
 	"github.com/imgtool/imgtool/layers/tree"
 )
 
-// Request is one image's need of Nix.
+// Request describes the Nix layers that one image needs.
 type Request struct {
 	Spec     *spec.Spec
 	Platform v1.Platform
@@ -31,7 +31,7 @@ type Request struct {
 	Pins map[string][]string
 
 	Cache *blobs.Cache
-	// Reader is told that the cache's blobs lie at Origin.
+	// Reader reads layers, and Origin is its name for the cache.
 	Reader   *tree.Reader
 	Origin   string
 	Progress io.Writer
@@ -57,7 +57,7 @@ type Addition struct {
 	Env map[string]string
 }
 
-// job is the making of one Result.
+// job holds the state of one call of Layers.
 type job struct {
 	Request
 	Result
@@ -65,7 +65,8 @@ type job struct {
 	used int
 	// store lists the layers of store paths so far.
 	store []mutate.Addendum
-	// search lists the roots so far in the order of PATH, where a spec comes before what it extends.
+	// search lists the roots so far in the order of PATH, where a spec comes before what it
+	// extends.
 	search []string
 	// files is the tree of store.
 	files *tree.Tree
@@ -91,8 +92,8 @@ func Layers(ctx context.Context, request Request) (*Result, error) {
 		}
 		j.used += min(len(stage.Files), 1) + len(stage.Run)
 	}
-	if j.Spec.StandsAlone() {
-		if err := j.standAlone(ctx, last); err != nil {
+	if j.Spec.IsBaseless() {
+		if err := j.replaceBase(ctx, last); err != nil {
 			return nil, err
 		}
 	}
@@ -110,7 +111,7 @@ func (j *job) add(ctx context.Context, stage spec.Stage, link string) error {
 	if err == nil {
 		addition.Bins, err = j.bins(roots)
 	}
-	if err == nil && !j.Spec.StandsAlone() && len(addition.Bins) > 0 {
+	if err == nil && !j.Spec.IsBaseless() && len(addition.Bins) > 0 {
 		err = j.keepPathAtLogin(&addition)
 	}
 	if err != nil {
@@ -121,13 +122,14 @@ func (j *job) add(ctx context.Context, stage spec.Stage, link string) error {
 	return nil
 }
 
-// roots takes locked paths from the store or a substituter, whatever the installables give by now.
-// Failing that, the installables must build the very same paths.
+// roots returns a stage's store paths. Locked ones come from the store or a substituter, whatever
+// the installables evaluate to. If they are gone, the installables must build the same paths.
 func (j *job) roots(ctx context.Context, c command, stage spec.Stage, link string) ([]string, error) {
 	pins := j.Pins[stage.Name]
-	var gone error
+	var pinErr error
 	if len(pins) > 0 {
-		if _, gone = c.realise(ctx, pins, link); gone == nil {
+		_, pinErr = c.realise(ctx, pins, link)
+		if pinErr == nil {
 			return pins, nil
 		}
 	}
@@ -135,8 +137,8 @@ func (j *job) roots(ctx context.Context, c command, stage spec.Stage, link strin
 	if err != nil {
 		return nil, c.explain(ctx, stage, err)
 	}
-	if gone != nil && !slices.Equal(roots, pins) {
-		return nil, stage.Errorf("nix", "the lock is stale: these entries now give other store paths, and the locked ones are gone. %w; run imgtool lock", gone)
+	if pinErr != nil && !slices.Equal(roots, pins) {
+		return nil, stage.Errorf("nix", "the lock is stale: these entries now give other store paths, and the locked ones are gone. %w; run imgtool lock", pinErr)
 	}
 	return roots, nil
 }
@@ -162,7 +164,7 @@ func (j *job) pack(ctx context.Context, c command, roots []string) (Addition, er
 		workers.Go(func() (err error) {
 			layers[i].History.CreatedBy = describe(paths)
 			if layers[i].Layer, err = c.layer(workCtx, j.Cache, paths); err == nil {
-				images[i], err = j.keep(layers[i])
+				images[i], err = j.cacheAsImage(layers[i])
 			}
 			return err
 		})
@@ -192,18 +194,21 @@ func describe(paths []Path) string {
 }
 
 func (j *job) imageOf(layers ...mutate.Addendum) (v1.Image, error) {
-	img, err := mutate.ConfigFile(base.Empty(), &v1.ConfigFile{OS: j.Platform.OS, Architecture: j.Platform.Architecture, RootFS: v1.RootFS{Type: "layers"}})
+	img, err := mutate.ConfigFile(base.Empty(), &v1.ConfigFile{
+		OS: j.Platform.OS, Architecture: j.Platform.Architecture, RootFS: v1.RootFS{Type: "layers"},
+	})
 	if err != nil {
 		return nil, err
 	}
 	return mutate.Append(img, layers...)
 }
 
-// keep makes a layer an image of its own, so that BuildKit's cache of it depends on no other layer.
-func (j *job) keep(layer mutate.Addendum) (v1.Image, error) {
+// cacheAsImage makes a layer an image of its own, so that BuildKit's cache of it depends on no
+// other layer.
+func (j *job) cacheAsImage(layer mutate.Addendum) (v1.Image, error) {
 	img, err := j.imageOf(layer)
 	if err != nil {
 		return nil, err
 	}
-	return j.Cache.Keep(img)
+	return j.Cache.PutImage(img)
 }

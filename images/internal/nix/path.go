@@ -1,5 +1,5 @@
-// Package nix has Nix realise a spec's installables, and makes layers of their closure. It reads the
-// store only through the nix command, so a daemon's, a private or a remote store all work.
+// Package nix has Nix realise a spec's installables, and makes layers of their closure. It reads
+// the store only through the nix command, so a daemon's, a private or a remote store all work.
 package nix
 
 import (

@@ -41,8 +41,9 @@ func (j *job) bins(roots []string) ([]string, error) {
 	return bins, nil
 }
 
-// checkArchitecture catches a store path or a full attribute name, which is the same on every
-// platform. A folder with programs for several architectures is a cross tool's.
+// checkArchitecture refuses a bin folder whose programs are all for another architecture. That
+// happens with a store path or a full attribute name, which is the same on every platform. A folder
+// with programs for several architectures is a cross tool's.
 func (j *job) checkArchitecture(bin string) error {
 	own, foreign := architectures[j.Platform.Architecture], ""
 	for _, name := range j.files.Names(bin) {
@@ -79,7 +80,8 @@ func (j *job) find(ending string) string {
 	return ""
 }
 
-// loginScript sorts before the gate's script, which then puts the gate in front.
+// loginScript is the script that restores PATH in a login shell. It sorts before the gate's, which
+// then puts the gate in front.
 const loginScript = "etc/profile.d/00-nix.sh"
 
 // keepPathAtLogin undoes what a base's /etc/profile does to PATH.
@@ -89,7 +91,9 @@ func (j *job) keepPathAtLogin(addition *Addition) error {
 		return err
 	}
 	script := "# Login shells reset PATH. Put the Nix packages back on it.\nexport PATH=\"" + strings.Join(bins, ":") + "${PATH:+:$PATH}\"\n"
-	return j.addFiles(addition, "PATH for login shells", []layers.Entry{folder("etc", 0o755, 0), folder("etc/profile.d", 0o755, 0), file(loginScript, script)})
+	return j.addFiles(addition, "PATH for login shells", []layers.Entry{
+		folder("etc", 0o755, 0), folder("etc/profile.d", 0o755, 0), file(loginScript, script),
+	})
 }
 
 func (j *job) addFiles(addition *Addition, what string, entries []layers.Entry) error {
@@ -99,7 +103,7 @@ func (j *job) addFiles(addition *Addition, what string, entries []layers.Entry) 
 	if made.Layer, err = layers.FromEntries(entries); err != nil {
 		return err
 	}
-	img, err := j.keep(made)
+	img, err := j.cacheAsImage(made)
 	addition.Layers = append(addition.Layers, img)
 	return err
 }

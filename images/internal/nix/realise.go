@@ -67,7 +67,7 @@ func (c command) plan(ctx context.Context, into *[]buildable, installables ...st
 }
 
 func (c command) buildArgs(installables []string, options ...string) []string {
-	// Only where it must be said, since a daemon warns an ordinary user of this setting.
+	// The system is set only when needed, since a daemon warns an ordinary user about this setting.
 	if runtime.GOOS != "linux" || c.system != architectures[runtime.GOARCH].system {
 		options = append(options, "--option", "system", c.system)
 	}
@@ -76,17 +76,18 @@ func (c command) buildArgs(installables []string, options ...string) []string {
 
 // explain finds the entry that made a stage's realising fail, and gives the remedy.
 func (c command) explain(ctx context.Context, stage spec.Stage, failure error) error {
-	reason, refused := errors.AsType[refusal](failure)
+	reason, refused := errors.AsType[nixError](failure)
 	if !refused {
 		return stage.Errorf("nix", "%w", failure)
 	}
-	if strings.Contains(string(reason), "build-users-group") || strings.Contains(string(reason), "Permission denied") || strings.Contains(string(reason), "daemon-socket") {
+	mentions := func(text string) bool { return strings.Contains(string(reason), text) }
+	if mentions("build-users-group") || mentions("Permission denied") || mentions("daemon-socket") {
 		return stage.Errorf("nix", "%w; finish setting Nix up for this user, until nix build works without imgtool", failure)
 	}
 	for i, entry := range stage.Nix {
 		key := "nix." + strconv.Itoa(i)
 		if IsStorePath(entry) {
-			if strings.Contains(string(reason), entry) {
+			if mentions(entry) {
 				return stage.Errorf(key, "%w; bring the path into the store with nix copy, or name the installable that builds it", failure)
 			}
 		} else if err := c.plan(ctx, new([]buildable), entry); err != nil {

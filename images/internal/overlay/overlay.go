@@ -10,9 +10,9 @@ import (
 	"github.com/imgtool/imgtool/shim/yamlfile"
 )
 
-// Policy returns base with each key that the document sets replaced, except that protected refs only
-// ever grow. It decodes the document as policyfile does, so the two can't disagree on which keys are
-// set. The document may be nil.
+// Policy returns base with each key that the document sets replaced, except that protected refs
+// only ever grow. It decodes the document as policyfile does, so the two can't disagree on which
+// keys are set. The document may be nil.
 func Policy(base policy.Policy, doc *yamlfile.Doc) (policy.Policy, error) {
 	if doc == nil {
 		return base, nil

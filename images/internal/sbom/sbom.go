@@ -23,7 +23,8 @@ type Image struct {
 
 const unknown = "NOASSERTION"
 
-// Document returns the SPDX document of an image's platforms, as JSON. Equal arguments give equal bytes.
+// Document returns the SPDX document of an image's platforms, as JSON. Equal arguments give equal
+// bytes.
 func Document(name string, created time.Time, images []Image) ([]byte, error) {
 	doc := &spdx.Document{
 		SPDXVersion: spdx.Version, DataLicense: spdx.DataLicense, SPDXIdentifier: "DOCUMENT", DocumentName: name,

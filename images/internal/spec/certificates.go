@@ -32,7 +32,8 @@ func (s *Spec) addCertificates(src *source) error {
 	return nil
 }
 
-// readCertificates takes both forms that browsers and Windows export: PEM and DER.
+// readCertificates returns a file's certificates as DER. It reads both forms that browsers and
+// Windows export: PEM and DER.
 func readCertificates(path string) ([][]byte, error) {
 	data, err := readUpTo(path, maxBundle+1)
 	if err != nil {

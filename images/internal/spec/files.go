@@ -66,7 +66,8 @@ func (src *source) locate(file *File, from, key string) error {
 	if err != nil {
 		return err
 	}
-	if file.Folder = info.IsDir(); !file.Folder && !info.Mode().IsRegular() {
+	file.Folder = info.IsDir()
+	if !file.Folder && !info.Mode().IsRegular() {
 		return src.Errorf(key, "%s is neither a file nor a folder; name one of those", from)
 	}
 	return nil

@@ -19,8 +19,8 @@ import (
 	"github.com/imgtool/imgtool/shim/yamlfile"
 )
 
-// foundation is the built-in spec that a spec extends unless it names another.
-const foundation = "common"
+// defaultParent is the built-in spec that a spec extends unless it names another.
+const defaultParent = "common"
 
 // document is a spec file as it is typed.
 type document struct {
@@ -55,7 +55,7 @@ func Load(nameOrPath string, builtIn fs.FS) (*Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	chain, err := ancestry(top, builtIn)
+	chain, err := extendsChain(top, builtIn)
 	if err != nil {
 		return nil, err
 	}
@@ -65,17 +65,17 @@ func Load(nameOrPath string, builtIn fs.FS) (*Spec, error) {
 			return nil, err
 		}
 	}
-	if err := s.checkSecretsStayOut(); err != nil {
+	if err := s.checkSecretsNotCopied(); err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
-// ancestry returns a spec and all that it extends, the spec itself last.
-func ancestry(top *source, builtIn fs.FS) ([]*source, error) {
+// extendsChain returns a spec and all that it extends, the spec itself last.
+func extendsChain(top *source, builtIn fs.FS) ([]*source, error) {
 	chain := []*source{top}
-	for child := top; child.builtIn == nil || child.name != foundation; child = chain[0] {
-		parent, err := open(cmp.Or(child.Extends, foundation), filepath.Dir(child.path), builtIn)
+	for child := top; child.builtIn == nil || child.name != defaultParent; child = chain[0] {
+		parent, err := open(cmp.Or(child.Extends, defaultParent), filepath.Dir(child.path), builtIn)
 		if missing, ok := errors.AsType[*missingError](err); ok {
 			return nil, child.Errorf("extends", "%w", missing)
 		}
@@ -212,7 +212,8 @@ func (src *source) base() string {
 	return src.Base
 }
 
-// addPolicy lays the spec's policy over the one that it inherits.
+// addPolicy merges a spec's policy into the inherited one. Each key that the spec names replaces
+// the inherited value, except that protected refs are only ever added.
 func (s *Spec) addPolicy(src *source) error {
 	doc := src.Sub("policy")
 	own, err := policyfile.FromDoc(doc)

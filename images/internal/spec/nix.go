@@ -11,8 +11,8 @@ import (
 // noBase is the base of an image that holds a Nix closure and no Debian.
 const noBase = "scratch"
 
-// StandsAlone tells whether the image has no base.
-func (s *Spec) StandsAlone() bool { return s.BaseAsWritten == noBase }
+// IsBaseless tells whether the image has no base.
+func (s *Spec) IsBaseless() bool { return s.BaseAsWritten == noBase }
 
 // UsesNix tells whether any stage has entries in nix.
 func (s *Spec) UsesNix() bool {
@@ -24,10 +24,10 @@ func (s *Spec) UsesNix() bool {
 	return false
 }
 
-// FitToBase takes the foundation's Debian steps out of an image that stands alone. It comes after
-// the command line has had its say about the base.
-func (s *Spec) FitToBase() error {
-	if !s.StandsAlone() {
+// AdaptToBase removes the common spec's Debian steps from an image with no base. Call it after
+// --base has been applied.
+func (s *Spec) AdaptToBase() error {
+	if !s.IsBaseless() {
 		return nil
 	}
 	top := s.Stages[len(s.Stages)-1]
@@ -48,7 +48,8 @@ func (s *Spec) FitToBase() error {
 	return nil
 }
 
-// nix checks the entries only for what Nix would misread. The rest is for Nix to judge.
+// nix adds the spec's nix entries to a stage. It refuses only what Nix would misread, and leaves
+// the other checks to Nix.
 func (src *source) nix(stage *Stage) error {
 	stage.Dir = filepath.Dir(src.path)
 	for i, entry := range src.Nix {

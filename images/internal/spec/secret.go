@@ -38,8 +38,8 @@ func (s Secret) Value() ([]byte, error) {
 	return value, nil
 }
 
-// checkSecretsStayOut refuses a secret's file that files would put in a layer.
-func (s *Spec) checkSecretsStayOut() error {
+// checkSecretsNotCopied refuses a secret's file that files would put in a layer.
+func (s *Spec) checkSecretsNotCopied() error {
 	var files []File
 	var secrets []Secret
 	for _, stage := range s.Stages {

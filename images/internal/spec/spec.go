@@ -20,7 +20,7 @@ type Spec struct {
 	Base string
 	// BaseAsWritten is Base before a relative path in it was resolved.
 	BaseAsWritten string
-	// Stages holds one stage a spec file, the one that is extended first.
+	// Stages holds one stage for each spec file, parents first.
 	Stages []Stage
 	// Certificates are the extra CA certificates of all stages, each as PEM.
 	Certificates [][]byte

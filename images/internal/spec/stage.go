@@ -31,7 +31,8 @@ type commandEntry []string
 
 func (c *commandEntry) UnmarshalYAML(node *yaml.Node) error {
 	if node.Kind == yaml.ScalarNode {
-		if *c = (commandEntry{}); strings.TrimSpace(node.Value) != "" {
+		*c = commandEntry{}
+		if strings.TrimSpace(node.Value) != "" {
 			*c = commandEntry{"bash", "-c", node.Value}
 		}
 		return nil

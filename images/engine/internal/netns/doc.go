@@ -1,2 +1,2 @@
-// Package netns furnishes network namespaces from which no packet can leave.
+// Package netns sets up network namespaces from which no packet can leave.
 package netns

@@ -36,8 +36,8 @@ func DeadEnd() (*os.File, error) {
 	return made, err
 }
 
-// SetUp furnishes the calling thread's new network namespace. Both ends of the dead end's
-// veth pair stay in it, so no packet can leave.
+// SetUp brings up loopback in the calling thread's new network namespace, and with deadEnd adds a
+// veth pair. Both ends stay in the namespace, so no packet can leave.
 func SetUp(deadEnd bool) error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -68,7 +68,7 @@ func bringUp(socket int, name string, address []byte) error {
 	return nil
 }
 
-// addVethPair leaves the names to the kernel, which picks veth0 and veth1.
+// addVethPair creates a veth pair, which the kernel names veth0 and veth1.
 func addVethPair() error {
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
 	if err != nil {

@@ -37,7 +37,8 @@ func Map(source, target string, uid, gid uint32) error {
 	return unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH)
 }
 
-// userNamespace is the form in which the kernel takes a mapping. It takes a process to make one.
+// userNamespace returns a user namespace with these ID maps, which is how the kernel takes a
+// mount's mapping. Making one needs a process.
 func userNamespace(uids, gids []syscall.SysProcIDMap) (*os.File, error) {
 	holder := exec.Command("/bin/sh", "-c", "read _")
 	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER, UidMappings: uids, GidMappings: gids}
@@ -52,7 +53,8 @@ func userNamespace(uids, gids []syscall.SysProcIDMap) (*os.File, error) {
 	return os.Open(fmt.Sprintf("/proc/%d/ns/user", holder.Process.Pid))
 }
 
-// swap exchanges two IDs. Root stays mapped, or runc could not make a mount point in the folder.
+// swap returns an ID map that exchanges two IDs. Root stays mapped, or runc could not make a mount
+// point in the folder.
 func swap(a, b uint32) []syscall.SysProcIDMap {
 	var maps []syscall.SysProcIDMap
 	pairs := map[uint32]uint32{0: 0}

@@ -14,7 +14,8 @@ var modeArgument = map[string]uint{
 }
 
 // ForbidSetuid narrows Docker's default profile so that no call gives a file the setuid bit. That
-// profile already refuses io_uring, and the user namespace in which one could set file capabilities.
+// profile already refuses io_uring, and the user namespace in which one could set file
+// capabilities.
 func ForbidSetuid(profile *specs.LinuxSeccomp) {
 	for i, rule := range profile.Syscalls {
 		profile.Syscalls[i].Names = slices.DeleteFunc(rule.Names, func(name string) bool {
@@ -30,10 +31,14 @@ func ForbidSetuid(profile *specs.LinuxSeccomp) {
 	for name, argument := range modeArgument {
 		allowWithout(name, argument, unix.S_ISUID)
 		if name == "open" || name == "openat" {
-			// Unless the flags before it make a file, the mode is whatever was left in the register.
+			// Unless the flags before it make a file, the mode is whatever was left in the
+			// register.
 			allowWithout(name, argument-1, unix.O_CREAT|unix.O_TMPFILE&^unix.O_DIRECTORY)
 		}
 	}
-	// Its mode lies in memory, where no rule can see it. Programs fall back, as on Linux before 5.6.
-	profile.Syscalls = append(profile.Syscalls, specs.LinuxSyscall{Names: []string{"openat2"}, Action: specs.ActErrno, ErrnoRet: new(uint(unix.ENOSYS))})
+	// Its mode lies in memory, where no rule can see it. Programs fall back, as on Linux before
+	// 5.6.
+	profile.Syscalls = append(profile.Syscalls, specs.LinuxSyscall{
+		Names: []string{"openat2"}, Action: specs.ActErrno, ErrnoRet: new(uint(unix.ENOSYS)),
+	})
 }

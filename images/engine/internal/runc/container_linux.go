@@ -17,7 +17,7 @@ import (
 	"github.com/imgtool/imgtool/images/engine/internal/netns"
 )
 
-// Container is a launch with nothing left to defaults.
+// Container describes a launch, with every default filled in.
 type Container struct {
 	// Runc is the program, Unpacked the folder that Unpack filled, and Bundle an empty folder.
 	Runc, Unpacked, Bundle  string
@@ -38,13 +38,14 @@ type Mount struct {
 // pidFile is where runc writes the ID of the container's first process, once that has started.
 const pidFile = "pid"
 
-func (c *Container) run(rootless bool, orders *gob.Decoder) (code int, err error) {
+func (c *Container) run(rootless bool, requests *gob.Decoder) (code int, err error) {
 	// A service manager signals every process. The parent decides what the container gets.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	root, id := stateRoot(c.Bundle, rootless), containerID(c.Bundle)
 	state := filepath.Join(root, id)
 	defer func() {
-		// A runc that left its state may have left the container, which only the helper's end stops.
+		// A runc that left its state may have left the container, which only the helper's end
+		// stops.
 		if _, statErr := os.Lstat(state); statErr != nil {
 			err = errors.Join(err, c.removeBundle())
 		}
@@ -74,7 +75,7 @@ func (c *Container) run(rootless bool, orders *gob.Decoder) (code int, err error
 		return 0, fmt.Errorf("starting runc: %w", err)
 	}
 	go func() { _ = publishPID(state, awaitPID(), hostProc) }() // the run itself doesn't need it
-	go obey(orders, cmd.Process)
+	go forwardSignals(requests, cmd.Process)
 	_ = cmd.Wait() // the exit code is read below
 	if !cmd.ProcessState.Exited() {
 		return 0, fmt.Errorf("runc ended early: %s", cmd.ProcessState)
@@ -85,13 +86,15 @@ func (c *Container) run(rootless bool, orders *gob.Decoder) (code int, err error
 	return cmd.ProcessState.ExitCode(), nil
 }
 
-// obey passes signals on until the parent hangs up, and then ends the container.
-func obey(orders *gob.Decoder, runc *os.Process) {
+// forwardSignals passes the parent's signals to runc. When the parent closes the pipe or sends
+// SIGKILL, it kills the container.
+func forwardSignals(requests *gob.Decoder, runc *os.Process) {
 	var number syscall.Signal
-	for orders.Decode(&number) == nil && number != syscall.SIGKILL {
+	for requests.Decode(&number) == nil && number != syscall.SIGKILL {
 		_ = runc.Signal(number)
 	}
-	// Killing runc is the last resort, since runc is what restores the terminal and removes the cgroups.
+	// Killing runc is the last resort, since runc is what restores the terminal and removes the
+	// cgroups.
 	time.AfterFunc(20*time.Second, func() { _ = runc.Kill() })
 	_ = syscall.Kill(awaitPID(), syscall.SIGKILL)
 }

@@ -15,8 +15,8 @@ const helperName = "imgtool-runc-helper"
 
 // The files that the helper inherits. Only one that runs a container gets the last.
 const (
-	ordersFD = 3 + iota
-	answersFD
+	requestsFD = 3 + iota
+	responsesFD
 	bundleLockFD
 )
 
@@ -24,22 +24,22 @@ const (
 // end of the pipe tells the helper to stop.
 type job struct {
 	Rootless  bool
-	Unpack    *unpacking
+	Unpack    *unpackJob
 	Remove    string
 	Container *Container
 }
 
-// outcome is the helper's answer.
-type outcome struct {
-	Code  int
-	Left  Room
-	Error string
-	Errno syscall.Errno
+// result is the helper's response to a job.
+type result struct {
+	Code      int
+	Remaining Quota
+	Error     string
+	Errno     syscall.Errno
 }
 
-type helperError struct{ outcome }
+type helperError struct{ result }
 
-func (e helperError) Error() string        { return e.outcome.Error }
+func (e helperError) Error() string        { return e.result.Error }
 func (e helperError) Is(target error) bool { return e.Errno != 0 && errors.Is(e.Errno, target) }
 
 // Command returns the helper's command, for the caller to connect its streams.
@@ -47,18 +47,18 @@ func Command() *exec.Cmd {
 	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{helperName}}
 }
 
-// Running is a helper at work.
-type Running struct {
-	cmd             *exec.Cmd
-	orders, answers *os.File
-	encoder         *gob.Encoder
-	// interrupted ends the watch on the context, and returns its error.
+// Process is a running helper.
+type Process struct {
+	cmd                 *exec.Cmd
+	requests, responses *os.File
+	encoder             *gob.Encoder
+	// interrupted stops watching the context, and returns its error.
 	interrupted func() error
 }
 
 // Start launches a container. The helper holds bundleLock while it lives, and removes the bundle
 // unless it or runc is killed.
-func (h Helper) Start(ctx context.Context, cmd *exec.Cmd, c Container, bundleLock *os.File) (*Running, error) {
+func (h Helper) Start(ctx context.Context, cmd *exec.Cmd, c Container, bundleLock *os.File) (*Process, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWPID}
 	cmd.ExtraFiles = []*os.File{bundleLock}
 	return h.start(ctx, cmd, job{Container: &c})
@@ -76,29 +76,29 @@ func (h Helper) Remove(dir string) error {
 	return err
 }
 
-func (h Helper) start(ctx context.Context, cmd *exec.Cmd, j job) (*Running, error) {
+func (h Helper) start(ctx context.Context, cmd *exec.Cmd, j job) (*Process, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	theirOrders, orders, err := os.Pipe()
+	childRequests, requests, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	defer theirOrders.Close()
-	answers, theirAnswers, err := os.Pipe()
+	defer childRequests.Close()
+	responses, childResponses, err := os.Pipe()
 	if err != nil {
-		return nil, errors.Join(err, orders.Close())
+		return nil, errors.Join(err, requests.Close())
 	}
-	defer theirAnswers.Close()
-	cmd.ExtraFiles = append([]*os.File{theirOrders, theirAnswers}, cmd.ExtraFiles...)
+	defer childResponses.Close()
+	cmd.ExtraFiles = append([]*os.File{childRequests, childResponses}, cmd.ExtraFiles...)
 	if err := h.spawn(cmd); err != nil {
-		return nil, errors.Join(err, orders.Close(), answers.Close())
+		return nil, errors.Join(err, requests.Close(), responses.Close())
 	}
-	_ = theirOrders.Close()
-	r := &Running{cmd: cmd, orders: orders, answers: answers, encoder: gob.NewEncoder(orders)}
+	_ = childRequests.Close()
+	r := &Process{cmd: cmd, requests: requests, responses: responses, encoder: gob.NewEncoder(requests)}
 	j.Rootless = h.rootless
 	_ = r.encoder.Encode(j) // if the helper is gone, Wait says so
-	stop := context.AfterFunc(ctx, func() { _ = orders.Close() })
+	stop := context.AfterFunc(ctx, func() { _ = requests.Close() })
 	r.interrupted = func() error {
 		stop()
 		return ctx.Err()
@@ -107,52 +107,52 @@ func (h Helper) start(ctx context.Context, cmd *exec.Cmd, j job) (*Running, erro
 }
 
 // Signal passes a signal to the container's first process, if it is still there.
-func (r *Running) Signal(number syscall.Signal) { _ = r.encoder.Encode(number) }
+func (r *Process) Signal(number syscall.Signal) { _ = r.encoder.Encode(number) }
 
 // Wait returns the container's exit code, once everything is cleaned up.
-func (r *Running) Wait() (int, error) {
-	answer, err := r.finish()
-	return answer.Code, err
+func (r *Process) Wait() (int, error) {
+	response, err := r.finish()
+	return response.Code, err
 }
 
-func (r *Running) finish() (outcome, error) {
-	defer r.orders.Close()
-	defer r.answers.Close()
-	var answer outcome
-	unanswered := gob.NewDecoder(r.answers).Decode(&answer)
+func (r *Process) finish() (result, error) {
+	defer r.requests.Close()
+	defer r.responses.Close()
+	var response result
+	decodeErr := gob.NewDecoder(r.responses).Decode(&response)
 	waitErr := r.cmd.Wait()
 	if err := r.interrupted(); err != nil {
-		return outcome{}, err
+		return result{}, err
 	}
 	switch {
-	case unanswered != nil:
-		return outcome{}, fmt.Errorf("the process that drives runc ended early: %s", r.cmd.ProcessState)
-	case answer.Error != "":
-		return outcome{}, helperError{answer}
+	case decodeErr != nil:
+		return result{}, fmt.Errorf("the process that drives runc ended early: %s", r.cmd.ProcessState)
+	case response.Error != "":
+		return result{}, helperError{response}
 	case waitErr != nil:
-		return outcome{}, fmt.Errorf("passing the container's input and output on: %w", waitErr)
+		return result{}, fmt.Errorf("passing the container's input and output on: %w", waitErr)
 	}
-	return answer, nil
+	return response, nil
 }
 
 func init() {
 	if len(os.Args) != 1 || os.Args[0] != helperName {
 		return
 	}
-	syscall.CloseOnExec(ordersFD)
-	syscall.CloseOnExec(answersFD)
-	var answer outcome
-	if err := serve(gob.NewDecoder(os.NewFile(ordersFD, "orders")), &answer); err != nil {
-		answer.Error = err.Error()
-		answer.Errno, _ = errors.AsType[syscall.Errno](err)
+	syscall.CloseOnExec(requestsFD)
+	syscall.CloseOnExec(responsesFD)
+	var response result
+	if err := serve(gob.NewDecoder(os.NewFile(requestsFD, "requests")), &response); err != nil {
+		response.Error = err.Error()
+		response.Errno, _ = errors.AsType[syscall.Errno](err)
 	}
-	_ = gob.NewEncoder(os.NewFile(answersFD, "answers")).Encode(answer) // the parent may be gone
+	_ = gob.NewEncoder(os.NewFile(responsesFD, "responses")).Encode(response) // the parent may be gone
 	os.Exit(0)
 }
 
-func serve(orders *gob.Decoder, answer *outcome) error {
+func serve(requests *gob.Decoder, response *result) error {
 	var j job
-	err := orders.Decode(&j)
+	err := requests.Decode(&j)
 	if err == nil && j.Rootless {
 		err = becomeRoot()
 	}
@@ -163,10 +163,10 @@ func serve(orders *gob.Decoder, answer *outcome) error {
 	switch {
 	case j.Unpack != nil:
 		err = j.Unpack.apply(os.Stdin)
-		answer.Left = j.Unpack.Room
+		response.Remaining = j.Unpack.Quota
 	case j.Container != nil:
 		syscall.CloseOnExec(bundleLockFD)
-		answer.Code, err = j.Container.run(j.Rootless, orders)
+		response.Code, err = j.Container.run(j.Rootless, requests)
 	default:
 		err = removeFolder(j.Remove, j.Rootless)
 	}

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// changes holds what the container writes to its root.
-const changes = "changes"
+// changesDir holds what the container writes to its root.
+const changesDir = "changes"
 
 // mountRoot enters the bundle and lays a writable overlay over the unpacked image, which stays as
 // it is.
@@ -25,7 +25,7 @@ func (c *Container) mountRoot(rootless bool) error {
 		return err
 	}
 	// Relative paths keep commas and colons in the cache's path out of the mount options.
-	if err := errors.Join(os.Symlink(filepath.Join(c.Unpacked, rootfs), "lower"), os.Mkdir(rootfs, 0o755), os.Mkdir(changes, 0o700)); err != nil {
+	if err := errors.Join(os.Symlink(filepath.Join(c.Unpacked, rootfs), "lower"), os.Mkdir(rootfs, 0o755), os.Mkdir(changesDir, 0o700)); err != nil {
 		return err
 	}
 	options := "lowerdir=lower,upperdir=changes/upper,workdir=changes/work"
@@ -34,7 +34,7 @@ func (c *Container) mountRoot(rootless bool) error {
 	}
 	// Without volatile, unmounting would flush the whole disk.
 	err := mountOverlay(options + ",volatile")
-	if err != nil && unix.Mount("tmpfs", changes, "tmpfs", 0, "mode=700") == nil {
+	if err != nil && unix.Mount("tmpfs", changesDir, "tmpfs", 0, "mode=700") == nil {
 		// Not every file system can hold an overlay's changes: a container's own root can't.
 		err = mountOverlay(options)
 	}
@@ -65,9 +65,10 @@ func mountOverlay(options string) error {
 	return unix.Mount("overlay", rootfs, "overlay", 0, options)
 }
 
-// removeBundle can't reach a mount's source: those are mounted only in the container's namespace.
+// removeBundle unmounts and deletes the bundle. It can't reach a bind mount's source, since those
+// are mounted only in the container's namespace.
 func (c *Container) removeBundle() error {
-	for _, name := range []string{rootfs, changes} {
+	for _, name := range []string{rootfs, changesDir} {
 		_ = unix.Unmount(filepath.Join(c.Bundle, name), unix.MNT_DETACH) // it may not be mounted
 	}
 	return os.RemoveAll(c.Bundle)

@@ -22,8 +22,8 @@ type Helper struct {
 	uid, gid int64
 }
 
-// HelperFor makes an ordinary caller the image's user, who can then use the caller's mounts. Where
-// that user is no number, the caller is root.
+// HelperFor returns the Helper for an image. An ordinary caller is mapped to the image's user, who
+// can then use the caller's mounts, or to root if that user is not a number.
 func HelperFor(imageUser string) Helper {
 	if os.Geteuid() == 0 {
 		return Helper{}
@@ -39,7 +39,8 @@ func HelperFor(imageUser string) Helper {
 	return h
 }
 
-// Ownership differs between helpers that give one image's files different owners on this machine.
+// Ownership returns a cache key for the ID maps, which decide who owns an image's unpacked files on
+// this machine.
 func (h Helper) Ownership() string {
 	if !h.rootless {
 		return ""
@@ -61,15 +62,16 @@ func Usable() error {
 	if _, err := exec.LookPath("newuidmap"); err != nil {
 		return errors.New("an ordinary user needs newuidmap; install the package uidmap")
 	}
-	if setting := forbiddingSetting(); setting != "" {
+	if setting := blockingSysctl(); setting != "" {
 		return fmt.Errorf("the sysctl %s denies an ordinary user the namespaces that it needs", setting)
 	}
 	_, err := Helper{rootless: true}.idMaps()
 	return err
 }
 
-// forbiddingSetting lets Open pass over runc where it is installed but would fail, as on Ubuntu.
-func forbiddingSetting() string {
+// blockingSysctl returns the sysctl that denies an ordinary user namespaces, if one does.
+// engine.Open then skips a runc that is installed but would fail, as on Ubuntu.
+func blockingSysctl() string {
 	reads := func(name, want string) bool {
 		text, _ := os.ReadFile(name)
 		return strings.TrimSpace(string(text)) == want
@@ -155,7 +157,8 @@ func (h Helper) mapIDs(pid int) error {
 	return err
 }
 
-// allCapabilities keeps the helper's capabilities through an exec that precedes its ID maps.
+// allCapabilities lists every capability. As ambient ones they survive the helper's exec, which
+// precedes its ID maps.
 func allCapabilities() []uintptr {
 	var caps []uintptr
 	for c := uintptr(0); unix.Prctl(unix.PR_CAPBSET_READ, c, 0, 0, 0) == nil; c++ {

@@ -47,7 +47,7 @@ func (c *Container) writeSpec(rootless bool) error {
 	if err != nil {
 		return err
 	}
-	mounts, roots, err := c.bindMounts(&who, rootless)
+	mounts, rootOwned, err := c.bindMounts(&who, rootless)
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,8 @@ func (c *Container) writeSpec(rootless bool) error {
 		Linux: &specs.Linux{
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.MountNamespace}, {Type: specs.PIDNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},
-				// runc would inherit the helper's anyway, but runc exec joins only those that are listed.
+				// runc would inherit the helper's anyway, but runc exec joins only those that are
+				// listed.
 				{Type: specs.NetworkNamespace, Path: fmt.Sprintf("/proc/%d/ns/net", os.Getpid())},
 			},
 			MaskedPaths:   strings.Fields(maskedPaths),
@@ -74,7 +75,7 @@ func (c *Container) writeSpec(rootless bool) error {
 	if spec.Linux.Seccomp, err = seccomp.GetDefaultProfile(spec); err != nil {
 		return fmt.Errorf("making the seccomp profile: %w", err)
 	}
-	if roots {
+	if rootOwned {
 		owner.ForbidSetuid(spec.Linux.Seccomp)
 	}
 	text, err := json.Marshal(spec)
@@ -95,8 +96,9 @@ func (c *Container) capabilities(who specs.User) *specs.LinuxCapabilities {
 	return caps
 }
 
-// bindMounts reports too whether the user can create files of root's.
-func (c *Container) bindMounts(who *specs.User, rootless bool) (mounts []specs.Mount, roots bool, err error) {
+// bindMounts returns the container's bind mounts, and whether its user can create files that belong
+// to root.
+func (c *Container) bindMounts(who *specs.User, rootless bool) (mounts []specs.Mount, rootOwned bool, err error) {
 	for _, file := range [][2]string{
 		{"hosts", "127.0.0.1\tlocalhost " + c.Hostname + "\n::1\tlocalhost\n"},
 		{"hostname", c.Hostname + "\n"},
@@ -108,11 +110,11 @@ func (c *Container) bindMounts(who *specs.User, rootless bool) (mounts []specs.M
 	}
 	for _, m := range c.Mounts {
 		if m.Own {
-			mapped, err := own(m.Source, who, rootless)
+			mapped, err := grantOwnerAccess(m.Source, who, rootless)
 			if err != nil {
 				return nil, false, err
 			}
-			roots = roots || mapped
+			rootOwned = rootOwned || mapped
 		}
 		mount := bind(m)
 		if rootless && m.ReadOnly {
@@ -120,7 +122,7 @@ func (c *Container) bindMounts(who *specs.User, rootless bool) (mounts []specs.M
 		}
 		mounts = append(mounts, mount)
 	}
-	return mounts, roots, nil
+	return mounts, rootOwned, nil
 }
 
 func bind(m Mount) specs.Mount {
@@ -160,7 +162,8 @@ func (c *Container) lookUpUser() (specs.User, error) {
 	return who, nil
 }
 
-// imageFile is empty unless the image has a regular file of modest size there.
+// imageFile returns a file of the image, or an empty reader unless it is a regular file under 16
+// MiB.
 func (c *Container) imageFile(name string) io.Reader {
 	var body []byte
 	if path, err := securejoin.SecureJoin(filepath.Join(c.Bundle, rootfs), name); err == nil {

@@ -64,7 +64,8 @@ func publishPID(state string, pid int, hostProc *os.Root) error {
 }
 
 // removeFolder deletes an unpacked image or a bundle. If the bundle's runc was killed, its cgroups
-// and its state go first: runc makes the state's folder before the cgroups and removes it after them.
+// and its state go first: runc makes the state's folder before the cgroups and removes it after
+// them.
 func removeFolder(dir string, rootless bool) error {
 	id := containerID(dir)
 	state := filepath.Join(stateRoot(dir, rootless), id)
@@ -82,8 +83,8 @@ func removeFolder(dir string, rootless bool) error {
 	return os.RemoveAll(dir)
 }
 
-// removeCgroups finds a container's cgroups by name. runc delete would miss those of a runc that was
-// killed before it recorded them. The kernel refuses to remove one that still holds a process.
+// removeCgroups finds a container's cgroups by name. runc delete would miss those of a runc that
+// was killed before it recorded them. The kernel refuses to remove one that still holds a process.
 func removeCgroups(id string) error {
 	return filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.Name() != id {

@@ -75,8 +75,8 @@ func (d *Dir) Sweep() {
 	}
 }
 
-// Discard moves a folder here for the next Sweep to remove, unless it is held. Moving it first means
-// that a half-removed folder is never taken for a whole one.
+// Discard moves a folder here for the next Sweep to remove, unless it is held. Moving it first
+// means that a half-removed folder is never taken for a whole one.
 func (d *Dir) Discard(path string) {
 	folder, err := lock(path, syscall.LOCK_EX|syscall.LOCK_NB)
 	if err == nil {

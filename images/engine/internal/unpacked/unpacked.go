@@ -49,11 +49,11 @@ func (c *Cache) Get(ctx context.Context, key string, fill func(dir string) (int6
 		return folder, err
 	}
 	// One process fills at a time, so that two that want the same image unpack it once.
-	turn := flock.New(c.images + ".lock")
-	if _, err := turn.TryLockContext(ctx, 50*time.Millisecond); err != nil {
+	fillLock := flock.New(c.images + ".lock")
+	if _, err := fillLock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
 		return nil, fmt.Errorf("waiting for the cache: %w", err)
 	}
-	defer turn.Close()
+	defer fillLock.Close()
 	if folder, err := use(path); !errors.Is(err, fs.ErrNotExist) {
 		return folder, err
 	}
@@ -100,7 +100,8 @@ func (c *Cache) evict() {
 		path := filepath.Join(c.images, image.Name())
 		text, _ := os.ReadFile(filepath.Join(path, "size"))
 		size, _ := strconv.ParseInt(string(text), 10, 64)
-		if total += size; i < maxImages && total <= maxBytes {
+		total += size
+		if i < maxImages && total <= maxBytes {
 			continue
 		}
 		c.Scratch.Discard(path)

@@ -9,9 +9,10 @@ import (
 	"github.com/imgtool/imgtool/images/engine/internal/owner"
 )
 
-// own gives the container's user the access of source's owner, and reports whether what that user
-// creates there is then root's. The view that it may mount covers source in this namespace alone.
-func own(source string, who *specs.User, rootless bool) (roots bool, err error) {
+// grantOwnerAccess gives the container's user the same access as source's owner, and reports
+// whether files that the user creates there belong to root. It may put an ID-mapped mount over
+// source, in the helper's namespace alone.
+func grantOwnerAccess(source string, who *specs.User, rootless bool) (rootOwned bool, err error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(source, &stat); err != nil {
 		return false, fmt.Errorf("mounting %s: %w", source, err)

@@ -12,20 +12,20 @@ import (
 	"github.com/imgtool/imgtool/internal/paths"
 )
 
-// view shows a folder of root's as the container's user's. Neither Docker nor Podman on runc 1.1
-// can make one, so it is mounted for them.
-type view struct {
+// mappedMount is an ID-mapped mount in which the container's user owns a folder of root's. Neither
+// Docker nor Podman on runc 1.1 can make one, so imgtool mounts it for them.
+type mappedMount struct {
 	// profile is the seccomp profile that must go with it.
 	source, path, profile string
 	removal               *removal
 }
 
-// access returns the flags for the user and the mounts, which give that user the access of the owner
-// of a mount with Own. The caller removes the view, if there is one.
-func (p *loaded) access(l Launch, name string) (flags []string, v *view, err error) {
+// accessFlags returns the flags for the user and the mounts. They give that user the same access as
+// the owner of a mount with Own. The caller removes the mapped mount, if there is one.
+func (p *loadedImage) accessFlags(l Launch, name string) (flags []string, v *mappedMount, err error) {
 	flags = []string{"--user=" + l.User}
 	if at := slices.IndexFunc(l.Mounts, func(m Mount) bool { return m.Own }); at >= 0 {
-		if flags, v, err = p.asOwner(l.Mounts[at].Source, l.User, name); err != nil {
+		if flags, v, err = p.ownerFlags(l.Mounts[at].Source, l.User, name); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -38,7 +38,7 @@ func (p *loaded) access(l Launch, name string) (flags []string, v *view, err err
 	return flags, v, nil
 }
 
-func (p *loaded) asOwner(source, user, name string) ([]string, *view, error) {
+func (p *loadedImage) ownerFlags(source, user, name string) ([]string, *mappedMount, error) {
 	var folder syscall.Stat_t
 	if err := syscall.Stat(source, &folder); err != nil {
 		return nil, nil, fmt.Errorf("mounting %s: %w", source, err)
@@ -59,15 +59,15 @@ func (p *loaded) asOwner(source, user, name string) ([]string, *view, error) {
 	}
 	var userID, groupID uint32
 	if _, err := fmt.Sscan(uid+" "+gid, &userID, &groupID); err != nil {
-		return nil, nil, p.rootsFolder(source, fmt.Errorf("the user %q is not UID:GID", user))
+		return nil, nil, p.errRootOwned(source, fmt.Errorf("the user %q is not UID:GID", user))
 	}
-	v, err := mountView(p.journal, name, source, userID, groupID)
+	v, err := mountMapped(p.journal, name, source, userID, groupID)
 	if err != nil {
-		return nil, nil, p.rootsFolder(source, err)
+		return nil, nil, p.errRootOwned(source, err)
 	}
 	return []string{"--user=" + uid + ":" + gid, "--security-opt=seccomp=" + v.profile}, v, nil
 }
 
-func (p *loaded) rootsFolder(source string, cause error) error {
+func (p *loadedImage) errRootOwned(source string, cause error) error {
 	return fmt.Errorf("%s belongs to root, and its IDs can't be mapped for %s (%w); chown it to an ordinary user, or use runc as root", source, p.name, cause)
 }

@@ -13,13 +13,14 @@ import (
 	"github.com/imgtool/imgtool/images/engine/internal/owner"
 )
 
-// mountView works in /run, not in TMPDIR, where a clean-up by rm -r would delete source's files.
-func mountView(j *journal, name, source string, uid, gid uint32) (*view, error) {
+// mountMapped mounts source with its owner mapped to uid and gid. The mount lies in /run, not in
+// TMPDIR, where a clean-up by rm -r would delete source's files.
+func mountMapped(j *journal, name, source string, uid, gid uint32) (*mappedMount, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("that takes root")
 	}
 	dir := filepath.Join("/run", name)
-	v := &view{source: source, path: filepath.Join(dir, "view"), profile: filepath.Join(dir, "seccomp.json")}
+	v := &mappedMount{source: source, path: filepath.Join(dir, "view"), profile: filepath.Join(dir, "seccomp.json")}
 	profile, err := seccomp.GetDefaultProfile(&specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{}}})
 	if err != nil {
 		return nil, err
@@ -34,7 +35,8 @@ func mountView(j *journal, name, source string, uid, gid uint32) (*view, error) 
 	}
 	err = os.Mkdir(dir, 0o700)
 	if err == nil {
-		// A daemon that doesn't see this machine's mounts then finds no folder, rather than an empty one.
+		// A daemon that doesn't see this machine's mounts then finds no folder, rather than an
+		// empty one.
 		err = unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=700")
 	}
 	if err == nil {

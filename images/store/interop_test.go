@@ -26,7 +26,7 @@ func sh(t *testing.T, script string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// runnable holds one layer twice, which docker save writes as a link.
+// runnable returns an image that holds one layer twice, which docker save writes as a link.
 func runnable(t *testing.T) v1.Image {
 	testenv.Need(t, "busybox")
 	files, twice := &testimage.Files{}, &testimage.Files{}

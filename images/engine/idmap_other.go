@@ -4,6 +4,6 @@ package engine
 
 import "errors"
 
-func mountView(*journal, string, string, uint32, uint32) (*view, error) {
+func mountMapped(*journal, string, string, uint32, uint32) (*mappedMount, error) {
 	return nil, errors.New("that takes Linux")
 }

@@ -18,9 +18,10 @@ const (
 	profile  = "for script in /etc/profile.d/*.sh; do\n  if [ -r \"$script\" ]; then . \"$script\"; fi\ndone\nunset script\n"
 )
 
-// standAlone makes the closure do a base's job: all of it goes under the first stage, with the
-// files that no store path can hold. Errors name the stage last.
-func (j *job) standAlone(ctx context.Context, last spec.Stage) error {
+// replaceBase makes the closure serve as the base of an image that has none: all of it goes under
+// the first stage, with the files that no store path can hold. Errors point at last, the last stage
+// that uses Nix.
+func (j *job) replaceBase(ctx context.Context, last spec.Stage) error {
 	if j.find("bin/git") == "" && !j.Spec.Policy.NamesRealGit {
 		return last.Errorf("nix", "the closure has no git for the gate to run: Nix lists %d store paths in it, and none holds bin/git; add nixpkgs#git to nix", len(j.Paths))
 	}
@@ -36,16 +37,16 @@ func (j *job) standAlone(ctx context.Context, last spec.Stage) error {
 	if whole.Bins, err = j.bins(j.search); err != nil {
 		return last.Errorf("nix", "%w", err)
 	}
-	trust, err := j.trust(ctx, &whole)
+	certificateFiles, err := j.certificateFiles(ctx, &whole)
 	if err != nil {
 		return err
 	}
-	err = j.addFiles(&whole, "users, folders and links around the closure", slices.Concat(j.skeleton(), trust))
+	err = j.addFiles(&whole, "users, folders and links around the closure", slices.Concat(j.skeleton(), certificateFiles))
 	j.Additions[j.Spec.Stages[0].Name] = whole
 	return err
 }
 
-// skeleton has the same user and folders as the built-in common spec makes on Debian.
+// skeleton returns the users, folders and links that the built-in common spec makes on Debian.
 func (j *job) skeleton() []layers.Entry {
 	bash := j.find("bin/bash")
 	login := "/bin/sh"
@@ -58,7 +59,9 @@ func (j *job) skeleton() []layers.Entry {
 		folder("root", 0o700, 0), folder("home", 0o755, 0), folder("home/agent", 0o755, agentID),
 		folder("sandbox", 0o755, 0), folder("sandbox/workspaces", 0o755, agentID),
 		folder("etc", 0o755, 0), folder("etc/profile.d", 0o755, 0), file("etc/profile", profile),
-		file("etc/passwd", fmt.Sprintf("root:x:0:0:root:/root:%[1]s\nagent:x:%[2]d:%[2]d:agent:/home/agent:%[1]s\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n", login, agentID)),
+		file("etc/passwd", fmt.Sprintf("root:x:0:0:root:/root:%[1]s\n"+
+			"agent:x:%[2]d:%[2]d:agent:/home/agent:%[1]s\n"+
+			"nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n", login, agentID)),
 		file("etc/group", fmt.Sprintf("root:x:0:\nagent:x:%d:\nnogroup:x:65534:\n", agentID)),
 		file("etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
 	}
@@ -71,8 +74,9 @@ func (j *job) skeleton() []layers.Entry {
 	return entries
 }
 
-// trust puts the certificates of nixpkgs' cacert, and the spec's, where programs look for them.
-func (j *job) trust(ctx context.Context, addition *Addition) ([]layers.Entry, error) {
+// certificateFiles returns the CA bundle, of nixpkgs' cacert and the spec's certificates, at the
+// path where programs look for it.
+func (j *job) certificateFiles(ctx context.Context, addition *Addition) ([]layers.Entry, error) {
 	bundle := string(bytes.Join(j.Spec.Certificates, []byte("\n")))
 	if name := j.find("etc/ssl/certs/ca-bundle.crt"); name != "" {
 		public, err := j.files.Contents(ctx, j.files.Resolve(name).File)
