@@ -12,9 +12,9 @@ import (
 
 // function is one definition of a shell function.
 type function struct {
-	body            *syntax.Stmt
-	file            *tree.File
-	called, running bool
+	body    *syntax.Stmt
+	file    *tree.File
+	running bool
 }
 
 // eval follows a script's text, and returns an error if part of it could not be parsed.
@@ -27,8 +27,8 @@ func (sh *shell) eval(text string) error {
 // evalValue follows code that a script puts together. It may hold guessed values, so a failure to
 // parse it is no fault of the script's.
 func (sh *shell) evalValue(code string) {
-	if sh.budget.Spend(scriptCost) && sh.eval(code) != nil {
-		sh.callDefined()
+	if sh.budget.Spend(scriptCost) {
+		_ = sh.eval(code)
 	}
 }
 
@@ -53,13 +53,25 @@ func (sh *shell) visit(node syntax.Node) bool {
 		}
 		return !n.Background
 	case *syntax.BinaryCmd:
-		return n.Op == syntax.AndStmt || n.Op == syntax.OrStmt
+		if n.Op == syntax.AndStmt || n.Op == syntax.OrStmt {
+			sh.run(n.X)
+			sh.branch([]*syntax.Stmt{n.Y})
+		} else {
+			// With lastpipe, the end of a pipeline runs in the shell itself.
+			sh.speculate(func() { sh.run(n.Y) })
+		}
 	case *syntax.Subshell, *syntax.CoprocClause, *syntax.Redirect:
 	case *syntax.Word:
 		sh.noteProfiles(n)
-	case *syntax.WordIter:
-		sh.variables[n.Name.Value] = unknown
-		return true
+	case *syntax.ForClause:
+		if loop, ok := n.Loop.(*syntax.WordIter); ok {
+			sh.noteProfiles(loop)
+			sh.variables[loop.Name.Value] = unknown
+		}
+		sh.branch(n.Do)
+	case *syntax.WhileClause:
+		sh.run(n.Cond...)
+		sh.branch(n.Do)
 	case *syntax.DeclClause:
 		sh.noteProfiles(n)
 		var args []string
@@ -74,34 +86,17 @@ func (sh *shell) visit(node syntax.Node) bool {
 		for ; n != nil; n = n.Else {
 			arms = append(arms, slices.Concat(n.Cond, n.Then))
 		}
-		sh.branch(arms)
+		sh.branch(arms...)
 	case *syntax.CaseClause:
 		var arms [][]*syntax.Stmt
 		for _, item := range n.Items {
 			arms = append(arms, item.Stmts)
 		}
-		sh.branch(arms)
+		sh.branch(arms...)
 	default:
 		return true
 	}
 	return false
-}
-
-// branch follows every arm in turn. If one puts another git first, a later one doesn't undo that.
-func (sh *shell) branch(arms [][]*syntax.Stmt) {
-	shimFirst := sh.Git == ""
-	var worst Outcome
-	var worstPath string
-	for _, arm := range arms {
-		sh.budget.Spend(1)
-		sh.run(arm...)
-		if shimFirst && sh.Git != "" {
-			worst, worstPath = sh.Outcome, sh.variables["PATH"]
-		}
-	}
-	if worst.Git != "" {
-		sh.Git, sh.Setter, sh.variables["PATH"] = worst.Git, worst.Setter, worstPath
-	}
 }
 
 // noteProfiles looks for /etc/profile.d or a pattern in it. One of its files doesn't count.
@@ -133,25 +128,25 @@ func (sh *shell) command(stmt *syntax.Stmt, call *syntax.CallExpr) {
 		return
 	}
 	name, args := args[0], args[1:]
-	for _, f := range sh.functions[name] {
-		sh.call(f)
+	if !sh.speculating {
+		for _, f := range sh.functions[name] {
+			sh.call(f)
+		}
 	}
 	switch {
-	case strings.HasPrefix(name, unknown):
-		sh.callDefined()
 	case len(args) == 0:
 	case name == "." || name == "source" || name == "eval":
 		sh.include(stmt, name, args)
 	case name == "trap" && args[len(args)-1] != "EXIT":
-		sh.evalValue(args[0])
+		sh.speculate(func() { sh.evalValue(args[0]) })
 	case name == "hash" && args[0] == "-p" && slices.Contains(args, "git"):
-		sh.defineGit(args...)
+		sh.defineGit(slices.ContainsFunc(args, sh.runsOtherGit))
 	case name == "read":
 		delete(sh.variables, args[len(args)-1])
 	case name == "alias":
 		for _, arg := range args {
 			if strings.HasPrefix(arg, "git=") {
-				sh.defineGit(arg)
+				sh.defineGit(slices.ContainsFunc(aliasWords(arg), sh.runsOtherGit))
 			}
 		}
 	case slices.Contains([]string{"export", "readonly", "declare", "typeset", "local"}, name):
@@ -170,7 +165,6 @@ func (sh *shell) include(stmt *syntax.Stmt, name string, args []string) {
 	}
 	if strings.Contains(target, unknown) || name != "eval" && strings.Contains(target, "*") {
 		sh.sourceProfiles()
-		sh.callDefined()
 	}
 	sh.budget.Walk(stmt, func(node syntax.Node) bool {
 		if r, ok := node.(*syntax.Redirect); ok && r.Hdoc != nil {
@@ -226,22 +220,16 @@ func (sh *shell) declare(builtin string, args ...string) {
 	}
 }
 
+// define follows the body at once, since a hook, a key or unseen code may call it at any time.
 func (sh *shell) define(decl *syntax.FuncDecl) {
 	if decl.Name == nil || decl.Body == nil {
 		return
 	}
 	name, f := script.Bytes(decl.Name.Value), &function{body: decl.Body, file: sh.file}
 	sh.functions[name] = append(sh.functions[name], f)
-	sh.defined = append(sh.defined, f)
+	sh.speculate(func() { sh.call(f) })
 	if sh.budget.Spend(len(name)) && name == "git" {
-		var words []string
-		sh.budget.Walk(decl.Body, func(node syntax.Node) bool {
-			if word, ok := node.(*syntax.Word); ok {
-				words = append(words, sh.expand(word))
-			}
-			return true
-		})
-		sh.defineGit(words...)
+		sh.defineGit(sh.callsOtherGit(decl.Body))
 	}
 }
 
@@ -252,7 +240,7 @@ func (sh *shell) call(f *function) {
 		return
 	}
 	file, shadowed := sh.file, sh.shadowed
-	sh.file, sh.shadowed, f.called, f.running = f.file, map[string]string{}, true, true
+	sh.file, sh.shadowed, f.running = f.file, map[string]string{}, true
 	sh.run(f.body)
 	for name, value := range sh.shadowed {
 		if value == unknown {
@@ -262,15 +250,4 @@ func (sh *shell) call(f *function) {
 		}
 	}
 	sh.file, sh.shadowed, f.running = file, shadowed, false
-}
-
-// callDefined stands in for code that can't be seen, which may call any function not yet called.
-func (sh *shell) callDefined() {
-	defined := sh.defined
-	sh.defined = nil
-	for _, f := range defined {
-		if !f.called {
-			sh.call(f)
-		}
-	}
 }

@@ -30,15 +30,17 @@ type shell struct {
 	variables  map[string]string
 	// functions has every definition of a name, since each may be in a branch of its own.
 	functions map[string][]*function
-	// defined are the functions defined since the gate's script, or unknown code, last ran.
-	defined []*function
-	budget  script.Budget
+	budget    script.Budget
 	// reading are the scripts being read, the innermost last.
 	reading []*openScript
 	// file holds the code that is running, and shadowed what its local variables hide.
 	file     *tree.File
 	shadowed map[string]string
 	setPath  bool
+	// speculating is set in code that may never run.
+	speculating bool
+	// gateMentions counts how often a script has named the gate's folder or run the gate's script.
+	gateMentions int
 }
 
 // openScript is a script that a shell is reading.
@@ -79,7 +81,6 @@ func (sh *shell) source(name string) {
 		return
 	case len(sh.reading) > 0 && !IsScript(name) && f.Path != gate.Profile:
 		// A script that another one names would cost a second reading of its layer.
-		sh.callDefined()
 		return
 	}
 	outer := sh.file
@@ -87,7 +88,7 @@ func (sh *shell) source(name string) {
 	defer func() { sh.file, sh.reading = outer, sh.reading[:len(sh.reading)-1] }()
 	if f.Path == gate.Profile {
 		sh.set("PATH", gate.Bin+":"+strings.TrimPrefix(sh.variables["PATH"], gate.Bin+":"))
-		sh.defined = nil
+		sh.gateMentions++
 		return
 	}
 	prompt := sh.variables["PROMPT_COMMAND"]
@@ -102,7 +103,7 @@ func (sh *shell) source(name string) {
 		sh.Unread = append(sh.Unread, Unread{name, route, err})
 	}
 	if command := sh.variables["PROMPT_COMMAND"]; command != prompt {
-		sh.evalValue(command)
+		sh.speculate(func() { sh.evalValue(command) })
 	}
 }
 
@@ -155,18 +156,3 @@ func (sh *shell) otherGit() string {
 }
 
 func isProgram(f *tree.File) bool { return f != nil && f.Mode.IsRegular() && f.Mode&0o111 != 0 }
-
-// defineGit records an alias or function named git, whose definition has the given words.
-func (sh *shell) defineGit(words ...string) {
-	d := Definition{Script: sh.file}
-	separates := func(r rune) bool { return strings.ContainsRune(" \t\n\"'`;&|()<>=", r) }
-	for name := range strings.FieldsFuncSeq(strings.Join(words, " "), separates) {
-		if strings.Contains(name, "/git") && name != gate.Shim && sh.budget.Spend(costPerPathByte*len(name)) {
-			f := sh.files.Resolve(sh.withHome(name)).File
-			d.ByPath = d.ByPath || isProgram(f) || f == nil && path.Base(name) == "git"
-		}
-	}
-	if !slices.Contains(sh.Definitions, d) {
-		sh.Definitions = append(sh.Definitions, d)
-	}
-}

@@ -69,6 +69,7 @@ var bashScripts = []string{
 	`[[ a == a && b == b ]] && PATH=/usr/bin`,
 	`function f { PATH=/usr/bin; }; f`,
 	`A=(x PATH=/usr/bin)`,
+	`shopt -s lastpipe; echo | { PATH=/usr/bin; }`,
 	"source /dev/stdin <<'E'\nPATH=/usr/bin\nE",
 	"if false; then echo ${(%):-%x} ${=A}; fi\nPATH=/usr/bin",
 	"A=a; : ${A^^} ${!A*}\nif false; then : ${(k)A}; fi; : ${A^^} ${!A*}; PATH=/usr/bin",
@@ -133,7 +134,7 @@ var posixScripts = []string{
 	"(\nPATH=/usr/bin\n)",
 	"PATH=/usr/bin; (true; PATH=/opt/deny-gate/bin; true)",
 	"A=$(\nPATH=/usr/bin\n)",
-	`true | PATH=/usr/bin`,
+	`PATH=/usr/bin | true`,
 	`PATH=/usr/bin & wait`,
 
 	// Branches and loops.
@@ -144,9 +145,18 @@ var posixScripts = []string{
 	`PATH=/usr/bin; case $PATH in /opt/deny-gate/*) ;; *) PATH=/opt/deny-gate/bin:$PATH ;; esac`,
 	`while PATH=/usr/bin; do break; done`,
 	`D=/usr/bin; for D in /x; do PATH=$D:$PATH; done`,
+	`if true; then OLD=$PATH; PATH=/usr/bin; PATH=$OLD; fi`,
+
+	// Code that doesn't run clears nothing.
+	`PATH=/usr/bin:$PATH; if [ -n "$NEVER" ]; then PATH=${PATH#/usr/bin:}; fi`,
+	`PATH=/usr/bin:$PATH; false && PATH=${PATH#*:}`,
+	`OLD=$PATH; PATH=/usr/bin; while false; do PATH=$OLD; done; for i in $NONE; do PATH=$OLD; done`,
+	`PATH=/usr/bin:$PATH; undo() { PATH=${PATH#/usr/bin:}; }; eval "$(true)"`,
+	`OLD=$PATH; restore() { PATH=$OLD; }; PATH=/usr/bin; trap restore INT; trap 'PATH=$OLD' HUP`,
+	`OLD=$PATH; PATH=/usr/bin; true | PATH=$OLD`,
+	`PATH=/usr/bin; if true; then f() { PATH=/opt/deny-gate/bin; }; fi`,
 
 	// Functions and eval.
-	"f() {\nPATH=/usr/bin\n}",
 	"f() {\nPATH=/usr/bin\n}\nPATH=/opt/deny-gate/bin\nf",
 	"PATH=/usr/bin\nf() {\nPATH=/opt/deny-gate/bin\n}",
 	`f() { g; }; g() { PATH=/usr/bin; }; f`,
@@ -158,6 +168,9 @@ var posixScripts = []string{
 	`f() { PATH=/usr/bin; false && f; true; }; f`,
 	`if true; then f() { PATH=/usr/bin; }; else f() { :; }; fi; f`,
 	`f() { PATH=/usr/bin; }; $(echo f)`,
+	`set_a() { PATH=/usr/bin; }; set_$(echo a)`,
+	`f() { PATH=/usr/bin; }; c='f arg'; $c`,
+	`f() { PATH=$D; }; D=/usr/bin; f`,
 	`f() { PATH=/usr/bin; }; eval "$(echo :; echo f)"`,
 	`add() { if [ "$2" = last ]; then PATH=$PATH:$1; else PATH=$1:$PATH; fi; }; add /usr/bin last`,
 	`eval 'PATH=/usr/bin:$PATH'`,
@@ -189,26 +202,31 @@ func TestTheFirstGitIsTheOneThatARealShellLeavesFirst(t *testing.T) {
 
 func TestGitIsDefinedWhereBashDefinesIt(t *testing.T) {
 	for script, byPath := range map[string]bool{
-		`alias git=hub`:                        false,
-		`alias l=ls git=/usr/bin/git`:          true,
-		`\alias -- 'git'="/usr/bin/git -p"`:    true,
-		`G=/usr/bin/git; alias git=$G`:         true,
-		`alias git=~/own/git`:                  true,
-		`alias git=/mounted/later/git`:         true,
-		`alias git=` + gate.Shim:               false,
-		`alias git=hub # not /usr/bin/git`:     false,
-		`alias g=/usr/bin/git gitk=x`:          false,
-		`hash -p /usr/bin/git git`:             true,
-		"git()\n{\n/usr/bin/git \"$@\"\n}":     true,
-		"git() { command git >>/a/git.log; }":  false,
-		`function git { command git "$@"; }`:   false,
-		`function git-up { /usr/bin/git; }`:    false,
-		`eval 'git() { /usr/bin/git; }'`:       true,
-		`f() { alias git=/usr/bin/git; }; f`:   true,
-		`f() { alias git=/usr/bin/git; }`:      false,
-		`: "then alias git=/usr/bin/git"`:      false,
-		": <<E\ngit() { /usr/bin/git; }\nE":    false,
-		`(true; alias git=/usr/bin/git; true)`: false,
+		`alias git=hub`:                                                               false,
+		`alias l=ls git=/usr/bin/git`:                                                 true,
+		`\alias -- 'git'="/usr/bin/git -p"`:                                           true,
+		`G=/usr/bin/git; alias git=$G`:                                                true,
+		`alias git=~/own/git`:                                                         true,
+		`alias git=/mounted/later/git`:                                                true,
+		`alias git=` + gate.Shim:                                                      false,
+		`alias git=hub # not /usr/bin/git`:                                            false,
+		`alias g=/usr/bin/git gitk=x`:                                                 false,
+		`hash -p /usr/bin/git git`:                                                    true,
+		"git()\n{\n/usr/bin/git \"$@\"\n}":                                            true,
+		"git() { command git >>/a/git.log; }":                                         false,
+		`function git { command git "$@"; }`:                                          false,
+		`function git-up { /usr/bin/git; }`:                                           false,
+		`eval 'git() { /usr/bin/git; }'`:                                              true,
+		`f() { alias git=/usr/bin/git; }; f`:                                          true,
+		`alias git='${GIT:-/usr/bin/git}'`:                                            true,
+		`git() { env A=b /mounted/later/git "$@"; }`:                                  true,
+		`git() { nice /usr/bin/git "$@" | cat; }`:                                     true,
+		`git() { local g=/usr/bin/git; $g "$@"; }`:                                    true,
+		`git() { [ -x /usr/bin/git ] && [[ -x /usr/bin/git ]] && command git "$@"; }`: false,
+		`git() { cd ~/src/git; command git -C "$HOME/.config/git" "$@"; }`:            false,
+		`: "then alias git=/usr/bin/git"`:                                             false,
+		": <<E\ngit() { /usr/bin/git; }\nE":                                           false,
+		`(true; alias git=/usr/bin/git; true)`:                                        false,
 	} {
 		t.Run(script, func(t *testing.T) {
 			got := follow(t, script)
@@ -230,6 +248,9 @@ func TestCodeThatRunsOutOfSightIsFollowed(t *testing.T) {
 		f + `PROMPT_COMMAND=(true f)`,
 		f + `. /opt/tool/env`,
 		`A=${ PATH=/usr/bin; }`,
+		`cd() { builtin cd "$@" && PATH=/usr/bin:$PATH; }`,
+		`PROMPT_COMMAND='PATH=/usr/bin'`,
+		`OLD=$PATH; PATH=/usr/bin; PROMPT_COMMAND='PATH=$OLD'`,
 	} {
 		require.Equal(t, "/usr/bin/git", login(t, nil, startup.SystemProfile, profile, "/opt/tool/env", "f").Git, profile)
 	}
@@ -238,7 +259,7 @@ func TestCodeThatRunsOutOfSightIsFollowed(t *testing.T) {
 func TestTheSetterIsTheScriptThatHoldsTheAssignment(t *testing.T) {
 	got := login(t, nil, startup.SystemProfile, "f() { PATH=/usr/bin; }", "/home/agent/.profile", "f")
 	require.Equal(t, startup.SystemProfile, got.Setter.Path)
-	require.Equal(t, []string{"/home/agent/.profile"}, got.Leaving)
+	require.Equal(t, []string{startup.SystemProfile, "/home/agent/.profile"}, got.Leaving)
 }
 
 func TestVariablesInBashEnvAreExpanded(t *testing.T) {
@@ -297,6 +318,8 @@ func TestAScriptThatCannotBeParsedIsUnreadAndTheRestOfItIsFollowed(t *testing.T)
 		"fi hunter2\nPATH=/usr/bin",
 		"if true; then\nPATH=/usr/bin\n: 'hunter2",
 		": <<hunter2\nPATH=/usr/bin",
+		"if true; then PATH=/usr/bin\nx=$((echo hunter2) | cat)\nfi",
+		"if true; then\nx=$((echo hunter2) | cat); PATH=/usr/bin\nfi",
 	} {
 		got := follow(t, script)
 		require.Len(t, got.Unread, 1, script)
@@ -341,6 +364,14 @@ func TestHostileScriptsEndAtALimit(t *testing.T) {
 			require.Equal(t, startup.SystemProfile, follow(t, script).TooLong)
 		})
 	}
+}
+
+func TestALargeCompletionScriptIsRead(t *testing.T) {
+	var script strings.Builder
+	for i := 0; script.Len() < 1200<<10; i++ {
+		fmt.Fprintf(&script, "_tool_%d() {\n\tlocal flags=()\n\tflags+=(\"--output=\")\n\t_tool_%d \"$@\"\n}\n", i+1, i)
+	}
+	requireRead(t, follow(t, script.String()))
 }
 
 func TestSourceLoopsAndBracesAreNotUnrolled(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/imgtool/imgtool/layers/internal/script"
+	"github.com/imgtool/imgtool/shim/gate"
 )
 
 // unknown stands for a value that only a running shell has. It names no folder, and parses as a
@@ -62,6 +63,9 @@ func (sh *shell) expandParts(parts []syntax.WordPart, unescape *strings.Replacer
 				}
 				return true
 			})
+		}
+		if strings.Contains(script.Literal(part), gate.Bin) {
+			sh.gateMentions++
 		}
 		if !sh.budget.Spend(len(value)) {
 			return ""

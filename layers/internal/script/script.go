@@ -13,8 +13,8 @@ import (
 
 const (
 	// maxWork bounds the time and memory that one Budget allows. Its unit is one byte copied.
-	maxWork  = 16 << 20
-	byteCost = 8
+	maxWork  = 64 << 20
+	byteCost = 32
 	nodeCost = 8
 	// maxDepth bounds nested nodes in a walk, and maxFrames the stack while parsing. Go can't
 	// recover from a stack overflow.
@@ -34,7 +34,7 @@ func (b *Budget) Spend(work int) bool {
 // Exhausted tells whether a limit was passed, after which parsing and walking do nothing.
 func (b *Budget) Exhausted() bool { return b.work > maxWork }
 
-// Parse returns a script's statements. Where one can't be parsed it skips a line and goes on, and
+// Parse returns a script's statements. Where one can't be parsed it skips its start and goes on, and
 // returns an error as well. Pass the strings in the statements through Bytes.
 func (b *Budget) Parse(text string) (stmts []*syntax.Stmt, err error) {
 	// The parser refuses text that isn't UTF-8, and shells don't, so each byte becomes a rune.
@@ -49,13 +49,26 @@ func (b *Budget) Parse(text string) (stmts []*syntax.Stmt, err error) {
 			if err == nil && !b.Exhausted() {
 				err = fmt.Errorf("the first command from line %d on can't be parsed", line)
 			}
-			skipped, _, _ := strings.Cut(rest, "\n")
-			end = len(skipped) + 1
+			end = skip(rest)
 		}
 		end = min(end, len(rest))
 		stmts, line, rest = append(stmts, parsed...), line+strings.Count(rest[:end], "\n"), rest[end:]
 	}
 	return stmts, err
+}
+
+// skip returns how much to pass over of a text that can't be parsed: a keyword, so that the commands
+// inside a compound one still count, or else all up to the next semicolon or line.
+func skip(text string) int {
+	indent := len(text) - len(strings.TrimLeft(text, " \t"))
+	if space := strings.IndexAny(text[indent:], " \t\n"); space > 0 && syntax.IsKeyword(text[indent:indent+space]) {
+		return indent + space
+	}
+	if end := strings.IndexAny(text, ";\n"); end >= 0 && !strings.Contains(text[:end], "#") {
+		return end + 1
+	}
+	line, _, _ := strings.Cut(text, "\n")
+	return len(line) + 1
 }
 
 // parseStart returns the statements before the first error, and the offset at which they end. It
