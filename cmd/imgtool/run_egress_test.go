@@ -48,8 +48,8 @@ func runImageGrants(h *runHost) {
 	h.image = runSave(h.T, testimage.WithPolicy(h, baked))
 
 	_, stderr := h.bash("exits 22 curl -fsS --noproxy '' http://" + address)
-	require.Regexp(h, `warning: .* loosens this run: git.lanes allows pushes to refs/heads/\*;`, stderr)
-	require.Regexp(h, `warning: .* ignored .*: launch.allow_sockets allows the socket /s, egress.allow opens `+address, stderr)
+	require.Regexp(h, `warning: .* loosens this run: git.lanes refs/heads/\*;`, stderr)
+	require.Regexp(h, `warning: ignoring .*: launch.allow_sockets /s, egress.allow `+address, stderr)
 	_, stderr = h.finish(h.command("--mount", socket+":/s", "--", "true"), 12)
 	require.Contains(h, stderr, "[control-sockets]")
 

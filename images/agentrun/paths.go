@@ -1,6 +1,7 @@
 package agentrun
 
 import (
+	"cmp"
 	"iter"
 	"os"
 	"path/filepath"
@@ -10,18 +11,18 @@ import (
 // maxLinks is the kernel's own limit.
 const maxLinks = 40
 
-// realPath returns the absolute path, without links, of something that exists. Unlike filepath.Abs
-// it reads .. as the kernel does, after the links before it.
-func realPath(name string) (string, error) {
-	if !filepath.IsAbs(name) {
-		here, err := os.Getwd()
-		if err != nil {
-			return "", err
-		}
-		name = here + "/" + name
+// absolute puts the current folder before a relative path, spelled as the shell reached it. Unlike
+// filepath.Abs it keeps each .., which the kernel reads only after the links before it.
+func absolute(name string) string {
+	if filepath.IsAbs(name) {
+		return name
 	}
-	return filepath.EvalSymlinks(name)
+	here, _ := os.Getwd() // without a current folder, no relative path opens
+	return cmp.Or(here, ".") + "/" + name
 }
+
+// realPath returns the absolute path, without links, of something that exists.
+func realPath(name string) (string, error) { return filepath.EvalSymlinks(absolute(name)) }
 
 // lookups resolves a path, which need not exist, as the kernel does. It yields each folder in which
 // a name is looked up, with whether that name is a link, and last the place where the path ends.
@@ -29,7 +30,7 @@ func lookups(name string) iter.Seq2[string, bool] {
 	return func(yield func(string, bool) bool) {
 		at := "/"
 		if !filepath.IsAbs(name) {
-			at, _ = realPath(".") // without a current folder, no relative path opens
+			at, _ = realPath(".")
 		}
 		for parts, links := strings.Split(name, "/"), 0; len(parts) > 0 && links <= maxLinks; {
 			part, next := parts[0], filepath.Join(at, parts[0])
@@ -77,9 +78,10 @@ func reaches(name, share string) bool {
 	return false
 }
 
-// followsLinkIn reports whether a path follows a link that lies in the share.
+// followsLinkIn reports whether a path, or the way to the current folder, follows a link that lies in
+// the share.
 func followsLinkIn(name, share string) bool {
-	for folder, isLink := range lookups(name) {
+	for folder, isLink := range lookups(absolute(name)) {
 		if isLink && inShare(folder, share) {
 			return true
 		}

@@ -85,6 +85,14 @@ func TestRefusals(t *testing.T) {
 		"planted link that widens the workspace": {`--workspace "app/sub/up": a link in`, func(t *testing.T, o *Options) {
 			o.Workspace = link(t, "..", "app/sub/up")
 		}},
+		"planted link as the current folder": {`--workspace ".": a link in`, func(t *testing.T, o *Options) {
+			here := absolute(".")
+			t.Chdir(absolute(link(t, "../home", "data/sub")))
+			*o = Options{Workspace: ".", Mounts: []string{here + "/data"}}
+		}},
+		"planted link to a read-only path": {`--mount "app/cache": a link in`, func(t *testing.T, o *Options) {
+			o.Mounts = []string{"app/.git/hooks:ro", link(t, ".git/hooks", "app/cache") + ":/cache"}
+		}},
 		"credential variable": {`--env "TOKEN" holds`, func(_ *testing.T, o *Options) { o.Env = []string{"TOKEN"} }},
 		"credential in a value": {`--env "H" holds`, func(t *testing.T, o *Options) {
 			o.Policy, o.Env = write(t, "p.yaml", repository("credential: {env: TOKEN}")), []string{"H=Bearer " + secret}

@@ -49,8 +49,8 @@ func (p *runPolicy) over(baked policy.Policy) (file *policyfile.File, warnings [
 			"; to accept or replace that, set these keys in --policy FILE")
 	}
 	if ignored := except(grants.Of(asked), granted); ignored != "" {
-		warnings = append(warnings, "only --policy FILE can allow a socket or a private address, "+
-			"so this is ignored in the image's own policy: "+ignored)
+		warnings = append(warnings, "ignoring these entries of the image's own policy: "+ignored+
+			"; only --policy FILE can allow a socket or a private address")
 	}
 	return file, warnings, nil
 }
@@ -66,12 +66,12 @@ func withoutHostAccess(p policy.Policy) policy.Policy {
 	return p
 }
 
-// except describes the grants that are not among the others.
+// except lists the grants that are not among the others.
 func except(all, others []grants.Grant) string {
 	var left []string
 	for _, grant := range all {
 		if !slices.Contains(others, grant) {
-			left = append(left, grant.String())
+			left = append(left, grant.Key+" "+grant.Value)
 		}
 	}
 	return strings.Join(left, ", ")

@@ -74,9 +74,8 @@ func TestAnImageGrantsItselfNothingInSilence(t *testing.T) {
 	assert.Equal(t, []string{"example.com:443", "192.0.2.0/24:443"}, got.Egress.Allow)
 	assert.Empty(t, got.Launch.AllowSockets)
 	require.Len(t, warnings, 2)
-	assert.Contains(t, warnings[0], ": git.lanes allows pushes to refs/a/*, git.workspaces allows destructive verbs below /w, "+
-		"egress.allow opens example.com:443, egress.allow opens 192.0.2.0/24:443;")
-	for _, entry := range append(private, "the socket /s") {
+	assert.Contains(t, warnings[0], ": git.lanes refs/a/*, git.workspaces /w, egress.allow example.com:443, egress.allow 192.0.2.0/24:443;")
+	for _, entry := range append(private, "launch.allow_sockets /s") {
 		assert.Contains(t, warnings[1], entry)
 	}
 

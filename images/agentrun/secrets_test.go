@@ -2,6 +2,7 @@ package agentrun
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -14,28 +15,38 @@ import (
 )
 
 func TestAnEncodedCopyIsFound(t *testing.T) {
-	const token = `made+up/token="5f>?1c"~`
+	const token = `made+up/token="5f>?1c"~ &`
 	standard := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 	copies := func(token string) map[string]string {
-		inURL := "https://bot:" + url.QueryEscape(token) + "@example.com/a"
+		inURL := "https://" + url.UserPassword("bot", token).String() + "@example.com/a"
+		inJSON, _ := json.Marshal(token)
 		wrapped := standard(strings.Repeat("x", 50) + token)
 		return map[string]string{
-			".git/config":               "[log]\nformat = 100%\n[remote \"origin\"]\nurl = " + inURL,
-			".git-credentials":          strings.ToLower(inURL),
-			".git/modules/lib/a/config": "extraheader = AUTHORIZATION: basic " + standard("x:"+token),
-			".npmrc":                    "//example.com/:_auth=" + standard("bot:"+token) + "\nemail=a@example.com",
-			".yarnrc.yml":               "npmAuthIdent: " + standard(token),
-			".docker/config.json":       `{"auth": "` + strings.ReplaceAll(standard("robot:"+token), "/", `\/`) + `"}`,
-			".gitconfig":                `password = "` + strings.ReplaceAll(token, `"`, `\"`) + `"`,
-			".env":                      "T=key_x" + base64.RawURLEncoding.EncodeToString([]byte(token)),
-			".env.local":                wrapped[:76] + "\r\n" + wrapped[76:],
-			".envrc":                    "URL=" + standard(inURL),
+			".git/config":                      "[log]\nformat = 100%\n[remote \"origin\"]\nurl = " + inURL,
+			".git-credentials":                 strings.ToLower(inURL),
+			".git/modules/lib/a/config":        "extraheader = AUTHORIZATION: basic " + standard("x:"+token),
+			".npmrc":                           "//example.com/:_auth=" + standard("bot:"+token) + "\nemail=a@example.com",
+			".yarnrc.yml":                      "npmAuthIdent: " + standard(token),
+			".docker/config.json":              `{"auth": "` + strings.ReplaceAll(standard("robot:"+token), "/", `\/`) + `"}`,
+			".gitconfig":                       `password = "` + strings.ReplaceAll(token, `"`, `\"`) + `"`,
+			".env":                             "T=key_x" + base64.RawURLEncoding.EncodeToString([]byte(token)),
+			".env.local":                       wrapped[:76] + "\r\n" + wrapped[76:],
+			".netrc":                           "password=" + url.QueryEscape(token),
+			"config.json":                      string(inJSON),
+			"hosts.yml":                        token,
+			".git/worktrees/x/config.worktree": token,
+			".git/modules/lib/a/modules/third/party/b/config": token,
+			".envrc": "URL=" + standard(inURL),
 		}
 	}
 	for name := range copies(token) {
 		t.Run(name, func(t *testing.T) {
 			enter(t)
 			write(t, "app-conf/token.txt", token)
+			for _, gitDir := range []string{"", "worktrees/x", "modules/lib/a", "modules/lib/a/modules/third/party/b"} {
+				require.NoError(t, os.MkdirAll("app/.git/"+gitDir, 0o755))
+				write(t, "app/.git/"+gitDir+"/HEAD", "")
+			}
 			require.NoError(t, os.MkdirAll(filepath.Dir("app/"+name), 0o755))
 			options := Options{Policy: "app-conf/policy.yaml", Workspace: "app"}
 
@@ -45,6 +56,8 @@ func TestAnEncodedCopyIsFound(t *testing.T) {
 
 			write(t, "app/"+name, copies(token)[name])
 			_, err = NewPlan(options)
+			assert.ErrorContains(t, err, name+`" holds the credential`)
+			_, err = NewPlan(Options{Policy: options.Policy, Mounts: []string{filepath.Dir("app/"+name) + ":/tool:ro"}})
 			assert.ErrorContains(t, err, name+`" holds the credential`)
 			_, err = NewPlan(Options{Policy: options.Policy, Env: []string{"COPY=" + copies(token)[name]}})
 			assert.ErrorContains(t, err, `--env "COPY" holds the credential`)

@@ -48,13 +48,16 @@ func parseShares(workspace string, specs []string) (shares, error) {
 }
 
 // refusePlantedLinks refuses a share whose path, as it was typed, follows a link in a writable share
-// to somewhere else. An earlier run may have left such a link to anywhere. If the link lies in the
-// very share that it leads to, it has widened that share.
+// to something that the agent can't change there. An earlier run may have left such a link to
+// anywhere. If the link lies in the very share that it leads to, it has widened that share.
 func (s shares) refusePlantedLinks(typed []string) error {
 	all := s.all()
 	for i, share := range all {
+		unprotects := !share.ReadOnly && slices.ContainsFunc(all, func(closed engine.Mount) bool {
+			return closed.ReadOnly && paths.Within(share.Source, closed.Source)
+		})
 		for j, open := range all {
-			staysInside := i != j && paths.Within(share.Source, open.Source)
+			staysInside := i != j && paths.Within(share.Source, open.Source) && !unprotects
 			if open.ReadOnly || staysInside || !followsLinkIn(typed[i], open.Source) {
 				continue
 			}
