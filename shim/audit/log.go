@@ -80,7 +80,7 @@ func (l *Log) locked(flag int, work func(*os.File) error) error {
 	}
 	switch {
 	case errors.Is(err, ErrBroken):
-		return fmt.Errorf("the audit log %s is broken at %w; keep it as evidence and start again with a new one", l.path, err)
+		return fmt.Errorf("the audit log %s is broken at %w; leave that file as it is, and name a new one", l.path, err)
 	case err != nil:
 		return fmt.Errorf("writing the audit log: %w", err)
 	}

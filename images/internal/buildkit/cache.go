@@ -22,7 +22,7 @@ func CacheImport(value string) (client.CacheOptionsEntry, error) {
 }
 
 // CacheExport reads the value of --cache-to, which is spelled as that of --cache-from. A registry
-// must be named by its host or by docker://, so that a folder's name never becomes a push.
+// must be named by its host, docker:// or type=registry, so that a folder's name never becomes a push.
 func CacheExport(value string) (client.CacheOptionsEntry, error) {
 	// One export holds several images, so all their steps are in the middle of its graph. Their
 	// layers lie uncompressed in BuildKit, and would travel so.
@@ -37,7 +37,8 @@ func CacheExport(value string) (client.CacheOptionsEntry, error) {
 	if err := normaliseRef(entry); err != nil {
 		return entry, err
 	}
-	if entry.Type == "registry" && !strings.HasPrefix(ref, "docker://") && !imageref.HasHost(ref) {
+	named := strings.Contains(value, "type=") || strings.HasPrefix(ref, "docker://") || imageref.HasHost(ref)
+	if !named {
 		return entry, fmt.Errorf("%[1]q could be a folder or a cache in a public registry; write type=local,dest=%[1]s for the folder, or docker://%[1]s to push", ref)
 	}
 	return entry, nil
