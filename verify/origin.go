@@ -9,7 +9,6 @@ import (
 
 	"github.com/imgtool/imgtool/internal/features"
 	"github.com/imgtool/imgtool/internal/release"
-	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/verify/internal/check"
 )
@@ -31,9 +30,9 @@ func (o Options) gateOrigin(ctx context.Context, image ImageReport, launched []R
 		return check.Passed(checkOrigin, "the gate layer is pinned by --gate")
 	}
 	reason := "the gate layer is neither this imgtool's own, an earlier release's nor pinned"
-	if own, err := ownGate(ctx, image.architecture); err != nil {
+	if own, err := release.OwnGate(ctx, image.architecture); err != nil {
 		reason = fmt.Sprintf("the gate layer is not pinned, and this imgtool's own is not at hand (%v)", err)
-	} else if own.String() == image.Gate {
+	} else if own == image.Gate {
 		return check.Passed(checkOrigin, "the gate layer is this imgtool's own")
 	}
 	remedy := "if you trust it, pass --gate " + image.Gate + "; to upgrade it, run imgtool harden on the image"
@@ -55,14 +54,6 @@ func earlierGate(earlier release.Release, image ImageReport) Result {
 		}
 	}
 	return check.Passed(checkOrigin, "the gate layer is that of imgtool's release %d", earlier.Number)
-}
-
-func ownGate(ctx context.Context, architecture string) (v1.Hash, error) {
-	layer, err := layers.Gate(ctx, architecture)
-	if err != nil {
-		return v1.Hash{}, err
-	}
-	return layer.DiffID()
 }
 
 // compareGates holds each image's gate against those of the other images of its architecture.

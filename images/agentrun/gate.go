@@ -20,7 +20,7 @@ func checkGate(ctx context.Context, config *v1.ConfigFile, rules, baked policy.P
 	offered := features.Current
 	if earlier, found := release.OfGate(config.Architecture, diffID); found {
 		offered = earlier.Features
-	} else if !isOwnGate(ctx, config.Architecture, diffID) {
+	} else if own, err := release.OwnGate(ctx, config.Architecture); err != nil || own != diffID {
 		// Verification has seen it start under its own policy, and no more is known of it.
 		offered = slices.Concat(features.Release1, features.Of(baked.Encode()))
 		warnings = append(warnings, fmt.Sprintf("the image's gate, %s, is unknown to this imgtool, "+
@@ -30,13 +30,4 @@ func checkGate(ctx context.Context, config *v1.ConfigFile, rules, baked policy.P
 		return nil, fmt.Errorf("%w; %s", err, features.Remedy)
 	}
 	return warnings, nil
-}
-
-func isOwnGate(ctx context.Context, architecture, diffID string) bool {
-	layer, err := layers.Gate(ctx, architecture)
-	if err != nil {
-		return false
-	}
-	own, err := layer.DiffID()
-	return err == nil && own.String() == diffID
 }

@@ -1,7 +1,12 @@
-// Package release lists imgtool's earlier releases, whose gates it trusts as its own.
+// Package release names the gates that imgtool trusts: its own, and those of its earlier releases.
 package release
 
-import "github.com/imgtool/imgtool/internal/features"
+import (
+	"context"
+
+	"github.com/imgtool/imgtool/internal/features"
+	"github.com/imgtool/imgtool/layers"
+)
 
 // Release is a commit that users have built images with.
 type Release struct {
@@ -31,4 +36,14 @@ func OfGate(architecture, diffID string) (Release, bool) {
 		}
 	}
 	return Release{}, false
+}
+
+// OwnGate returns the diff ID of this imgtool's gate layer.
+func OwnGate(ctx context.Context, architecture string) (string, error) {
+	layer, err := layers.Gate(ctx, architecture)
+	if err != nil {
+		return "", err
+	}
+	diffID, err := layer.DiffID()
+	return diffID.String(), err
 }
