@@ -10,8 +10,8 @@ import (
 	"github.com/imgtool/imgtool/ci/testenv"
 )
 
-// A package under the top-level internal serves several floors. It counts as part of whichever floor
-// imports it, which is why indirect imports are checked too.
+// A package under the top-level internal serves several floors. It counts as part of whichever
+// floor imports it, which is why indirect imports are checked too.
 func TestImportsRunOneWay(t *testing.T) {
 	order := []string{"ci", "cmd", "run", "verify", "images", "layers", "shim"}
 	floor := func(path string) string {

@@ -25,7 +25,8 @@ import (
 // Subject is what one IMAGE argument names.
 type Subject struct {
 	Name string
-	// Origin names the place that holds the blobs, as tree.Reader.Read takes it. The default is Name.
+	// Origin names the place that holds the blobs, as tree.Reader.Read takes it. The default is
+	// Name.
 	Origin string
 	// Images has an image for each platform.
 	Images []v1.Image

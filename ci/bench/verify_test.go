@@ -22,8 +22,8 @@ import (
 	"github.com/imgtool/imgtool/layers"
 )
 
-// BenchmarkVerify holds verify --static against unpacking and hashing the same layers with the usual
-// tools, and against itself on ten times as many bytes and files.
+// BenchmarkVerify holds verify --static against unpacking and hashing the same layers with the
+// usual tools, and against itself on ten times as many bytes and files.
 func BenchmarkVerify(b *testing.B) {
 	testenv.Need(b, "mmdebstrap", "runc", "gzip", "sha256sum", "time")
 	imgtool, out := testenv.Imgtool(b), b.TempDir()
@@ -34,7 +34,8 @@ func BenchmarkVerify(b *testing.B) {
 	compare(b, "static/gunzip-sha256sum", 0.8, once, gunzipAndHash(b, sandbox))
 	compare(b, "two-images/gunzip-sha256sum", 0.8, launchProgram(b, imgtool, "verify", "--static", sandbox, seat), gunzipAndHash(b, sandbox, seat))
 
-	// A child of this process would report this process's peak as its own, so a small one starts it.
+	// A child of this process would report this process's peak as its own, so a small one starts
+	// it.
 	peak := filepath.Join(b.TempDir(), "peak")
 	tenfold := launchProgram(b, "time", "-f", "%M", "-o", peak, imgtool, "verify", "--static", tenTimes(b, sandbox))
 	var small, large []time.Duration

@@ -21,7 +21,8 @@ import (
 	"github.com/imgtool/imgtool/images/store"
 )
 
-// machine is a user's machine on which an earlier release has been at work, and today's comes after.
+// machine is a user's machine on which an earlier release has been at work, and today's comes
+// after.
 type machine struct {
 	shell
 	old     built

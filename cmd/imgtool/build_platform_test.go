@@ -74,8 +74,8 @@ func (f *buildFixture) withQemu(t *testing.T, cmd *exec.Cmd, qemu string) *exec.
 	if probe := capture(wrap(exec.Command("true"))); probe.code != 0 {
 		testenv.Missing(t, "needs qemu in binfmt_misc, or Linux 6.7 to register it in a user namespace: %s", probe.stderr)
 	}
-	// Overlayfs uses other attributes in a user namespace, so BuildKit needs empty state. The cached
-	// base is still shared.
+	// Overlayfs uses other attributes in a user namespace, so BuildKit needs empty state. The
+	// cached base is still shared.
 	cache := t.TempDir()
 	require.NoError(t, os.Mkdir(cache+"/imgtool", 0o700))
 	require.NoError(t, os.Symlink(filepath.Join(f.cache, "imgtool/build"), cache+"/imgtool/build"))

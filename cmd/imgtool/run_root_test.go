@@ -12,8 +12,8 @@ import (
 	"github.com/imgtool/imgtool/ci/upstream"
 )
 
-// runSetuidAttempts tries each kind of call that sets a mode. The numbers are fchmodat2, openat2 and
-// O_TMPFILE's own bit.
+// runSetuidAttempts tries each kind of call that sets a mode. The numbers are fchmodat2, openat2
+// and O_TMPFILE's own bit.
 const runSetuidAttempts = `use Fcntl;
 	for my $mode (04755, 02755) {
 		for (qw(path handle number)) { open(my $f, ">", "$_$mode") or die $! }

@@ -38,7 +38,7 @@ func TestRun(t *testing.T) {
 	each := func(t *testing.T, engine string, cases map[string]func(*runHost)) {
 		for name, test := range cases {
 			t.Run(name, func(t *testing.T) {
-				// Loading an image and waiting out a grace leave room for another case. exec counts containers.
+				// Most cases mostly wait. exec counts containers, so it must run alone.
 				if name != "exec" {
 					t.Parallel()
 				}
@@ -110,8 +110,8 @@ func (h *runHost) finish(cmd *exec.Cmd, code int) (stdout, stderr string) {
 	return out.String(), errs.String()
 }
 
-// bash requires that a script succeeds in the container. In it, "exits CODE CMD" requires exactly that
-// code of CMD, so that a missing program can't pass for a refusal.
+// bash requires that a script succeeds in the container. In it, "exits CODE CMD" requires exactly
+// that code of CMD, so that a missing program can't pass for a refusal.
 func (h *runHost) bash(script string, flags ...string) (stdout, stderr string) {
 	h.Helper()
 	const start = `trap 'echo "failed: $BASH_COMMAND" >&2' ERR

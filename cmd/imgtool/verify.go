@@ -43,7 +43,7 @@ Exit codes: 0 holds, 1 a check failed, 2 could not check.`,
 			if options.Policy, err = policyFlag(cmd, policyPath); err != nil {
 				return err
 			}
-			// Nearly all of the heap is the file tree, which stays, so room for it to double is wasted.
+			// Most of the heap is the file tree, which stays live, so collect before it doubles.
 			debug.SetGCPercent(40)
 			options.Progress = cmd.ErrOrStderr()
 			var subjects []verify.Subject
@@ -114,8 +114,8 @@ func parseGates(texts []string) ([]v1.Hash, error) {
 	return gates, nil
 }
 
-// policyFlag loads --policy, and returns nil without the flag. An empty name is an error, because an
-// unset variable in a CI script must not drop the policy.
+// policyFlag loads --policy, and returns nil without the flag. An empty name is an error, because
+// an unset variable in a CI script must not drop the policy.
 func policyFlag(cmd *cobra.Command, path string) (*policyfile.File, error) {
 	switch {
 	case !cmd.Flags().Changed("policy"):

@@ -26,8 +26,8 @@ import (
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// killed is the exit code of a command that outlasted its grace period.
-const killed = 128 + 9
+// exitKilled is the exit code of a command that outlasted its grace period.
+const exitKilled = 128 + 9
 
 // Options is a run as the user asks for it. Every field may be empty.
 type Options struct {
@@ -48,7 +48,7 @@ type Options struct {
 	Stdout, Stderr io.Writer
 }
 
-// Plan is a run that would expose no secret and no rule to the command.
+// Plan is a checked run: its mounts and variables expose neither a credential nor the policy.
 type Plan struct {
 	options Options
 	policy  *runPolicy
@@ -78,8 +78,8 @@ func NewPlan(options Options) (*Plan, error) {
 	return p, p.refuseCredentialCopies()
 }
 
-// Run runs the command in an image whose own policy is baked, and returns the command's exit code.
-// Once the container starts, this process's signals go to it, and ctx no longer counts.
+// Run runs the command in a verified image and returns its exit code. baked is the image's policy.
+// Once the container starts, this process's signals go to it, and cancelling ctx has no effect.
 func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked policy.Policy) (code int, err error) {
 	digest, err := img.Digest()
 	if err != nil {
@@ -131,7 +131,7 @@ func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked p
 		Launch: keeper.Launch{Image: p.options.Image, Digest: digest.String(), Command: p.options.Command},
 	})
 	if running.Err() != nil && errors.Is(err, context.Canceled) {
-		return killed, nil
+		return exitKilled, nil
 	}
 	return code, err
 }
@@ -153,13 +153,13 @@ func (p *Plan) launch(config *v1.ConfigFile, rules policy.Policy) (launch engine
 	if p.shares.workspace != "" {
 		start = filepath.Join(workspaces, filepath.Base(p.shares.workspace))
 	}
-	launch.WorkDir = below(start, p.options.WorkDir)
+	launch.WorkDir = resolveIn(start, p.options.WorkDir)
 	launch.Mounts, err = p.shares.layOut(start)
 	return launch, err
 }
 
-// mountPolicy gives the shim and the entrypoint the run's rules where they differ from the image's, so
-// that the shim and the keeper never disagree.
+// mountPolicy gives the shim and the entrypoint the run's rules where they differ from the image's,
+// so that the shim and the keeper never disagree.
 func mountPolicy(launch *engine.Launch, rules, baked policy.Policy) (remove func(), err error) {
 	// The keeper applies the egress rules and the engine sets the user, so neither needs a mount.
 	rules.Egress, rules.Launch.User = baked.Egress, baked.Launch.User
@@ -181,8 +181,8 @@ func mountPolicy(launch *engine.Launch, rules, baked policy.Policy) (remove func
 	return remove, nil
 }
 
-// below reads a path in the container, which starts at a folder unless it is absolute.
-func below(folder, name string) string {
+// resolveIn returns a path in the container, taking a relative one from the folder.
+func resolveIn(folder, name string) string {
 	if filepath.IsAbs(name) {
 		return filepath.Clean(name)
 	}

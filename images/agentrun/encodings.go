@@ -16,8 +16,8 @@ var (
 	base64Run = regexp.MustCompile(`[\w+/\n-]{11,}`)
 )
 
-// readings returns a text, and the text with each encoding that tools give a token undone, two deep:
-// a URL in a JSON string is encoded twice.
+// readings returns a text, and the text with each encoding that tools give a token undone, two
+// deep: a URL in a JSON string is encoded twice.
 func readings(text string) []string {
 	all := []string{text}
 	for range 2 {

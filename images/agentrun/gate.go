@@ -14,7 +14,7 @@ import (
 )
 
 // checkGate refuses a policy that the image's gate can't enforce, and warns of an unknown gate. It
-// goes by the gate's label, which verification has held against the layer.
+// goes by the gate's label, which verification has compared with the layer.
 func checkGate(ctx context.Context, config *v1.ConfigFile, rules, baked policy.Policy) (warnings []string, err error) {
 	diffID := config.Config.Labels[layers.LabelGate]
 	offered := features.Current

@@ -14,7 +14,8 @@ import (
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// Every real release enforces every key, so a made-up one stands for a gate that a key is newer than.
+// Every real release enforces every key, so a made-up one stands for a gate that a key is newer
+// than.
 func TestAPolicyThatTheGateCantEnforceIsRefused(t *testing.T) {
 	enter(t)
 	released := release.Earlier

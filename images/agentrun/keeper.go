@@ -28,9 +28,9 @@ type Keeper struct {
 	Launch keeper.Launch
 }
 
-// WithKeeper runs a launch with no network and no capabilities, beside a keeper that no other launch
-// can reach: its socket lies in a private folder, and its token is new. The keeper and the folder
-// are gone when it returns.
+// WithKeeper runs a launch with no network and no capabilities, beside a keeper that no other
+// launch can reach: its socket lies in a private folder, and its token is new. The keeper and the
+// folder are gone when it returns.
 func WithKeeper(ctx context.Context, prepared engine.Prepared, launch engine.Launch, with Keeper) (code int, err error) {
 	folder, err := os.MkdirTemp("", scratchPrefix)
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 // reserved are the places in the container that no mount may cover or change.
 var reserved = []string{gate.Dir, gate.Profile, filepath.Dir(gate.PolicyFile), filepath.Dir(keeperSocket), "/proc"}
 
-// layOut gives every share its place in the container, where the workspace is at start.
+// layOut gives each share its target in the container. start is the workspace's path there.
 func (s shares) layOut(start string) ([]engine.Mount, error) {
 	mounts := slices.Clone(s.all())
 	for i, mount := range mounts {
@@ -26,7 +26,7 @@ func (s shares) layOut(start string) ([]engine.Mount, error) {
 		if mount.Target == "" && s.workspace != "" && inWorkspace {
 			mount.Target = "./" + rest
 		}
-		mounts[i].Target = below(start, cmp.Or(mount.Target, mount.Source))
+		mounts[i].Target = resolveIn(start, cmp.Or(mount.Target, mount.Source))
 		for _, place := range reserved {
 			if paths.Within(mounts[i].Target, place) || paths.Within(place, mounts[i].Target) {
 				return nil, fmt.Errorf("a mount at %q would change %s, which the gate relies on; choose another target", mounts[i].Target, place)
@@ -36,42 +36,42 @@ func (s shares) layOut(start string) ([]engine.Mount, error) {
 	return protect(mounts), nil
 }
 
-// protect makes each read-only source read-only wherever a writable mount shows it too. It also turns
-// the folders above it into mount points, which can't be renamed: otherwise the command could move
-// .git aside and put hooks of its own at .git/hooks.
+// protect makes each read-only source read-only wherever a writable mount shows it too. It also
+// turns the folders above it into mount points, which can't be renamed: otherwise the command could
+// move .git aside and put hooks of its own at .git/hooks.
 func protect(asked []engine.Mount) []engine.Mount {
 	mounts := slices.Clone(asked)
-	add := func(open engine.Mount, source string, readOnly bool) {
-		target := filepath.Join(open.Target, strings.TrimPrefix(source, open.Source))
-		if !slices.ContainsFunc(mounts, func(m engine.Mount) bool { return m.Target == target }) && holder(mounts, target).Target == open.Target {
+	add := func(writable engine.Mount, source string, readOnly bool) {
+		target := filepath.Join(writable.Target, strings.TrimPrefix(source, writable.Source))
+		if !slices.ContainsFunc(mounts, func(m engine.Mount) bool { return m.Target == target }) && parentMount(mounts, target).Target == writable.Target {
 			mounts = append(mounts, engine.Mount{Source: source, Target: target, ReadOnly: readOnly})
 		}
 	}
-	for _, open := range asked {
-		for _, closed := range asked {
-			if !open.ReadOnly && closed.ReadOnly && paths.Within(closed.Source, open.Source) {
-				add(open, closed.Source, true)
+	for _, writable := range asked {
+		for _, protected := range asked {
+			if !writable.ReadOnly && protected.ReadOnly && paths.Within(protected.Source, writable.Source) {
+				add(writable, protected.Source, true)
 			}
 		}
 	}
-	for _, closed := range slices.Clone(mounts) {
-		open := holder(mounts, closed.Target)
-		if !closed.ReadOnly || open.Source == "" || open.ReadOnly {
+	for _, protected := range slices.Clone(mounts) {
+		writable := parentMount(mounts, protected.Target)
+		if !protected.ReadOnly || writable.Source == "" || writable.ReadOnly {
 			continue
 		}
-		for folder := filepath.Dir(closed.Target); folder != open.Target; folder = filepath.Dir(folder) {
-			source := filepath.Join(open.Source, strings.TrimPrefix(folder, open.Target))
+		for folder := filepath.Dir(protected.Target); folder != writable.Target; folder = filepath.Dir(folder) {
+			source := filepath.Join(writable.Source, strings.TrimPrefix(folder, writable.Target))
 			// A link is left alone, since mounting it would show the container wherever it leads.
 			if real, err := realPath(source); err == nil && real == source {
-				add(open, source, false)
+				add(writable, source, false)
 			}
 		}
 	}
 	return mounts
 }
 
-// holder returns the nearest mount above a place in the container, or the zero Mount.
-func holder(mounts []engine.Mount, place string) engine.Mount {
+// parentMount returns the nearest mount above a place in the container, or the zero Mount.
+func parentMount(mounts []engine.Mount, place string) engine.Mount {
 	var nearest engine.Mount
 	for _, mount := range mounts {
 		if mount.Target != place && paths.Within(place, mount.Target) && len(mount.Target) > len(nearest.Target) {
@@ -81,8 +81,8 @@ func holder(mounts []engine.Mount, place string) engine.Mount {
 	return nearest
 }
 
-// makeMountPoints makes the missing places for mounts inside other mounts. An engine would make them
-// too, and leave them on this machine. remove removes those that are still empty.
+// makeMountPoints creates the missing mount points that lie inside other mounts. An engine would make
+// them too, and leave them on this machine. remove removes those that are still empty.
 func makeMountPoints(mounts []engine.Mount) (remove func(), err error) {
 	var undo []func()
 	remove = func() {
@@ -91,7 +91,7 @@ func makeMountPoints(mounts []engine.Mount) (remove func(), err error) {
 		}
 	}
 	for _, mount := range mounts {
-		outer := holder(mounts, mount.Target)
+		outer := parentMount(mounts, mount.Target)
 		if outer.Source == "" {
 			continue
 		}

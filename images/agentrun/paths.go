@@ -67,8 +67,8 @@ func inShare(place, share string) bool {
 	return false
 }
 
-// reaches reports whether a path ends in the share or passes through it. Whoever can change a folder
-// or link on the way decides where the path leads.
+// reaches reports whether a path ends in the share or passes through it. Whoever can change a
+// folder or link on the way decides where the path leads.
 func reaches(name, share string) bool {
 	for place := range lookups(name) {
 		if inShare(place, share) {
@@ -78,8 +78,8 @@ func reaches(name, share string) bool {
 	return false
 }
 
-// followsLinkIn reports whether a path, or the way to the current folder, follows a link that lies in
-// the share.
+// followsLinkIn reports whether a path, or the way to the current folder, follows a link that lies
+// in the share.
 func followsLinkIn(name, share string) bool {
 	for folder, isLink := range lookups(absolute(name)) {
 		if isLink && inShare(folder, share) {

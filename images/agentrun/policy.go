@@ -55,8 +55,9 @@ func (p *runPolicy) over(baked policy.Policy) (file *policyfile.File, warnings [
 	return file, warnings, nil
 }
 
-// withoutHostAccess drops what leads to this machine or its network, which is not an image's to grant.
-// A name that resolves to a private address stays closed, since the keeper wants the address listed too.
+// withoutHostAccess drops what leads to this machine or its network, which is not an image's to
+// grant. A name that resolves to a private address stays closed, since the keeper wants the address
+// listed too.
 func withoutHostAccess(p policy.Policy) policy.Policy {
 	p.Launch.AllowSockets = nil
 	p.Egress.Allow = slices.DeleteFunc(slices.Clone(p.Egress.Allow), func(entry string) bool {

@@ -15,7 +15,7 @@ import (
 // private is a path of this machine that the command must not reach.
 type private struct {
 	what, name, remedy string
-	// readable is set where only a change would do harm.
+	// readable is set if a read-only mount may hold it.
 	readable bool
 	// whole is set for a folder of which no part may be shared either.
 	whole bool
@@ -45,7 +45,7 @@ func privateFiles(options Options, repositories []policyfile.Repository) []priva
 	return files
 }
 
-// keepOut refuses shares that hold a private file, a link on the way to one, or another name of one.
+// keepOut refuses shares that hold a private file, a link that leads to one, or a hard link of one.
 func (s shares) keepOut(files []private) error {
 	for _, file := range files {
 		for _, share := range s.all() {
@@ -67,7 +67,7 @@ func (s shares) keepOut(files []private) error {
 	return nil
 }
 
-// hardLink searches a share only for the rare file that has several names.
+// hardLink returns a hard link of the file in the share. It searches only if the file has any.
 func hardLink(name, share string) (found string) {
 	file, err := os.Stat(name)
 	if err != nil || !file.Mode().IsRegular() {

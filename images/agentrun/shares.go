@@ -12,7 +12,8 @@ import (
 	"github.com/imgtool/imgtool/internal/paths"
 )
 
-// shares are the paths of this machine that the container sees. Sources are absolute and hold no links.
+// shares are the paths of this machine that the container sees. Sources are absolute and hold no
+// links.
 type shares struct {
 	// workspace is empty for a disposable one.
 	workspace string
@@ -47,18 +48,18 @@ func parseShares(workspace string, specs []string) (shares, error) {
 	return s, s.refusePlantedLinks(typed)
 }
 
-// refusePlantedLinks refuses a share whose path, as it was typed, follows a link in a writable share
-// to something that the agent can't change there. An earlier run may have left such a link to
+// refusePlantedLinks refuses a share whose path, as it was typed, follows a link in a writable
+// share to something that the agent can't change there. An earlier run may have left such a link to
 // anywhere. If the link lies in the very share that it leads to, it has widened that share.
 func (s shares) refusePlantedLinks(typed []string) error {
 	all := s.all()
 	for i, share := range all {
-		unprotects := !share.ReadOnly && slices.ContainsFunc(all, func(closed engine.Mount) bool {
-			return closed.ReadOnly && paths.Within(share.Source, closed.Source)
+		unprotects := !share.ReadOnly && slices.ContainsFunc(all, func(other engine.Mount) bool {
+			return other.ReadOnly && paths.Within(share.Source, other.Source)
 		})
-		for j, open := range all {
-			staysInside := i != j && paths.Within(share.Source, open.Source) && !unprotects
-			if open.ReadOnly || staysInside || !followsLinkIn(typed[i], open.Source) {
+		for j, holder := range all {
+			staysInside := i != j && paths.Within(share.Source, holder.Source) && !unprotects
+			if holder.ReadOnly || staysInside || !followsLinkIn(typed[i], holder.Source) {
 				continue
 			}
 			flag := "--mount"
@@ -66,7 +67,7 @@ func (s shares) refusePlantedLinks(typed []string) error {
 				flag = "--workspace"
 			}
 			return fmt.Errorf("%s %q: a link in %q, which the agent can change, leads to %q; if you mean that, name it",
-				flag, typed[i], open.Source, share.Source)
+				flag, typed[i], holder.Source, share.Source)
 		}
 	}
 	return nil

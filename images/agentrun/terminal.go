@@ -16,7 +16,7 @@ import (
 const gracePeriod = 10 * time.Second
 
 // forwardSignals collects this process's signals for the container. The context that it returns
-// ends only when the command outlasts SIGTERM or SIGHUP, as an interactive shell does.
+// ends one grace period after SIGTERM or SIGHUP, which an interactive shell ignores.
 func forwardSignals(ctx context.Context) (running context.Context, signals <-chan os.Signal, stop func()) {
 	running, kill := context.WithCancel(context.WithoutCancel(ctx))
 	passed, ending := make(chan os.Signal, 16), make(chan os.Signal, 1)
@@ -45,7 +45,7 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// notices returns where the keeper explains its refusals, a line a write.
+// notices returns the writer for the keeper's refusals. Each write is one line.
 func notices(stderr io.Writer, tty bool) io.Writer {
 	if tty {
 		return &screenNotices{screen: stderr, shown: map[string]bool{}}

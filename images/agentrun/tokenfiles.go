@@ -15,8 +15,8 @@ var tokenPatterns = []string{
 	".env", ".env.*", ".envrc",
 }
 
-// tokenFiles returns the files of a share to search for a token. The first is the share itself, which
-// may be a file. To read every file would make each launch as slow as the share is large.
+// tokenFiles returns the files of a share to search for a token. The first is the share itself,
+// which may be a file. To read every file would make each launch as slow as the share is large.
 func tokenFiles(share string) []string {
 	names := slices.Concat([]string{share}, gitConfigs(share), gitConfigs(filepath.Join(share, ".git")))
 	for _, pattern := range tokenPatterns {

@@ -19,8 +19,9 @@ var (
 	Current = slices.Clone(Release1)
 )
 
-// Of returns the features that an encoded policy needs of a gate: the keys that it holds. A key that
-// came after release 1 is left out of the encoding while it is empty, and so is needed only when used.
+// Of returns the features that an encoded policy needs of a gate: the keys that it holds. A key
+// that came after release 1 is left out of the encoding while it is empty, and so is needed only
+// when used.
 func Of(policyJSON []byte) Set {
 	var sections map[string]any
 	_ = json.Unmarshal(policyJSON, &sections) // policy.Encode writes it

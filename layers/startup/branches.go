@@ -26,9 +26,9 @@ func (sh *shell) keep(f finding) {
 	}
 }
 
-// branch follows every arm in turn. Any may be the one that runs, or none, so no arm clears another's
-// finding. Nor does one clear an earlier finding, unless it names the gate: systems run the gate's
-// script under conditions that always hold.
+// branch follows every arm in turn. Any may be the one that runs, or none, so no arm clears
+// another's finding. Nor does one clear an earlier finding, unless it names the gate: systems run
+// the gate's script under conditions that always hold.
 func (sh *shell) branch(arms ...[]*syntax.Stmt) {
 	before, mentions := sh.finding(), sh.gateMentions
 	var worst finding
@@ -45,8 +45,8 @@ func (sh *shell) branch(arms ...[]*syntax.Stmt) {
 	}
 }
 
-// speculate follows code that may never run, which can add a finding but never clear one. It follows
-// no calls: each function has been followed where it was defined.
+// speculate follows code that may never run, which can add a finding but never clear one. It
+// follows no calls: each function has been followed where it was defined.
 func (sh *shell) speculate(follow func()) {
 	before, mentions, outer := sh.finding(), sh.gateMentions, sh.speculating
 	sh.speculating = true

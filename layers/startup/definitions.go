@@ -31,8 +31,9 @@ func (sh *shell) runsOtherGit(name string) bool {
 	return isProgram(f) && strings.HasPrefix(path.Base(name), "git") || f == nil && path.Base(name) == "git"
 }
 
-// callsOtherGit reports whether a function's body runs another git than the shim, or hands the path of
-// one to a command or a variable. A test for that git doesn't count, nor does a folder named git.
+// callsOtherGit reports whether a function's body runs another git than the shim, or hands the path
+// of one to a command or a variable. A test for that git doesn't count, nor does a folder named
+// git.
 func (sh *shell) callsOtherGit(body *syntax.Stmt) (found bool) {
 	sh.budget.Walk(body, func(node syntax.Node) bool {
 		switch n := node.(type) {

@@ -33,7 +33,8 @@ type chain struct {
 // errLongLine is returned in the middle of a line that is past maxLine.
 var errLongLine = fmt.Errorf("it is longer than %d bytes, so it is no record", maxLine)
 
-// readLine returns the next line with its newline, if it has one. The line lasts until the next call.
+// readLine returns the next line with its newline, if it has one. The line lasts until the next
+// call.
 func readLine(in *bufio.Reader) ([]byte, error) {
 	line, err := in.ReadSlice('\n')
 	var long []byte
@@ -83,13 +84,14 @@ func (c *chain) accept(line []byte) bool {
 	return true
 }
 
-// opening returns how a record starts, up to the end of the previous record's hash, if that is given.
+// opening returns how a record starts, up to the end of the previous record's hash, if that is
+// given.
 func opening(version int, seq uint64, prev string) []byte {
 	return []byte(`{"version":` + strconv.Itoa(version) + `,"seq":` + strconv.FormatUint(seq, 10) + `,"prev":"` + prev)
 }
 
-// startsRecord reports whether a line opens as this record does in any released version. One log may
-// hold several versions, since keepers of different releases can share it.
+// startsRecord reports whether a line opens as this record does in any released version. One log
+// may hold several versions, since keepers of different releases can share it.
 func startsRecord(line []byte, seq uint64, prev string) bool {
 	return anyVersion(func(version int) bool { return bytes.HasPrefix(line, opening(version, seq, prev)) })
 }
@@ -104,8 +106,8 @@ func anyVersion(holds func(version int) bool) bool {
 }
 
 // isTorn reports whether a line is the start of the very record that is due, which is what a killed
-// writer leaves. After a power cut the rest may read as zeros. A torn line gets dropped, so no line of
-// another kind of file may pass for one.
+// writer leaves. After a power cut the rest may read as zeros. A torn line gets dropped, so no line
+// of another kind of file may pass for one.
 func (c *chain) isTorn(line []byte) bool {
 	if bytes.HasSuffix(line, []byte("\n")) {
 		return false

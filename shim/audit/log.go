@@ -99,7 +99,8 @@ func lock(file *os.File) error {
 	return fmt.Errorf("another process has kept %s locked for %v", file.Name(), lockTimeout)
 }
 
-// catchUp follows what other keepers have appended, and mends the end that a killed one left.
+// catchUp follows what other keepers have appended, and drops a record that a killed one
+// left unfinished.
 func (l *Log) catchUp(file *os.File) error {
 	info, err := file.Stat()
 	if err != nil {

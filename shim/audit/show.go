@@ -49,7 +49,7 @@ func (c *chain) show(number int, line []byte) string {
 	if c.accept(line) {
 		return text
 	}
-	// Going on from this record's own word lets later breaks show too.
+	// Continuing from this record's own number and hash lets later breaks show too.
 	*c = chain{record.Seq, record.Hash}
 	return fmt.Sprintf("BROKEN line %d: %s", number, text)
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )
 
-// greet holds the exchange that opens a connection, and reports whether HTTP follows.
+// greet runs the handshake that opens a connection, and reports whether HTTP follows.
 func (k *Keeper) greet(c *client) bool {
 	_ = c.SetDeadline(time.Now().Add(k.greetingTimeout))
 	var greeting wire.Greeting
@@ -34,7 +34,7 @@ func (k *Keeper) greet(c *client) bool {
 		version = wire.Version
 		reply = wire.Reply{Error: wire.BadVersion, Detail: "the keeper is of another version"}
 	case subtle.ConstantTimeCompare([]byte(greeting.Token), []byte(k.token)) != 1:
-		// This stays out of the audit log, which a client without the token must not be able to fill.
+		// This is not logged, or a client without the token could fill the audit log.
 		reply = wire.Reply{Error: wire.BadToken, Detail: "the keeper refuses the token"}
 	case greeting.Purpose == wire.Relay:
 		return k.admitRelay(c)

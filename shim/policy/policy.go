@@ -18,7 +18,8 @@ import (
 const Version = 1
 
 // Policy is what an image carries in gate.PolicyFile. A gate refuses a key that it doesn't know, so
-// each key that came after release 1 is left out while it is empty, and is listed in internal/features.
+// each key that came after release 1 is left out while it is empty, and is listed in
+// internal/features.
 type Policy struct {
 	Version int    `json:"version" yaml:"version"`
 	Git     Git    `json:"git"     yaml:"git"`
@@ -70,7 +71,8 @@ func Default() Policy {
 func Load() (Policy, error) {
 	data, err := os.ReadFile(gate.PolicyFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		// A link to nothing is a policy that went missing, and the default may be looser than it was.
+		// A link to nothing is a policy that went missing, and the default may be looser than it
+		// was.
 		if _, linkErr := os.Lstat(gate.PolicyFile); linkErr != nil {
 			return Default(), nil
 		}

@@ -1,4 +1,5 @@
-// Package policyfile reads a policy as users write it: YAML, in a file or under a spec's policy key.
+// Package policyfile reads a policy as users write it: YAML, in a file or under a spec's policy
+// key.
 package policyfile
 
 import (

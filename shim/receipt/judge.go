@@ -11,7 +11,7 @@ import (
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// Status is the standing of one proof.
+// Status is the result of one proof.
 type Status string
 
 // Failed is evidence against the gate; NotRun, Missing and Declared are a lack of evidence.
@@ -24,7 +24,7 @@ const (
 	Waived   Status = "n/a"
 )
 
-// Finding is one required proof and its standing.
+// Finding is one required proof and its result.
 type Finding struct {
 	Requirement
 	// Given is the receipt's proof, and nil where it holds none.
@@ -52,7 +52,7 @@ func (f Finding) String() string {
 	return "incomplete: " + f.ID + ": " + f.Why
 }
 
-// Judge holds the proofs against what the receipt's version and policy require. It takes the
+// Judge compares the proofs with what the receipt's version and policy require. It takes the
 // expectations from there too, so a proof can't pass by expecting less. The error says why the
 // receipt is no evidence at all.
 func (r *Receipt) Judge() ([]Finding, error) {
@@ -145,7 +145,7 @@ func judge(q Requirement, proof *Proof) (Status, string) {
 	if len(wrong) > 0 {
 		return Failed, strings.Join(wrong, "; ")
 	}
-	// The output is what an owner reads, so it has to bear the observation out.
+	// The output is what an owner reads, so it must show the denial too.
 	if rule := q.Expected["rule"]; rule != "" && !strings.Contains(proof.Output, rule+"]") {
 		return Failed, "its output holds no denial under this rule"
 	}

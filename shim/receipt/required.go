@@ -56,8 +56,9 @@ func (q Requirement) IsLane() bool {
 	return q.Kind == Lane || q.Kind == Direct && q.Rule == ""
 }
 
-// The receipt version that first owes the proofs of a kind, or of a rule. What is not listed is owed
-// by every version, so one that is added without a line here fails the test of the version-1 sample.
+// The receipt version that first owes the proofs of a kind, or of a rule. What is not listed is
+// owed by every version, so one that is added without a line here fails the test of the version-1
+// sample.
 var (
 	kindSince = map[Kind]int{}
 	ruleSince = map[policy.RuleID]int{}

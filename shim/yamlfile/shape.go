@@ -14,7 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// shapeChecker holds a document against the Go type that will receive it, to report unknown keys
+// shapeChecker compares a document with the Go type that will receive it, to report unknown keys
 // and wrong kinds in the user's terms.
 type shapeChecker struct {
 	doc *Doc
@@ -46,7 +46,7 @@ func (c shapeChecker) check(node *yaml.Node, want reflect.Type, key string) erro
 	}
 }
 
-// readsItself holds for a type that takes any shape. A struct with a short form still has the keys
+// readsItself reports whether a type takes any shape. A struct with a short form still has the keys
 // of its long form checked.
 func readsItself(node *yaml.Node, want reflect.Type) bool {
 	if want == reflect.TypeFor[yaml.Node]() || want.Kind() == reflect.Interface {

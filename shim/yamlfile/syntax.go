@@ -50,7 +50,8 @@ func syntaxError(name string, err error) error {
 // scannerWords start the errors that lack a line only when it is the first.
 var scannerWords = regexp.MustCompile(`^(found |did not find |could not find |mapping |block sequence )`)
 
-// blameNoBreakSpace names a cause that no editor shows, and that comes with text copied from a web page.
+// blameNoBreakSpace names a cause that no editor shows, and that comes with text copied from a web
+// page.
 func blameNoBreakSpace(err error, data []byte) error {
 	for i, line := range sourceLines(data) {
 		if slices.Contains(line, '\u00a0') {
@@ -70,8 +71,8 @@ func sourceLines(data []byte) (lines [][]rune) {
 	return lines
 }
 
-// findTag returns the first node that starts with a tag of the user's own. The parser keeps no trace
-// of a lone !, and "! grep x file" without it means the opposite.
+// findTag returns the first node that starts with a tag of the user's own. The parser keeps no
+// trace of a lone !, and "! grep x file" without it means the opposite.
 func findTag(node *yaml.Node, lines [][]rune) *yaml.Node {
 	if node == nil {
 		return nil

@@ -84,7 +84,8 @@ func (d *Doc) Decode(out any) error {
 	return nil
 }
 
-// Sub returns the part under a key such as policy or run.2, and nil if there is none or it is empty.
+// Sub returns the part under a key such as policy or run.2, and nil if there is none or it is
+// empty.
 func (d *Doc) Sub(key string) *Doc {
 	node, found := d.find(key)
 	if !found || isNull(node) {
@@ -122,8 +123,8 @@ func (d *Doc) find(key string) (*yaml.Node, bool) {
 	return node, node != nil
 }
 
-// descend takes the first step of a key, through aliases and merge keys as decoding does. A map's own
-// keys may hold dots, as labels do. seen ends a cycle of merges.
+// descend takes the first step of a key, through aliases and merge keys as decoding does. A map's
+// own keys may hold dots, as labels do. seen ends a cycle of merges.
 func descend(node *yaml.Node, key string, seen map[*yaml.Node]bool) (child *yaml.Node, rest string) {
 	node = resolve(node)
 	if seen[node] {

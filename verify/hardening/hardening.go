@@ -19,8 +19,8 @@ import (
 )
 
 // Copy saves a hardened copy of the image from as to, and returns its static verification. If that
-// doesn't pass, nothing is saved and the error is a *verify.Rejection. transfer.Progress also gets a
-// line for each change beyond adding the gate.
+// doesn't pass, nothing is saved and the error is a *verify.Rejection. transfer.Progress also gets
+// a line for each change beyond adding the gate.
 func Copy(ctx context.Context, from, to string, options harden.Options, transfer store.Options) (*verify.Report, error) {
 	if transfer.Progress == nil {
 		transfer.Progress = io.Discard

@@ -22,7 +22,8 @@ func CacheImport(value string) (client.CacheOptionsEntry, error) {
 }
 
 // CacheExport reads the value of --cache-to, which is spelled as that of --cache-from. A registry
-// must be named by its host, docker:// or type=registry, so that a folder's name never becomes a push.
+// must be named by its host, docker:// or type=registry, so that a folder's name never becomes a
+// push.
 func CacheExport(value string) (client.CacheOptionsEntry, error) {
 	// One export holds several images, so all their steps are in the middle of its graph. Their
 	// layers lie uncompressed in BuildKit, and would travel so.

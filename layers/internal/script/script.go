@@ -34,8 +34,8 @@ func (b *Budget) Spend(work int) bool {
 // Exhausted tells whether a limit was passed, after which parsing and walking do nothing.
 func (b *Budget) Exhausted() bool { return b.work > maxWork }
 
-// Parse returns a script's statements. Where one can't be parsed it skips its start and goes on, and
-// returns an error as well. Pass the strings in the statements through Bytes.
+// Parse returns a script's statements. Where one can't be parsed it skips its start and goes on,
+// and returns an error as well. Pass the strings in the statements through Bytes.
 func (b *Budget) Parse(text string) (stmts []*syntax.Stmt, err error) {
 	// The parser refuses text that isn't UTF-8, and shells don't, so each byte becomes a rune.
 	var runes strings.Builder
@@ -57,8 +57,8 @@ func (b *Budget) Parse(text string) (stmts []*syntax.Stmt, err error) {
 	return stmts, err
 }
 
-// skip returns how much to pass over of a text that can't be parsed: a keyword, so that the commands
-// inside a compound one still count, or else all up to the next semicolon or line.
+// skip returns how much to pass over of a text that can't be parsed: a keyword, so that the
+// commands inside a compound one still count, or else all up to the next semicolon or line.
 func skip(text string) int {
 	indent := len(text) - len(strings.TrimLeft(text, " \t"))
 	if space := strings.IndexAny(text[indent:], " \t\n"); space > 0 && syntax.IsKeyword(text[indent:indent+space]) {

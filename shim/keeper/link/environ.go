@@ -47,7 +47,7 @@ func (r *Relay) Environ(base []string) []string {
 		configure("url."+r.URL()+route.Path+".insteadOf", route.Prefix)
 	}
 	if len(reply.Routes) > 0 {
-		// The keeper has no locking API; unasked, git-lfs would note that in every repository's config.
+		// The keeper has no locking API. Without this, git-lfs records that in each repository.
 		configure("lfs."+r.URL()+"/.locksverify", "false")
 	}
 	return env

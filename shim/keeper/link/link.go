@@ -44,7 +44,7 @@ type Keeper struct {
 // FromEnv returns the keeper that the variables name, or nil. A token alone names one too, which
 // is then unreachable: a launcher that lost the address gets a refusal.
 func FromEnv(getenv func(string) string) *Keeper {
-	// The token may be a file's text, which the keeper cleans alike.
+	// The token may come from a file, so it is trimmed as the keeper trims its own.
 	k := Keeper{strings.TrimSpace(getenv(EnvAddress)), strings.TrimSpace(strings.TrimPrefix(getenv(EnvToken), "\ufeff"))}
 	if k == (Keeper{}) {
 		return nil
@@ -69,7 +69,8 @@ func (k *Keeper) Hello(ctx context.Context) (*Session, error) {
 	return &Session{keeper: k, reply: reply}, nil
 }
 
-// Report puts one line of the toolgap file into the keeper's audit log, and returns once it is there.
+// Report puts one line of the toolgap file into the keeper's audit log, and returns once it is
+// there.
 func (k *Keeper) Report(ctx context.Context, record []byte) error {
 	if !json.Valid(record) {
 		return errors.New("not a toolgap record")

@@ -14,7 +14,7 @@ import (
 
 const (
 	relayPort = "28686"
-	// The keeper's own limit is the one that counts.
+	// This is longer than the keeper's idle timeout, so that only the keeper's applies.
 	relayIdle = 24 * time.Hour
 )
 
@@ -58,7 +58,7 @@ func (r *Relay) serve(ctx context.Context) {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
-			// Out of file descriptors, most likely, and that passes.
+			// Most likely this process is out of file descriptors, which is temporary.
 			time.Sleep(50 * time.Millisecond)
 		default:
 			go r.forward(ctx, client)

@@ -18,7 +18,8 @@ type Set struct {
 	lasting, recent []string
 }
 
-// Keep adds secrets for good. It is for those that the operator gave, whose number no agent controls.
+// Keep adds secrets for good. It is for those that the operator gave, whose number no agent
+// controls.
 func (s *Set) Keep(secrets ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -15,8 +15,8 @@ import (
 	"github.com/imgtool/imgtool/internal/features"
 )
 
-// Version is the newest version of the exchange. Something new that an end can do is a feature, not a
-// new version, which the keepers of earlier releases would refuse.
+// Version is the newest version of the exchange. Something new that an end can do is a feature, not
+// a new version, which the keepers of earlier releases would refuse.
 const Version = 1
 
 // Released reports whether this release speaks a version: it speaks all up to its own.
