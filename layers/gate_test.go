@@ -67,6 +67,7 @@ func TestGateHoldsRootOwnedStaticFiles(t *testing.T) {
 }
 
 func TestGateIsTheSameFromAnotherCheckoutUntilItsSourceChanges(t *testing.T) {
+	testenv.Slow(t, "builds the gate twice")
 	want := must(ownGate(t).Digest())
 
 	other := t.TempDir()

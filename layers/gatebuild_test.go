@@ -83,6 +83,7 @@ func TestTheCacheKeyFollowsTheGatesDependenciesAlone(t *testing.T) {
 // A runtime with renamed variables would have the standard library compiled again. Asking this
 // runtime for a variable that it lacks, or for another type, takes the same path.
 func TestTheGateBuildsOnARuntimeWithoutTheSignalVariables(t *testing.T) {
+	testenv.Slow(t, "builds another gate")
 	has := func(variables map[string]string) bool {
 		setForTest(t, &signalVariables, variables)
 		found, err := runtimeHasSignalVariables(t.Context(), testenv.Checkout(), runtime.GOARCH)

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/imgtool/imgtool/ci/testenv"
 	"github.com/imgtool/imgtool/ci/upstream"
 	"github.com/imgtool/imgtool/shim/audit"
 )
@@ -275,6 +276,7 @@ func TestSubmodulesAndSpellings(t *testing.T) {
 }
 
 func TestAHundredClientsLoseNothing(t *testing.T) {
+	testenv.Slow(t, "runs a hundred clients")
 	host, r, dir := startHTTP(t)
 	var script strings.Builder
 	for i := range 100 {
