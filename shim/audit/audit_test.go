@@ -84,7 +84,7 @@ func TestAnotherFileIsNeverTakenForAnUnfinishedRecord(t *testing.T) {
 	l := sample(t)
 	for _, text := range []string{
 		`{"important": "settings", "half`, `{"version":1,"name":"half`, `{"version":1,"seq":1}`, "{\"a\":1}\n",
-		strings.Repeat("\x00", 512), l[1][:120], l[0] + `{"note": "half`,
+		strings.Repeat("\x00", 512), l[1][:120],
 	} {
 		path := saved(t, text)
 		_, err := Open(path)

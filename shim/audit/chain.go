@@ -105,9 +105,9 @@ func anyVersion(holds func(version int) bool) bool {
 	return false
 }
 
-// isTorn reports whether a line is the start of the very record that is due, which is what a killed
-// writer leaves. After a power cut the rest may read as zeros. A torn line gets dropped, so no line
-// of another kind of file may pass for one.
+// isTorn reports whether a line is the start of a JSON object with no newline, which is what a
+// killed writer leaves. After a power cut the rest may read as zeros. A torn line gets dropped, so
+// until a record has shown that the file is a log, the line must start as a first record does.
 func (c *chain) isTorn(line []byte) bool {
 	if bytes.HasSuffix(line, []byte("\n")) {
 		return false
@@ -116,11 +116,12 @@ func (c *chain) isTorn(line []byte) bool {
 	if len(line) == 0 {
 		return c.records > 0
 	}
-	due := anyVersion(func(version int) bool {
-		start := opening(version, c.records+1, c.head)
+	inLog := c.records > 0 || anyVersion(func(version int) bool {
+		start := opening(version, 1, noHash)
 		return bytes.HasPrefix(line, start) || bytes.HasPrefix(start, line)
 	})
-	return due && errors.Is(json.NewDecoder(bytes.NewReader(line)).Decode(new(struct{})), io.ErrUnexpectedEOF)
+	return inLog && line[0] == '{' &&
+		errors.Is(json.NewDecoder(bytes.NewReader(line)).Decode(new(struct{})), io.ErrUnexpectedEOF)
 }
 
 // diagnose says why line does not follow the chain. It may read the rest of the log.
