@@ -46,7 +46,7 @@ func (k *Keeper) greet(c *client) bool {
 		reply = wire.Reply{Error: wire.BadRequest, Detail: "the keeper knows no such request"}
 	}
 	if greeting.Purpose == wire.Relay {
-		refuseHTTP(c, http.StatusForbidden, reply.Detail)
+		refuseRelay(c, http.StatusForbidden, reply.Detail)
 	} else if k.lifetime.Err() == nil {
 		reply.Version = version
 		_ = wire.Write(c, reply)
@@ -61,9 +61,15 @@ func (k *Keeper) admitRelay(c *client) bool {
 		c.releaseSlot = func() { <-k.connectionSlots }
 		return c.SetDeadline(time.Time{}) == nil
 	default:
-		refuseHTTP(c, http.StatusServiceUnavailable, fmt.Sprintf("the keeper serves %d connections at a time", k.maxConnections))
+		refuseRelay(c, http.StatusServiceUnavailable, fmt.Sprintf("the keeper serves %d connections at a time", k.maxConnections))
 		return false
 	}
+}
+
+// refuseRelay waits for the request to start, since a client may discard an answer that comes first.
+func refuseRelay(c *client, status int, reason string) {
+	_, _ = c.Read(make([]byte, 1))
+	refuseHTTP(c, status, reason)
 }
 
 // refuseHTTP sends a refusal to a client that speaks HTTP.

@@ -73,9 +73,11 @@ func (r *Relay) forward(ctx context.Context, client net.Conn) {
 		return
 	}
 	defer client.Close()
+	// A client may discard an answer that comes before its request.
+	_ = client.SetReadDeadline(time.Now().Add(timeout))
+	_, _ = client.Read(make([]byte, 1))
 	text := "deny-gate: " + err.Error() + "\n"
 	_, _ = fmt.Fprintf(client, "HTTP/1.1 502 Bad Gateway\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", len(text), text)
 	// Closing with the request unread would reset the connection and lose the answer.
-	_ = client.SetReadDeadline(time.Now().Add(timeout))
 	_, _ = io.Copy(io.Discard, client)
 }
