@@ -13,12 +13,13 @@ let
     arch-test = null;
     busybox-static = only "busybox" "${pkgsStatic.busybox}/bin/busybox";
     ca-certificates = null;
-    inherit curl git-lfs iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time umoci;
+    inherit curl gcc git-lfs iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time umoci;
     debian-archive-keyring = null;
     docker-cli = docker;
     "docker.io" = docker;
     docker-registry = only "docker-registry" "${distribution}/bin/registry";
     gpg = gnupg;
+    libc6-dev = gcc; # nixpkgs' compiler brings its own C library
     libxml2-utils = libxml2;
     mmdebstrap = null;
     nix-bin = nix;

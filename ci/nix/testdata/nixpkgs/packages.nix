@@ -11,7 +11,7 @@ let
   named = name: tag: result: result // { imageName = name; imageTag = tag; };
 
   pkgs = lib.genAttrs [
-    "bashInteractive" "buildkit" "curl" "distribution" "docker" "git" "git-lfs" "gitMinimal" "gnumake" "gnupg"
+    "bashInteractive" "buildkit" "curl" "distribution" "docker" "gcc" "git" "git-lfs" "gitMinimal" "gnumake" "gnupg"
     "go_1_26" "installShellFiles" "iproute2" "iptables" "libxml2" "makeWrapper" "nftables" "nix"
     "openssh" "passt" "patchelf" "podman" "rootlesskit" "runc" "shellcheck" "skopeo" "slirp4netns" "strace" "umoci"
     "nodejs" "time" "util-linux"
