@@ -53,7 +53,7 @@ func TestGateHoldsRootOwnedStaticFiles(t *testing.T) {
 		require.NoError(t, err)
 		modes[header.Name] = header.Mode
 		assert.Zero(t, header.Uid+header.Gid, header.Name)
-		if header.Typeflag == tar.TypeReg && header.Mode == 0o755 {
+		if header.Typeflag == tar.TypeReg && header.Mode == 0o755 && "/"+header.Name != gate.SSH {
 			binary := must(elf.NewFile(bytes.NewReader(must(io.ReadAll(archive)))))
 			assert.Nil(t, binary.Section(".interp"), "%s is linked dynamically", header.Name)
 		}
@@ -63,6 +63,7 @@ func TestGateHoldsRootOwnedStaticFiles(t *testing.T) {
 		"opt/": 0o755, "opt/deny-gate/": 0o755, "opt/deny-gate/bin/": 0o755,
 		"opt/deny-gate/bin/git": 0o755, "opt/deny-gate/bin/sandbox-egress-init": 0o755,
 		"opt/deny-gate/bin/deny-gate-proofs": 0o755, "opt/deny-gate/bin/deny-gate-keeper": 0o755,
+		"opt/deny-gate/bin/deny-gate": 0o755, "opt/deny-gate/bin/ssh": 0o755,
 	}, modes)
 }
 
@@ -72,7 +73,7 @@ func TestGateIsTheSameFromAnotherCheckoutUntilItsSourceChanges(t *testing.T) {
 
 	other := t.TempDir()
 	list := exec.Command("go", "list", "-deps", "-f", "{{if and .Module .Module.Main}}{{.Dir}}{{end}}",
-		"./cmd/deny-gate-git", "./cmd/deny-gate-keeper", "./cmd/deny-gate-proofs", "./cmd/sandbox-egress-init")
+		"./cmd/deny-gate", "./cmd/deny-gate-git", "./cmd/deny-gate-keeper", "./cmd/deny-gate-proofs", "./cmd/sandbox-egress-init")
 	list.Dir = testenv.Checkout()
 	copyArgs := []string{"-R", "--parents", "-t", other, "go.mod", "go.sum"}
 	for dir := range strings.Lines(string(must(list.Output()))) {

@@ -25,6 +25,9 @@ import (
 //go:embed deny-gate.sh
 var profileScript []byte
 
+// sshScript makes the kernel run deny-gate, with no shell in between.
+const sshScript = "#!" + gate.Client + " ssh\n"
+
 const linkFlags = "-s -w -buildid="
 
 var errNoGo = errors.New("go is not on PATH; install Go, or install imgtool from a release archive")
@@ -36,6 +39,7 @@ var gatePrograms = []struct{ source, path, sumVariable string }{
 	{"cmd/deny-gate-git", gate.Shim, "shimSum"},
 	{"cmd/deny-gate-proofs", gate.Proofs, "proofsSum"},
 	{"cmd/deny-gate-keeper", gate.Keeper, "keeperSum"},
+	{"cmd/deny-gate", gate.Client, "clientSum"},
 	{"cmd/sandbox-egress-init", gate.Entrypoint, ""},
 }
 
@@ -81,6 +85,9 @@ func compileGate(ctx context.Context, source, arch string) ([]byte, error) {
 	if err := writeBelow(root, gate.File{Path: gate.Profile, Mode: 0o644}, profileScript); err != nil {
 		return nil, err
 	}
+	if err := writeBelow(root, gate.File{Path: gate.SSH, Mode: 0o755}, []byte(sshScript)); err != nil {
+		return nil, err
+	}
 	keepSignals, err := runtimeHasSignalVariables(ctx, source, arch)
 	if err != nil {
 		return nil, err
@@ -89,7 +96,8 @@ func compileGate(ctx context.Context, source, arch string) ([]byte, error) {
 	if keepSignals {
 		tags, sharedFlags = keepSignalsTag, linkFlags+" "+keepSignalsLinkFlag
 	}
-	sums := fmt.Sprintf(" -X main.profileSum=%x", sha256.Sum256(profileScript))
+	sums := fmt.Sprintf(" -X main.profileSum=%x -X main.sshSum=%x",
+		sha256.Sum256(profileScript), sha256.Sum256([]byte(sshScript)))
 	for _, program := range gatePrograms {
 		output, flags := filepath.Join(root, program.path), sharedFlags
 		if program.path == gate.Entrypoint {

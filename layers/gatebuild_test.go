@@ -22,7 +22,7 @@ func setForTest[T any](t *testing.T, variable *T, value T) {
 	t.Cleanup(func() { *variable = old })
 }
 
-// smallCheckout returns a module with the gate's four programs, after the given changes to it.
+// smallCheckout returns a module with the gate's programs, after the given changes to it.
 func smallCheckout(t *testing.T, changes map[string]string) string {
 	files := map[string]string{
 		"go.mod":         smallGoMod,

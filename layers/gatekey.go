@@ -24,7 +24,7 @@ type listedPackage struct {
 }
 
 // hashInputs hashes all that a build of the gate from a checkout depends on: the toolchain, the
-// build's settings, the profile script, and each package that the gate's programs import.
+// build's settings, the two scripts, and each package that the gate's programs import.
 func hashInputs(ctx context.Context, checkout, arch string) (string, error) {
 	version, err := runGo(ctx, checkout, arch, "env", "GOVERSION")
 	if err != nil {
@@ -39,7 +39,7 @@ func hashInputs(ctx context.Context, checkout, arch string) (string, error) {
 		return "", err
 	}
 	sum := sha256.New()
-	fmt.Fprintf(sum, "%q\n", []any{version, goEnv(arch), gatePrograms, profileScript,
+	fmt.Fprintf(sum, "%q\n", []any{version, goEnv(arch), gatePrograms, profileScript, sshScript,
 		linkFlags, keepSignalsLinkFlag, signalVariables})
 	for decoder := json.NewDecoder(bytes.NewReader(listing)); decoder.More(); {
 		var p listedPackage

@@ -55,7 +55,9 @@ var buildGate = sync.OnceValue(func() error {
 		return err
 	}
 	var ldflags string
-	for variable, name := range map[string]string{"shim": gate.Shim, "proofs": gate.Proofs, "keeper": gate.Keeper, "profile": gate.Profile} {
+	for variable, name := range map[string]string{
+		"shim": gate.Shim, "proofs": gate.Proofs, "keeper": gate.Keeper, "client": gate.Client, "ssh": gate.SSH, "profile": gate.Profile,
+	} {
 		if name != gate.Shim {
 			if err := writeFile(buildDir+name, "# "+variable+"\n", 0o755); err != nil {
 				return err

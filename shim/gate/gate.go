@@ -12,6 +12,8 @@ const (
 	Entrypoint = Bin + "/sandbox-egress-init"
 	Proofs     = Bin + "/deny-gate-proofs"
 	Keeper     = Bin + "/deny-gate-keeper"
+	Client     = Bin + "/deny-gate"
+	SSH        = Bin + "/ssh"
 	Profile    = "/etc/profile.d/deny-gate.sh"
 	// PolicyFile differs between images, so it is no part of the gate layer.
 	PolicyFile = "/etc/deny-gate/policy.json"
@@ -46,9 +48,11 @@ type File struct {
 func Files() []File {
 	return []File{
 		{Profile, 0o644},
+		{Client, 0o755},
 		{Keeper, 0o755},
 		{Proofs, 0o755},
 		{Shim, 0o755},
 		{Entrypoint, 0o755},
+		{SSH, 0o755},
 	}
 }

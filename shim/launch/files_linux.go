@@ -18,7 +18,7 @@ import (
 
 // Sums holds the SHA-256, in hexadecimal, of the gate's files other than the entrypoint.
 type Sums struct {
-	Shim, Proofs, Keeper, Profile string
+	Shim, Proofs, Keeper, Profile, Client, SSH string
 }
 
 const gateRemedy = "build or harden the image again; to mount the gate, mount " + gate.Dir + " and " + gate.Profile +
@@ -36,14 +36,14 @@ func checkShim(sum string) *Refusal {
 }
 
 // checkGateFiles checks that the gate's other files are genuine, and that no mount makes one
-// writable. It hashes the two large programs only when they are mounted. Baked into the image they
+// writable. It hashes the programs only when they are mounted. Baked into the image they
 // are covered by its digest, and reading them would slow every launch.
 func checkGateFiles(sums Sums, table mounts.Table) *Refusal {
 	if err := checkFile(gate.Profile, sums.Profile); err != nil {
 		return refuse(CheckGateFiles, gateRemedy, "%v", err)
 	}
-	for _, name := range []string{gate.Shim, gate.Entrypoint, gate.Proofs, gate.Keeper, gate.Profile, gate.PolicyFile} {
-		if path := writableMountPath(name, table); path != "" {
+	for _, file := range append(gate.Files(), gate.File{Path: gate.PolicyFile}) {
+		if path := writableMountPath(file.Path, table); path != "" {
 			return refuse(CheckGateFiles, "mount it read-only", "%s is mounted so that the command could change it", path)
 		}
 	}
@@ -58,7 +58,8 @@ func checkGateFiles(sums Sums, table mounts.Table) *Refusal {
 			return nil
 		}
 	}
-	return firstRefusal(checkIfMounted(gate.Proofs, sums.Proofs), checkIfMounted(gate.Keeper, sums.Keeper))
+	return firstRefusal(checkIfMounted(gate.Proofs, sums.Proofs), checkIfMounted(gate.Keeper, sums.Keeper),
+		checkIfMounted(gate.Client, sums.Client), checkIfMounted(gate.SSH, sums.SSH))
 }
 
 // writableMountPath returns the mounted file, or the folder above it in the same mount, that this

@@ -5,6 +5,7 @@ package measure
 import (
 	"archive/tar"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -34,6 +35,11 @@ func WriteGate(w io.Writer, root fs.FS) error {
 	written := map[string]bool{}
 	for _, file := range gate.Files() {
 		name := file.Path[1:]
+		if file.Path == gate.Client || file.Path == gate.SSH {
+			if _, err := fs.Stat(root, name); errors.Is(err, fs.ErrNotExist) {
+				continue // the gate of release 1 has neither
+			}
+		}
 		for i, c := range name {
 			if folder := name[:i+1]; c == '/' && !written[folder] {
 				written[folder] = true

@@ -16,8 +16,9 @@ import (
 type File struct {
 	// Policy has the default for every key that the file leaves out.
 	policy.Policy `yaml:",inline"`
-	// Repositories are never baked into an image.
+	// Repositories and Services are never baked into an image.
 	Repositories []Repository `yaml:"repositories"`
+	Services     []Service    `yaml:"services"`
 
 	// NamesRealGit and NamesUser tell a value that the user gave from a default that build and
 	// harden should fill in.
@@ -63,6 +64,11 @@ func FromDoc(doc *yamlfile.Doc) (*File, error) {
 	for i := range file.Repositories {
 		if key, err := file.Repositories[i].resolve(filepath.Dir(doc.Name)); err != nil {
 			return nil, doc.Errorf("repositories."+strconv.Itoa(i)+"."+key, "%w", err)
+		}
+	}
+	for i := range file.Services {
+		if key, err := file.Services[i].resolve(filepath.Dir(doc.Name)); err != nil {
+			return nil, doc.Errorf("services."+strconv.Itoa(i)+"."+key, "%w", err)
 		}
 	}
 	return file, nil

@@ -21,14 +21,6 @@ type Repository struct {
 	KnownHosts string `yaml:"known_hosts"`
 }
 
-// Credential says where the keeper finds a repository's secret. At most one source is set.
-type Credential struct {
-	File     string `yaml:"file"`
-	Env      string `yaml:"env"`
-	SSHKey   string `yaml:"ssh_key"`
-	Username string `yaml:"username"`
-}
-
 // resolve checks the repository and makes its paths absolute. An error comes with its key, and
 // never repeats a value, which may be a secret in the wrong place.
 func (r *Repository) resolve(folder string) (key string, err error) {
@@ -36,15 +28,10 @@ func (r *Repository) resolve(folder string) (key string, err error) {
 	if err != nil {
 		return "url", err
 	}
-	if err := r.Credential.check(u.Scheme == "ssh"); err != nil {
+	if err := r.Credential.resolve(folder, u.Scheme == "ssh"); err != nil {
 		return "credential", err
 	}
-	for _, path := range []*string{&r.Credential.File, &r.Credential.SSHKey, &r.CAFile, &r.KnownHosts} {
-		if *path, err = absolute(folder, *path); err != nil {
-			return "credential", err
-		}
-	}
-	return "", nil
+	return "credential", makeAbsolute(folder, &r.CAFile, &r.KnownHosts)
 }
 
 // checkURL parses a repository's URL, and refuses one that doesn't belong in a policy.
@@ -57,21 +44,19 @@ func checkURL(text string) (giturl.URL, error) {
 			"https://git.example.com/acme/app.git or git@git.example.com:acme/app.git")
 	case u.HasCredential:
 		return u, errors.New("the agent sees this URL, so take the user and password out of it " +
-			"and give them under credential")
+			"and give them under credential; the agent's remote may keep its USER@")
+	case strings.Contains(text, "*"):
+		return u, errors.New("a repository's URL takes no wildcard; list each repository")
 	}
 	return u, nil
 }
 
-func (c Credential) check(ssh bool) error {
-	switch token := c.File != "" || c.Env != ""; {
-	case c.File != "" && c.Env != "", token && c.SSHKey != "":
-		return errors.New("give only one of file, env and ssh_key")
-	case ssh && token:
-		return errors.New("an ssh URL takes ssh_key; file and env hold an HTTP password or token")
-	case !ssh && c.SSHKey != "":
-		return errors.New("an HTTP URL takes file or env; ssh_key needs an ssh URL")
-	case strings.ContainsAny(c.Env, "$={} "):
-		return errors.New("env takes the variable's name alone, such as GIT_TOKEN")
+// makeAbsolute takes paths from the policy's folder, or from ~/.
+func makeAbsolute(folder string, paths ...*string) (err error) {
+	for _, path := range paths {
+		if *path, err = absolute(folder, *path); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -77,6 +77,18 @@ func (u URL) bracketedHost() string {
 	return u.Host
 }
 
+// GitHubAPI returns the URL of the REST API if the host is GitHub, in the cloud or self-hosted.
+func (u URL) GitHubAPI() string {
+	host := strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(u.Host), "api."), "ssh.")
+	switch {
+	case host == "github.com" || strings.HasSuffix(host, ".ghe.com"):
+		return "https://api." + host
+	case u.Scheme == "ssh":
+		return "https://" + u.bracketedHost() + "/api/v3"
+	}
+	return u.Scheme + "://" + strings.TrimSuffix(u.HostPort(), ":"+defaultPorts[u.Scheme]) + "/api/v3"
+}
+
 // Stem returns a repository's URL or path without its trailing slashes and .git.
 func Stem(name string) string {
 	return strings.TrimRight(strings.TrimSuffix(strings.TrimRight(name, "/"), ".git"), "/")

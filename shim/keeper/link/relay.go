@@ -12,11 +12,8 @@ import (
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )
 
-const (
-	relayPort = "28686"
-	// This is longer than the keeper's idle timeout, so that only the keeper's applies.
-	relayIdle = 24 * time.Hour
-)
+// This is longer than the keeper's idle timeout, so that only the keeper's applies.
+const relayIdle = 24 * time.Hour
 
 // Session is a launch that the keeper has admitted.
 type Session struct {
@@ -33,7 +30,7 @@ type Relay struct {
 // Relay starts a relay on 127.0.0.86:28686, or on a free port where that one is taken.
 func (s *Session) Relay(ctx context.Context) (*Relay, error) {
 	var config net.ListenConfig
-	listener, err := config.Listen(ctx, "tcp4", wire.RelayHost+":"+relayPort)
+	listener, err := config.Listen(ctx, "tcp4", wire.RelayHost+":"+wire.RelayPort)
 	if err != nil {
 		listener, err = config.Listen(ctx, "tcp4", wire.RelayHost+":0")
 	}

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strconv"
+	"sync"
 	"time"
 )
 
@@ -31,6 +32,9 @@ type Network struct {
 	Lookup func(ctx context.Context, name string) ([]netip.Addr, error)
 	// Proxy returns the company proxy for a URL, or nil.
 	Proxy func(*url.URL) (*url.URL, error)
+
+	// trusted holds a *Trusted for each ca_file.
+	trusted sync.Map
 }
 
 // Route is a way to a target that has passed the checks. It dials the addresses that were checked
@@ -116,8 +120,7 @@ func (n *Network) DialTrusted(ctx context.Context, _, address string) (net.Conn,
 	return dialAny(ctx, addrs, t.Port)
 }
 
-// TrustedTransport returns an HTTP transport for hosts that the operator has named.
-func (n *Network) TrustedTransport(config *tls.Config) *http.Transport {
+func (n *Network) newTransport(config *tls.Config) *http.Transport {
 	return &http.Transport{
 		Proxy:       func(r *http.Request) (*url.URL, error) { return n.Proxy(r.URL) },
 		DialContext: n.DialTrusted, TLSClientConfig: config,
@@ -128,7 +131,7 @@ func (n *Network) TrustedTransport(config *tls.Config) *http.Transport {
 
 // Transport returns an HTTP transport for one request to the route's target.
 func (r *Route) Transport(config *tls.Config) *http.Transport {
-	transport := r.network.TrustedTransport(config)
+	transport := r.network.newTransport(config)
 	transport.Proxy, transport.DisableKeepAlives, transport.DisableCompression = http.ProxyURL(r.proxy), true, true
 	if r.proxy == nil {
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return r.Dial(ctx) }

@@ -3,70 +3,34 @@ package remote
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
-	"crypto/tls"
-	"encoding/base64"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"sync/atomic"
 
 	"github.com/imgtool/imgtool/shim/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
-	"github.com/imgtool/imgtool/shim/policyfile"
-	"github.com/imgtool/imgtool/shim/secretfile"
 )
 
 // A body up to this size is sent with its length, as git sends it: not every server takes chunks.
 const postBuffer = 1 << 20
 
 type httpTransport struct {
-	remote     *Remote
-	credential policyfile.Credential
+	remote *Remote
 	// dotGit is set once upstream has asked for .git at the end of the URL.
 	dotGit atomic.Bool
 }
 
-func newHTTP(r *Remote, credential policyfile.Credential) (*httpTransport, error) {
-	t := &httpTransport{remote: r, credential: credential}
-	_, err := t.authorization()
-	return t, err
-}
-
-// authorization returns the header that carries the credential. It reads the credential each time,
-// so that a rotated token needs no restart.
-func (t *httpTransport) authorization() (http.Header, error) {
-	var secret, source string
-	switch c := t.credential; {
-	case c.File != "":
-		text, err := secretfile.Read(c.File)
-		if err != nil {
-			return nil, fmt.Errorf("reading the credential: %w", err)
-		}
-		secret, source = text, "file "+c.File
-	case c.Env != "":
-		value, set := os.LookupEnv(c.Env)
-		if !set {
-			return nil, fmt.Errorf("the credential's variable %s is not set; export it (sudo passes it on only with --preserve-env=%[1]s)", c.Env)
-		}
-		secret, source = secretfile.Clean(value), "variable "+c.Env
-	default:
-		return http.Header{}, nil
+// authorization returns the header that carries the credential.
+func (t *httpTransport) authorization(ctx context.Context) (http.Header, error) {
+	value, err := t.remote.Credential.Authorization(ctx, "basic")
+	if value == "" {
+		return http.Header{}, err
 	}
-	if secret == "" {
-		return nil, fmt.Errorf("the credential's %s is empty; put the token or password in it", source)
-	}
-	if strings.ContainsAny(secret, "\r\n\x00") {
-		return nil, fmt.Errorf("the credential's %s must hold the token or password alone, on one line", source)
-	}
-	basic := base64.StdEncoding.EncodeToString([]byte(cmp.Or(t.credential.Username, "x-access-token") + ":" + secret))
-	t.remote.Secrets.Keep(strings.TrimRight(basic, "="), secret)
-	return http.Header{"Authorization": {"Basic " + basic}}, nil
+	return http.Header{"Authorization": {value}}, nil
 }
 
 func (t *httpTransport) base() string {
@@ -116,7 +80,7 @@ func (t *httpTransport) send(ctx context.Context, path, protocol, wanted string,
 	if err != nil {
 		return nil, err
 	}
-	if request.Header, err = t.authorization(); err != nil {
+	if request.Header, err = t.authorization(ctx); err != nil {
 		return nil, err
 	}
 	// Some forges speak git's protocol only to an agent whose name starts like this.
@@ -129,9 +93,6 @@ func (t *httpTransport) send(ctx context.Context, path, protocol, wanted string,
 		request.Header.Set("Accept", wanted)
 	}
 	response, err := t.remote.RoundTrip(request)
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return nil, fmt.Errorf("reaching %s: %w; if its authority is a private one, name it as ca_file in the policy", t.remote.URL, err)
-	}
 	if err != nil {
 		return nil, fmt.Errorf("reaching %s: %w", t.remote.URL, err)
 	}
@@ -165,8 +126,8 @@ func advice(response *http.Response) string {
 	return "try again later"
 }
 
-func (t *httpTransport) LFS(context.Context, string) (*url.URL, http.Header, error) {
-	header, err := t.authorization()
+func (t *httpTransport) LFS(ctx context.Context, _ string) (*url.URL, http.Header, error) {
+	header, err := t.authorization(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

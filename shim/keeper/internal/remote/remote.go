@@ -4,21 +4,18 @@ package remote
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 
 	"github.com/imgtool/imgtool/shim/internal/giturl"
+	"github.com/imgtool/imgtool/shim/keeper/internal/credential"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
 	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policyfile"
-	"github.com/imgtool/imgtool/shim/secretfile"
 )
 
 // Git's two services.
@@ -50,11 +47,13 @@ type Remote struct {
 	// Secrets must mask any text from upstream before it goes on.
 	Secrets *secrets.Set
 
+	// Credential is the repository's token or password. It is nil for an ssh URL.
+	Credential *credential.Source
+	// Trusted reaches the hosts that the operator has named, under the repository's ca_file.
+	Trusted *outbound.Trusted
+
 	address giturl.URL
 	network *outbound.Network
-	// trustedTransport is made on first use, since loading the system's certificates would slow
-	// every start.
-	trustedTransport func() *http.Transport
 }
 
 // New reads a repository's credential and connects to nothing.
@@ -67,16 +66,15 @@ func New(repository policyfile.Repository, network *outbound.Network, masked *se
 	if a.Host == "" || strings.HasPrefix(a.Path, "-") {
 		return nil, fmt.Errorf("%q is not USER@HOST:PATH", repository.URL)
 	}
-	caPEM, err := readCAFile(repository.CAFile)
-	if err != nil {
+	r := &Remote{URL: repository.URL, Secrets: masked, address: a, network: network}
+	if r.Trusted, err = network.Trusted(repository.CAFile); err != nil {
 		return nil, err
 	}
-	r := &Remote{URL: repository.URL, Secrets: masked, address: a, network: network}
-	r.trustedTransport = sync.OnceValue(func() *http.Transport { return network.TrustedTransport(tlsConfigWith(caPEM)) })
 	if a.Scheme == "ssh" {
 		r.Transport, err = newSSH(r, repository)
 	} else {
-		r.Transport, err = newHTTP(r, repository.Credential)
+		r.Transport = &httpTransport{remote: r}
+		r.Credential, err = credential.New(repository.Credential, r.URL, r.Trusted, masked)
 	}
 	return r, err
 }
@@ -86,38 +84,12 @@ func (r *Remote) Spellings() []string {
 	return append([]string{giturl.Stem(r.URL)}, r.address.Aliases()...)
 }
 
-func readCAFile(path string) ([]byte, error) {
-	if path == "" {
-		return nil, nil
-	}
-	pem, err := secretfile.Read(path)
-	if err != nil {
-		return nil, fmt.Errorf("reading ca_file: %w", err)
-	}
-	if !x509.NewCertPool().AppendCertsFromPEM([]byte(pem)) {
-		return nil, fmt.Errorf("ca_file %s holds no PEM certificate", path)
-	}
-	return []byte(pem), nil
-}
-
-func tlsConfigWith(caPEM []byte) *tls.Config {
-	if caPEM == nil {
-		return nil
-	}
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		roots = x509.NewCertPool()
-	}
-	roots.AppendCertsFromPEM(caPEM)
-	return &tls.Config{RootCAs: roots}
-}
-
 // RoundTrip sends one request to a URL that the policy or upstream has named. It follows no
 // redirect and adds no credential. Any host but the repository's own must pass the check for
 // private addresses.
 func (r *Remote) RoundTrip(request *http.Request) (*http.Response, error) {
 	if strings.EqualFold(request.URL.Hostname(), r.address.Host) {
-		return r.trustedTransport().RoundTrip(request)
+		return r.Trusted.RoundTrip(request)
 	}
 	target, err := outbound.TargetOf(request.URL)
 	if err != nil {
@@ -127,7 +99,7 @@ func (r *Remote) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	return route.Transport(r.trustedTransport().TLSClientConfig).RoundTrip(request)
+	return route.Transport(r.Trusted.TLSConfig()).RoundTrip(request)
 }
 
 // ErrorText returns an error as one line for an agent, with secrets masked.

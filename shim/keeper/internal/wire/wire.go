@@ -34,6 +34,9 @@ func Agree(offered features.Set) features.Set {
 // RelayHost is the relay's own loopback address, which NO_PROXY can name apart from 127.0.0.1.
 const RelayHost = "127.0.0.86"
 
+// RelayPort is the relay's port, unless that is taken.
+const RelayPort = "28686"
+
 // The largest frames.
 const (
 	MaxGreeting = 4 << 10

@@ -1,0 +1,102 @@
+package policyfile
+
+import (
+	"errors"
+	"path/filepath"
+	"strings"
+)
+
+// Credential says where the keeper finds a secret. At most one source is set.
+type Credential struct {
+	File      string     `yaml:"file"`
+	Env       string     `yaml:"env"`
+	SSHKey    string     `yaml:"ssh_key"`
+	Command   *Command   `yaml:"command"`
+	GitHubApp *GitHubApp `yaml:"github_app"`
+	// Username goes with a password, as HTTP's Basic scheme, or with an ssh key.
+	Username string `yaml:"username"`
+	// Scheme is basic or bearer. The default is basic for a repository or with a Username, and
+	// otherwise bearer.
+	Scheme string `yaml:"scheme"`
+}
+
+// Command is a program and its arguments. It prints the secret. Once loaded, a word that starts
+// with ./, ../ or ~/ is an absolute path, and so is a program with a slash in its name.
+type Command []string
+
+// GitHubApp is a GitHub App whose installation tokens are the secret.
+type GitHubApp struct {
+	// ID is the App's ID or its client ID.
+	ID string `yaml:"id"`
+	// Key is the file with the App's private key.
+	Key string `yaml:"key"`
+	// Installation is the installation's ID. For a repository the keeper can look it up.
+	Installation string `yaml:"installation"`
+	// API is GitHub's API, if it is not where the repository's or service's URL suggests.
+	API string `yaml:"api"`
+}
+
+// sources counts the places that the secret is said to come from.
+func (c *Credential) sources() (n int) {
+	for _, set := range []bool{c.File != "", c.Env != "", c.SSHKey != "", c.Command != nil, c.GitHubApp != nil} {
+		if set {
+			n++
+		}
+	}
+	return n
+}
+
+// resolve checks the credential and makes its paths absolute.
+func (c *Credential) resolve(folder string, ssh bool) error {
+	c.Scheme = strings.ToLower(c.Scheme)
+	switch {
+	case c.sources() > 1:
+		return errors.New("give only one of file, env, command, github_app and ssh_key")
+	case ssh && (c.sources() > 0 && c.SSHKey == "" || c.Scheme != ""):
+		return errors.New("an ssh URL takes ssh_key; the other keys are for an HTTP password or token")
+	case !ssh && c.SSHKey != "":
+		return errors.New("an HTTP URL takes file, env, command or github_app; ssh_key needs an ssh URL")
+	case strings.ContainsAny(c.Env, "$={} "):
+		return errors.New("env takes the variable's name alone, such as GIT_TOKEN")
+	case c.Scheme != "" && c.Scheme != "basic" && c.Scheme != "bearer":
+		return errors.New("scheme is basic or bearer")
+	case c.Scheme == "bearer" && c.Username != "":
+		return errors.New("the bearer scheme has no username; remove one of the two")
+	case c.Command != nil:
+		return c.Command.resolve(folder)
+	case c.GitHubApp != nil:
+		return c.GitHubApp.resolve(folder)
+	}
+	return makeAbsolute(folder, &c.File, &c.SSHKey)
+}
+
+func (c Command) resolve(folder string) error {
+	if len(c) == 0 || c[0] == "" || len(c) == 1 && strings.Contains(c[0], " ") && !strings.Contains(c[0], "/") {
+		return errors.New("command takes a program and its arguments as a list, such as [gh, auth, token]")
+	}
+	for i, word := range c {
+		first, _, isPath := strings.Cut(word, "/")
+		if isPath && !filepath.IsAbs(word) && (i == 0 || first == "." || first == ".." || first == "~") {
+			if err := makeAbsolute(folder, &c[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (a *GitHubApp) resolve(folder string) error {
+	switch {
+	case a.ID == "" || a.Key == "":
+		return errors.New("github_app needs the App's id, and the file with its private key as key")
+	case strings.Contains(a.Key, "PRIVATE KEY"):
+		return errors.New("github_app.key takes the name of the key's file, not the key")
+	case strings.Trim(a.Installation, "0123456789") != "":
+		return errors.New("github_app.installation is a number, the last part of the installation's URL")
+	case a.API != "":
+		if err := checkHTTPURL(a.API); err != nil {
+			return err
+		}
+	}
+	return makeAbsolute(folder, &a.Key)
+}
