@@ -47,7 +47,7 @@ func keeperProcess(b *testing.B, policy string) (int, []string) {
 	relay, err := session.Relay(b.Context())
 	require.NoError(b, err)
 	b.Cleanup(func() { _ = relay.Close() })
-	return cmd.Process.Pid, relay.Environ(upstream.Env())
+	return cmd.Process.Pid, relay.Environ(append(upstream.Env(), "PATH="+upstream.AgentPath(b)))
 }
 
 func keeperClient(b *testing.B, env []string, dir, program string, args ...string) {

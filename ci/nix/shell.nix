@@ -15,6 +15,7 @@ let
     ca-certificates = null;
     inherit curl gcc git-lfs iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time umoci;
     debian-archive-keyring = null;
+    default-jdk-headless = jdk_headless;
     docker-cli = docker;
     "docker.io" = docker;
     docker-registry = only "docker-registry" "${distribution}/bin/registry";
@@ -26,6 +27,7 @@ let
     npm = nodejs;
     openssh-client = openssh;
     openssh-server = openssh;
+    python3 = null;
     qemu-user-static = null;
     uidmap = null;
   };

@@ -5,13 +5,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os/exec"
 	"path/filepath"
 	"strings"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/imgtool/imgtool/ci/testenv"
 	"github.com/imgtool/imgtool/ci/testimage"
 	"github.com/imgtool/imgtool/shim/policy"
 )
@@ -31,11 +29,16 @@ func runServe(h *runHost, body string) int {
 }
 
 func runEgress(h *runHost) {
-	allowed, other := runServe(h, "allowed"), runServe(h, "other")
+	allowed, other := runServe(h, "allowed "), runServe(h, "other")
 	h.write("policy.yaml", "egress: {allow: ['127.0.0.1:%d']}\n", allowed)
-	stdout, stderr := h.bash(fmt.Sprintf(`curl -fsS http://127.0.0.1:%[1]d; curl -fsS --proxytunnel http://127.0.0.1:%[1]d
-		exits 22 curl -fsS http://127.0.0.1:%[2]d; exits 7 curl -fsS --noproxy '*' http://127.0.0.1:%[1]d`, allowed, other), "--policy", "policy.yaml")
-	require.Equal(h, "allowedallowed", stdout)
+	stdout, stderr := h.bash(fmt.Sprintf(`for flags in "" "--noproxy none" "--noproxy none --proxytunnel"; do
+			curl -fsS $flags http://127.0.0.1:%[1]d
+		done
+		exits 22 curl -fsS --noproxy none http://127.0.0.1:%[2]d; exits 7 curl -fsS http://127.0.0.1:%[2]d
+		echo -n "own " >index.html; httpd -p 8000
+		for host in localhost 127.0.0.1 127.0.0.2 0.0.0.0 $HOSTNAME; do curl -fsS http://$host:8000; done`,
+		allowed, other), "--policy", "policy.yaml")
+	require.Equal(h, strings.Repeat("allowed ", 3)+strings.Repeat("own ", 5), stdout)
 	require.Contains(h, stderr, "egress.allow")
 }
 
@@ -58,20 +61,4 @@ func runImageGrants(h *runHost) {
 		"--policy", "policy.yaml", "--mount", socket+":/s")
 	require.Equal(h, "the host", stdout)
 	require.NotContains(h, stderr, "warning")
-}
-
-// runClients borrows this machine's npm and go. They reach a server on loopback by a name, since go
-// never uses a proxy for a loopback address.
-func runClients(h *runHost) {
-	testenv.Need(h, "npm", "go", "unshare")
-	goroot, _ := h.finish(exec.Command("go", "env", "GOROOT"), 0)
-	npm := runServe(h, `{"name": "left", "dist-tags": {"latest": "1.2.3"}, "versions": {"1.2.3": {"name": "left", "version": "1.2.3"}}}`)
-	modules := runServe(h, `{"Version": "v1.4.5"}`)
-	h.write("hosts", "127.0.0.1 packages.test\n")
-	h.write("policy.yaml", "egress: {allow: ['packages.test:%[1]d', '127.0.0.1:%[1]d', 'packages.test:%[2]d', '127.0.0.1:%[2]d']}\n", npm, modules)
-	cmd := h.command("--policy", "policy.yaml", "--mount", "/usr:ro", "--mount", strings.TrimSpace(goroot)+":/go:ro", "--", "bash", "-ec", fmt.Sprintf(`
-		npm view left version --no-update-notifier --registry http://packages.test:%d
-		GOSUMDB=off GOPROXY=http://packages.test:%d /go/bin/go list -m -f '{{.Version}}' example.com/right@v1.4.5`, npm, modules))
-	stdout, _ := h.finish(h.through(cmd, "unshare", "--mount", "sh", "-c", `mount --bind hosts /etc/hosts && exec "$@"`, "sh"), 0)
-	require.Equal(h, "1.2.3\nv1.4.5\n", stdout)
 }

@@ -56,7 +56,7 @@ func TestRun(t *testing.T) {
 			testenv.Engine(t, engine)
 			each(t, engine, map[string]func(*runHost){
 				"git": runGit, "script": runScript, "workspace": runWorkspace, "terminal": runTerminal,
-				"signal": runSignal, "exec": runExec, "root's workspace": runRootsWorkspace,
+				"signal": runSignal, "exec": runExec, "root's workspace": runRootsWorkspace, "services": runServices,
 			})
 		})
 	}
@@ -114,10 +114,14 @@ func (h *runHost) finish(cmd *exec.Cmd, code int) (stdout, stderr string) {
 // that code of CMD, so that a missing program can't pass for a refusal.
 func (h *runHost) bash(script string, flags ...string) (stdout, stderr string) {
 	h.Helper()
+	return h.finish(h.script(script, flags...), 0)
+}
+
+func (h *runHost) script(script string, flags ...string) *exec.Cmd {
 	const start = `trap 'echo "failed: $BASH_COMMAND" >&2' ERR
 		exits() { local code=0; "${@:2}" || code=$?; [ $code = $1 ] || { echo "${*:2} exited $code, not $1" >&2; exit 99; }; }
 		export GIT_{AUTHOR,COMMITTER}_{NAME,EMAIL}=agent@example.com; `
-	return h.finish(h.command(append(flags, "--", "bash", "-ec", start+script)...), 0)
+	return h.command(append(flags, "--", "bash", "-ec", start+script)...)
 }
 
 // repository writes a policy for a new upstream.

@@ -69,7 +69,7 @@ func NewPlan(options Options) (*Plan, error) {
 	if p.shares, err = parseShares(options.Workspace, options.Mounts); err != nil {
 		return nil, err
 	}
-	if err := p.shares.keepOut(privateFiles(options, p.policy.Repositories)); err != nil {
+	if err := p.shares.keepOut(privateFiles(options, p.policy.File)); err != nil {
 		return nil, err
 	}
 	if p.env, err = parseEnv(options.Env); err != nil {
@@ -93,7 +93,7 @@ func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked p
 	if err != nil {
 		return 0, err
 	}
-	gateWarnings, err := checkGate(ctx, config, file.Policy, baked)
+	gateWarnings, err := checkGate(ctx, config, file, baked)
 	if err != nil {
 		return 0, err
 	}
@@ -171,13 +171,10 @@ func mountPolicy(launch *engine.Launch, rules, baked policy.Policy) (remove func
 		return nil, err
 	}
 	remove = func() { _ = os.RemoveAll(folder) }
-	name := filepath.Join(folder, "policy.json")
-	// The container's user must read it whatever the umask.
-	if err := errors.Join(os.WriteFile(name, rules.Encode(), 0o600), os.Chmod(name, 0o444)); err != nil {
+	if err := mountText(launch, folder, gate.PolicyFile, rules.Encode()); err != nil {
 		remove()
 		return nil, err
 	}
-	launch.Mounts = append(launch.Mounts, engine.Mount{Source: name, Target: gate.PolicyFile, ReadOnly: true})
 	return remove, nil
 }
 

@@ -8,14 +8,16 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/imgtool/imgtool/internal/features"
+	"github.com/imgtool/imgtool/internal/needs"
 	"github.com/imgtool/imgtool/internal/release"
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/shim/policy"
+	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
 // checkGate refuses a policy that the image's gate can't enforce, and warns of an unknown gate. It
 // goes by the gate's label, which verification has compared with the layer.
-func checkGate(ctx context.Context, config *v1.ConfigFile, rules, baked policy.Policy) (warnings []string, err error) {
+func checkGate(ctx context.Context, config *v1.ConfigFile, file *policyfile.File, baked policy.Policy) (warnings []string, err error) {
 	diffID := config.Config.Labels[layers.LabelGate]
 	offered := features.Current
 	if earlier, found := release.OfGate(config.Architecture, diffID); found {
@@ -26,7 +28,7 @@ func checkGate(ctx context.Context, config *v1.ConfigFile, rules, baked policy.P
 		warnings = append(warnings, fmt.Sprintf("the image's gate, %s, is unknown to this imgtool, "+
 			"so only the keeper's rules are sure to hold; %s", diffID, features.Remedy))
 	}
-	if err := offered.Require(features.Of(rules.Encode())); err != nil {
+	if err := offered.Require(needs.Of(file)); err != nil {
 		return nil, fmt.Errorf("%w; %s", err, features.Remedy)
 	}
 	return warnings, nil

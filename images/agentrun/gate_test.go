@@ -1,6 +1,7 @@
 package agentrun
 
 import (
+	"os"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -8,26 +9,21 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/stretchr/testify/require"
 
-	"github.com/imgtool/imgtool/internal/features"
 	"github.com/imgtool/imgtool/internal/release"
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
-// Every real release enforces every key, so a made-up one stands for a gate that a key is newer
-// than.
 func TestAPolicyThatTheGateCantEnforceIsRefused(t *testing.T) {
 	enter(t)
-	released := release.Earlier
-	t.Cleanup(func() { release.Earlier = released })
-	release.Earlier = []release.Release{{Gates: map[string]string{"amd64": "sha256:old"}, Features: features.Release1[1:]}}
 	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		Architecture: "amd64", Config: v1.Config{Labels: map[string]string{layers.LabelGate: "sha256:old"}},
+		Architecture: "amd64", Config: v1.Config{Labels: map[string]string{layers.LabelGate: release.Earlier[0].Gates["amd64"]}},
 	})
 	require.NoError(t, err)
-	plan, err := NewPlan(Options{})
+	require.NoError(t, os.WriteFile("policy.yaml", []byte("services: [{url: 'https://api.example.com', credential: {env: KEY}}]"), 0o600))
+	plan, err := NewPlan(Options{Policy: "policy.yaml"})
 	require.NoError(t, err)
 
 	_, err = plan.Run(t.Context(), nil, img, policy.Default())
-	require.ErrorContains(t, err, "can't enforce the policy's egress.allow; upgrade the gate with imgtool harden")
+	require.ErrorContains(t, err, "can't enforce the policy's services; upgrade the gate with imgtool harden")
 }

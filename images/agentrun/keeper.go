@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/shim/keeper"
 	"github.com/imgtool/imgtool/shim/keeper/link"
 )
@@ -18,6 +19,11 @@ const (
 	// keeperSocket is where the container sees the keeper.
 	keeperSocket  = "/run/deny-gate/keeper.sock"
 	scratchPrefix = "imgtool-run-"
+	// resolverConfig names the entrypoint's DNS server.
+	resolverConfig = "nameserver 127.0.0.86\n"
+	// authorityFile is where OpenSSL, GnuTLS and Go find the keeper's certificate with no variable.
+	// Its name is the hash of the certificate's subject, as openssl x509 -hash prints it.
+	authorityFile = "/etc/ssl/certs/09aec911.0"
 )
 
 // Keeper describes the keeper of one launch.
@@ -56,8 +62,25 @@ func WithKeeper(ctx context.Context, prepared engine.Prepared, launch engine.Lau
 	// If the keeper stops, the container is left with no way out, which it reports itself.
 	go func() { _ = k.Serve(listener) }()
 
+	err = errors.Join(mountText(&launch, folder, "/etc/resolv.conf", []byte(resolverConfig)),
+		mountText(&launch, folder, authorityFile, k.Authority()))
+	if err != nil {
+		return 0, err
+	}
 	launch.Network, launch.DropCaps = engine.NoNetwork, true
 	launch.Mounts = append(slices.Clip(launch.Mounts), engine.Mount{Source: socket, Target: keeperSocket, ReadOnly: true})
 	launch.Env = append(slices.Clip(launch.Env), link.EnvAddress+"="+keeperSocket, link.EnvToken+"="+with.Config.Token)
 	return prepared.Run(ctx, launch)
+}
+
+// mountText shows a text at target, unless it is empty or a mount of the user's covers that place.
+func mountText(launch *engine.Launch, folder, target string, text []byte) error {
+	covers := func(mount engine.Mount) bool { return paths.Within(target, mount.Target) }
+	if len(text) == 0 || slices.ContainsFunc(launch.Mounts, covers) {
+		return nil
+	}
+	name := filepath.Join(folder, filepath.Base(target))
+	launch.Mounts = append(slices.Clip(launch.Mounts), engine.Mount{Source: name, Target: target, ReadOnly: true})
+	// The container's user must read it whatever the umask.
+	return errors.Join(os.WriteFile(name, text, 0o600), os.Chmod(name, 0o444))
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -21,22 +22,22 @@ type private struct {
 	whole bool
 }
 
-func privateFiles(options Options, repositories []policyfile.Repository) []private {
-	const move = "move it out, or share a smaller folder"
+const moveOut = "move it out, or share a smaller folder"
+
+func privateFiles(options Options, file *policyfile.File) []private {
 	files := []private{
-		{what: "the policy", name: options.Policy, remedy: move},
-		{what: "the audit log", name: options.Audit, remedy: move},
+		{what: "the policy", name: options.Policy, remedy: moveOut},
+		{what: "the audit log", name: options.Audit, remedy: moveOut},
 	}
-	for _, r := range repositories {
-		credential := private{what: "the credential", name: r.Credential.File + r.Credential.SSHKey, remedy: move}
-		if r.Credential.Env != "" {
-			credential.name = "/proc/self/environ"
-		} else if home, err := os.UserHomeDir(); err == nil && credential.name == "" && !strings.HasPrefix(r.URL, "http") {
-			credential.what, credential.name, credential.whole = "ssh's folder", filepath.Join(home, ".ssh"), true
+	for _, r := range file.Repositories {
+		if home, err := os.UserHomeDir(); err == nil && r.Credential.SSHKey == "" && !strings.HasPrefix(r.URL, "http") {
+			files = append(files, private{what: "ssh's folder", name: filepath.Join(home, ".ssh"), remedy: moveOut, whole: true})
 		}
-		files = append(files, credential,
-			private{what: "the CA file", name: r.CAFile, remedy: move, readable: true},
-			private{what: "the known hosts file", name: r.KnownHosts, remedy: move, readable: true})
+		files = append(files, private{what: "the known hosts file", name: r.KnownHosts, remedy: moveOut, readable: true})
+	}
+	for _, u := range upstreams(file) {
+		files = append(files, credentialFiles(u.credential)...)
+		files = append(files, private{what: "the CA file", name: u.caFile, remedy: moveOut, readable: true})
 	}
 	files = append(files, private{what: "the keeper's temporary folder", name: os.TempDir(), remedy: "set TMPDIR to another folder, or share a smaller one"})
 	if root, err := cache.Path(); err == nil {
@@ -45,9 +46,56 @@ func privateFiles(options Options, repositories []policyfile.Repository) []priva
 	return files
 }
 
+// upstream is a repository or a service.
+type upstream struct {
+	url, caFile string
+	credential  policyfile.Credential
+}
+
+func upstreams(file *policyfile.File) (all []upstream) {
+	for _, r := range file.Repositories {
+		all = append(all, upstream{r.URL, r.CAFile, r.Credential})
+	}
+	for _, s := range file.Services {
+		all = append(all, upstream{s.URL, s.CAFile, s.Credential})
+	}
+	return all
+}
+
+// secretFile returns the file that holds the credential or its key, if there is one.
+func secretFile(c policyfile.Credential) string {
+	if c.GitHubApp != nil {
+		return c.GitHubApp.Key
+	}
+	return c.File + c.SSHKey
+}
+
+func credentialFiles(c policyfile.Credential) []private {
+	if c.Env != "" {
+		return []private{{what: "the credential", name: "/proc/self/environ", remedy: moveOut}}
+	}
+	if c.Command == nil {
+		return []private{{what: "the credential", name: secretFile(c), remedy: moveOut}}
+	}
+	// The command runs on this machine. A file that it is given may be a script, or the secret.
+	program, _ := exec.LookPath((*c.Command)[0])
+	files := []private{{what: "the credential's command", name: program, remedy: moveOut, readable: true}}
+	for _, word := range (*c.Command)[1:] {
+		if filepath.IsAbs(word) {
+			files = append(files, private{what: "the credential command's file", name: word, remedy: moveOut})
+		}
+	}
+	return files
+}
+
 // keepOut refuses shares that hold a private file, a link that leads to one, or a hard link of one.
 func (s shares) keepOut(files []private) error {
+	checked := map[private]bool{}
 	for _, file := range files {
+		if checked[file] {
+			continue
+		}
+		checked[file] = true
 		for _, share := range s.all() {
 			if file.name == "" || file.readable && share.ReadOnly {
 				continue

@@ -20,25 +20,25 @@ type exposed struct {
 	readings []string
 }
 
-// refuseCredentialCopies refuses a repository's credential wherever the agent could read it.
+// refuseCredentialCopies refuses a credential of the policy wherever the agent could read it.
 func (p *Plan) refuseCredentialCopies() error {
-	if len(p.policy.Repositories) == 0 {
+	held := upstreams(p.policy.File)
+	if len(held) == 0 {
 		return nil
 	}
 	all := p.exposedTexts()
 	searched := map[string]bool{"": true}
-	for _, repository := range p.policy.Repositories {
+	for _, u := range held {
 		// A credential that can't be read is the keeper's to report.
-		credential := repository.Credential
-		secret := secretfile.Clean(os.Getenv(credential.Env)) + smallFile(credential.File+credential.SSHKey)
+		secret := secretfile.Clean(os.Getenv(u.credential.Env)) + smallFile(secretFile(u.credential))
 		if searched[secret] {
 			continue
 		}
 		searched[secret] = true
 		for _, text := range all {
 			if text.holds(secret) {
-				return fmt.Errorf("%s holds the credential of %s; take it out, since the keeper adds the credential for git",
-					text.what, repository.URL)
+				return fmt.Errorf("%s holds the credential of %s; take it out, since the keeper adds the credential",
+					text.what, u.url)
 			}
 		}
 	}

@@ -55,6 +55,10 @@ func passEnv(env, launchEnv []string) (file string, flags, inherited []string) {
 
 func (p *loadedImage) flags(l Launch) []string {
 	flags := []string{"--hostname=" + l.Hostname}
+	if l.Network == NoNetwork {
+		// The entrypoint's DNS server and its listeners for allowed names need the low ports.
+		flags = append(flags, "--sysctl=net.ipv4.ip_unprivileged_port_start=0")
+	}
 	// Podman makes a missing folder only if the image names it.
 	if l.WorkDir != path.Join("/", p.config.Config.WorkingDir) {
 		flags = append(flags, "--workdir="+l.WorkDir)

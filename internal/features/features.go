@@ -16,7 +16,16 @@ var (
 	// Release1 is what every gate and keeper can do. It never changes.
 	Release1 = Set{"egress.allow", "git.lanes", "git.protected", "git.real", "git.workspaces", "launch.allow_sockets", "launch.user"}
 	// Current is what this release's gate and keeper can do. A new feature is added here.
-	Current = slices.Clone(Release1)
+	Current = append(slices.Clone(Release1), RealURLs, Services)
+)
+
+// The features that are no keys of policy.json.
+const (
+	// RealURLs is a gate that trusts the keeper's certificate authority, and so needs no rewritten
+	// URLs.
+	RealURLs = "real-urls"
+	// Services is a gate that sets the services' placeholders.
+	Services = "services"
 )
 
 // Of returns the features that an encoded policy needs of a gate: the keys that it holds. A key

@@ -24,6 +24,8 @@ const (
 	Push    Kind = "push"
 	LFS     Kind = "lfs"
 	Connect Kind = "connect"
+	// Request is a request to a service, or to another path of a host that the keeper answers for.
+	Request Kind = "request"
 	// Denial is a denial by the shim.
 	Denial Kind = "denial"
 	// Recovery notes that the unfinished record of a killed writer was dropped.

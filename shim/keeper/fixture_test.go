@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,6 +23,7 @@ import (
 
 	"github.com/imgtool/imgtool/ci/upstream"
 	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 	"github.com/imgtool/imgtool/shim/keeper/link"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/policyfile"
@@ -99,7 +101,7 @@ func start(t *testing.T, config Config, deps dependencies) *fixture {
 	r.relay, err = session.Relay(t.Context())
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = r.relay.Close() })
-	r.env = r.relay.Environ(append(upstream.Env(), "HOME="+t.TempDir(), "GIT_SSH_COMMAND=false"))
+	r.env = r.relay.Environ(append(upstream.Env(), "HOME="+t.TempDir(), "PATH="+upstream.AgentPath(t)))
 	return r
 }
 
@@ -160,10 +162,13 @@ func (r *fixture) commit(dir, name, content string) string {
 	return r.git(dir, "rev-parse", "HEAD")
 }
 
-// rewritten returns the URL at which git reaches a repository.
+// rewritten returns a repository's URL on the relay itself, as a gate of release 1 has it.
 func (r *fixture) rewritten(address string) string {
 	r.t.Helper()
-	return r.git("/", "ls-remote", "--get-url", address)
+	routes := r.keeper.routes.rewrites()
+	i := slices.IndexFunc(routes, func(route wire.Route) bool { return route.Prefix == strings.TrimSuffix(address, ".git") })
+	require.GreaterOrEqual(r.t, i, 0, address)
+	return r.relay.URL() + routes[i].Path + ".git"
 }
 
 func (r *fixture) records(kind audit.Kind) []audit.Record {

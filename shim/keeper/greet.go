@@ -37,6 +37,7 @@ func (k *Keeper) greet(c *client) bool {
 		// This is not logged, or a client without the token could fill the audit log.
 		reply = wire.Reply{Error: wire.BadToken, Detail: "the keeper refuses the token"}
 	case greeting.Purpose == wire.Relay:
+		c.realURLs = slices.Contains(greeting.Features, features.RealURLs)
 		return k.admitRelay(c)
 	case greeting.Purpose == wire.Hello:
 		k.whileRunning(func() { reply = k.hello(greeting.Features) })
@@ -95,14 +96,38 @@ func (k *Keeper) hello(offered features.Set) wire.Reply {
 	if err != nil {
 		return wire.Reply{Error: wire.BadAudit, Detail: err.Error()}
 	}
-	// A loopback host means the container's own, unless a rule says that it means the keeper's.
-	local := slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1"}, func(host string) bool {
+	if !slices.Contains(agreed, features.RealURLs) {
+		return wire.Reply{Features: agreed, Routes: k.routes.rewrites(), Local: unclaimedLoopback(k.allowed)}
+	}
+	var reachable []string
+	for _, h := range k.hosts {
+		// The container's own port 443 is not given away for a guess.
+		if !h.alias || !isLoopback(h.target.Host) {
+			reachable = append(reachable, h.target.String())
+		}
+	}
+	slices.Sort(reachable)
+	reachable = append(reachable, k.allowed...)
+	return wire.Reply{
+		Features: agreed, Local: unclaimedLoopback(reachable), Authority: string(k.Authority()),
+		Reachable: reachable, Placeholders: k.placeholders, Network: wire.NetworkNamespace(),
+	}
+}
+
+// unclaimedLoopback returns the loopback hosts of which no entry lists a port.
+func unclaimedLoopback(entries []string) []string {
+	return slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1"}, func(host string) bool {
 		addr, _ := netip.ParseAddr(host)
-		return slices.ContainsFunc(k.rules, func(rule egress.Rule) bool {
+		return slices.ContainsFunc(entries, func(entry string) bool {
+			rule, _ := egress.Parse(entry)
 			return rule.Name == host || rule.Prefix.Addr().IsLoopback() && rule.Prefix.Contains(addr)
 		})
 	})
-	return wire.Reply{Features: agreed, Routes: k.routes.rewrites, Local: local}
+}
+
+func isLoopback(host string) bool {
+	addr, _ := netip.ParseAddr(host)
+	return host == "localhost" || addr.IsLoopback()
 }
 
 func (k *Keeper) denial(c *client) wire.Reply {

@@ -1,103 +1,107 @@
 package keeper
 
 import (
-	"compress/gzip"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/audit"
-	"github.com/imgtool/imgtool/shim/internal/toolgap"
-	"github.com/imgtool/imgtool/shim/keeper/internal/fetch"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
-	"github.com/imgtool/imgtool/shim/keeper/internal/remote"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
-// route dispatches a request, which is one of three kinds: git at a rewritten URL, git at its own
-// URL through the proxy, or egress.
+// route dispatches a request: for a tunnel, for a URL, or for the keeper itself.
 func (k *Keeper) route(w http.ResponseWriter, r *http.Request) {
-	if r.Method == http.MethodConnect {
-		k.egress.ServeHTTP(w, r)
-		return
-	}
-	if r.URL.IsAbs() && r.URL.Hostname() != wire.RelayHost {
-		if repo, _, endpoint := k.routes.find(r.URL.Scheme + "://" + r.URL.Host + r.URL.EscapedPath()); repo != nil {
-			k.serveGit(w, r, repo, endpoint)
+	switch p := peerOf(r); {
+	case p.host != nil && r.Method == http.MethodConnect:
+		http.Error(w, "deny-gate: this connection leads to "+p.host.target.String()+" alone", http.StatusMethodNotAllowed)
+	case p.host != nil:
+		// The connection says which host is meant, whatever the request claims.
+		k.serveURL(w, p.host.address(r), p.host)
+	case r.Method == http.MethodConnect:
+		k.serveConnect(w, r, p.client)
+	case r.URL.IsAbs() && r.URL.Hostname() != wire.RelayHost:
+		target, _ := outbound.TargetOf(r.URL)
+		if h := k.hosts[target.Canonical()]; h != nil && h.scheme == r.URL.Scheme {
+			k.serveURL(w, h.address(r), h)
 		} else {
-			k.egress.ServeHTTP(w, r)
+			k.serveURL(w, r, nil)
 		}
-		return
-	}
-	original, found := k.routes.original(r.URL)
-	if !found {
-		http.Error(w, "deny-gate: this is the keeper, which serves the policy's repositories and acts as a proxy", http.StatusNotFound)
-		return
-	}
-	if repo, name, endpoint := k.routes.find(original); repo != nil {
-		k.serveGit(w, r, repo, endpoint)
-	} else {
-		k.serveUnlisted(w, r, original, name)
-	}
-}
-
-// serveUnlisted answers a request for a repository that the policy doesn't list. If egress.allow
-// lists the host, it redirects to the original URL, which the client then reaches as ordinary
-// egress, with no credential. Otherwise it refuses.
-func (k *Keeper) serveUnlisted(w http.ResponseWriter, r *http.Request, original, name string) {
-	if u, err := url.Parse(original); err == nil && (u.Scheme == "https" || u.Scheme == "http") {
-		if target, err := outbound.TargetOf(u); err == nil && k.rules.Lists(target) {
-			u.RawQuery = r.URL.RawQuery
-			w.Header().Set("Location", u.String())
-			w.WriteHeader(http.StatusTemporaryRedirect)
-			return
-		}
-	}
-	const reason = "not among the policy's repositories"
-	name = fmt.Sprintf("%.500s", toolgap.Redact([]string{name})[0])
-	k.journal.Note(audit.Record{Kind: audit.Fetch, Outcome: audit.Refused, Target: name, Detail: reason})
-	http.Error(w, "deny-gate: "+oneline.Text(name)+" is "+reason, http.StatusForbidden)
-}
-
-func (k *Keeper) serveGit(w http.ResponseWriter, r *http.Request, repo *repository, endpoint string) {
-	if r.Header.Get("Content-Encoding") == "gzip" {
-		body, err := gzip.NewReader(r.Body)
-		if err != nil {
-			http.Error(w, "deny-gate: unpacking the request: "+err.Error(), http.StatusBadRequest)
-			return
-		}
-		r.Body = body
-	}
-	if path, found := strings.CutPrefix(endpoint, "info/lfs/"); found {
-		repo.lfs.Serve(w, r, "http://"+r.Host+strings.TrimSuffix(r.URL.EscapedPath(), path), path)
-		return
-	}
-	service := ""
-	if r.Method == http.MethodPost {
-		service = endpoint
-	} else if r.Method == http.MethodGet && endpoint == "info/refs" {
-		service = r.URL.Query().Get("service")
-	}
-	switch service {
-	case remote.ReceivePack:
-		repo.pushes.ServeHTTP(w, r)
-	case remote.UploadPack:
-		k.serveFetch(w, r, repo.upstream)
 	default:
-		http.Error(w, "deny-gate: the keeper serves only fetches, pushes and LFS, over git's smart HTTP", http.StatusForbidden)
+		k.serveOwn(w, r)
 	}
 }
 
-func (k *Keeper) serveFetch(w http.ResponseWriter, r *http.Request, upstream *remote.Remote) {
-	record := audit.Record{Kind: audit.Fetch, Outcome: audit.Allowed, Target: upstream.URL}
-	if err := k.journal.Record(record); err != nil {
-		http.Error(w, upstream.ErrorText(err), http.StatusServiceUnavailable)
+// address returns a copy of the request whose URL is on this host.
+func (h *host) address(r *http.Request) *http.Request {
+	r, u := r.WithContext(r.Context()), *r.URL
+	u.Scheme, u.Opaque, u.User = h.scheme, "", nil
+	u.Host = strings.TrimSuffix(h.target.String(), map[string]string{"http": ":80", "https": ":443"}[h.scheme])
+	r.URL = &u
+	return r
+}
+
+func (k *Keeper) serveConnect(w http.ResponseWriter, r *http.Request, c *client) {
+	target, err := outbound.TargetOf(r.URL)
+	switch h := k.hosts[target.Canonical()]; {
+	case h != nil && c.realURLs:
+		k.terminate(w, c, h)
+	case err == nil && strings.HasPrefix(r.UserAgent(), "git/") && !k.rules.Lists(target):
+		// The repository's path is inside TLS, which the keeper can't end for this host.
+		k.refuseRepository(w, "https://"+strings.TrimSuffix(target.String(), ":443")+"/PATH")
+	default:
+		k.egress.Serve(w, r, nil)
+	}
+}
+
+// serveURL answers a request with an absolute URL. h is nil unless it is one of the keeper's hosts.
+func (k *Keeper) serveURL(w http.ResponseWriter, r *http.Request, h *host) {
+	repo, name, endpoint := k.routes.find(r.URL.Scheme + "://" + r.URL.Host + r.URL.EscapedPath())
+	if repo != nil {
+		k.serveGit(w, r, repo, endpoint)
 		return
 	}
-	if err := fetch.Serve(w, r, upstream); err != nil && r.Context().Err() == nil {
-		record.Outcome, record.Detail = audit.Failed, err.Error()
-		k.journal.Note(record)
+	var trusted http.RoundTripper
+	if h != nil {
+		for _, s := range h.services {
+			if s.Covers(r) {
+				s.ServeHTTP(w, r)
+				return
+			}
+		}
+		trusted = h.trusted.HTTP2
+	}
+	target, _ := outbound.TargetOf(r.URL)
+	switch listed := k.rules.Lists(target); {
+	case !listed && endpoint != "":
+		k.refuseRepository(w, name)
+	case !listed && h != nil:
+		k.refuseRequest(w, r, h)
+	default:
+		k.egress.Serve(w, r, trusted)
+	}
+}
+
+// refuseRequest refuses a request to one of the keeper's hosts that no repository or service covers.
+func (k *Keeper) refuseRequest(w http.ResponseWriter, r *http.Request, h *host) {
+	request := fmt.Sprintf("%.20s %s://%s%.500s", r.Method, r.URL.Scheme, r.URL.Host, r.URL.EscapedPath())
+	refusal := outbound.Unlisted(h.target)
+	refusal.Reason = "no repository or service of the policy covers it, and " + refusal.Reason
+	k.journal.Note(audit.Record{
+		Kind: audit.Request, Outcome: audit.Refused, Target: request,
+		Rule: refusal.Rule, Detail: refusal.Reason, Allow: refusal.Allow,
+	})
+	http.Error(w, oneline.Text("deny-gate: refused "+request+": "+refusal.Error()), http.StatusForbidden)
+}
+
+// serveOwn answers a request for the relay's own address.
+func (k *Keeper) serveOwn(w http.ResponseWriter, r *http.Request) {
+	if path, found := strings.CutPrefix(r.URL.EscapedPath(), wire.SSHPath); found {
+		k.serveSSH(w, r, path)
+	} else if original, found := k.routes.original(r.URL); found {
+		k.serveRewritten(w, r, original)
+	} else {
+		http.Error(w, "deny-gate: this is the keeper, which serves the policy's repositories and acts as a proxy", http.StatusNotFound)
 	}
 }

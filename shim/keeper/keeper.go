@@ -1,6 +1,6 @@
-// Package keeper is a container's one way out. It runs outside the container, holds the
-// credentials, applies the rule table to every push and egress.allow to every connection, and
-// writes the audit log.
+// Package keeper is a container's one way out. It runs outside the container, holds the credentials
+// of repositories and services, applies the rule table to every push and egress.allow to every
+// connection, and writes the audit log.
 package keeper
 
 import (
@@ -21,9 +21,11 @@ import (
 	"golang.org/x/net/http/httpproxy"
 
 	"github.com/imgtool/imgtool/internal/features"
+	"github.com/imgtool/imgtool/internal/needs"
 	"github.com/imgtool/imgtool/shim/audit"
 	"github.com/imgtool/imgtool/shim/egress"
 	"github.com/imgtool/imgtool/shim/internal/toolgap"
+	"github.com/imgtool/imgtool/shim/keeper/internal/authority"
 	"github.com/imgtool/imgtool/shim/keeper/internal/journal"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
 	"github.com/imgtool/imgtool/shim/keeper/internal/proxy"
@@ -86,6 +88,11 @@ type Keeper struct {
 	rules   outbound.Rules
 	egress  *proxy.Proxy
 	routes  *routes
+	hosts   hosts
+	// authority is nil unless a host has TLS.
+	authority *authority.Authority
+	// allowed is egress.allow as it is written, and placeholders are the services' variables.
+	allowed, placeholders []string
 	// needed is what the policy needs of a gate.
 	needed features.Set
 
@@ -120,8 +127,8 @@ func newKeeper(config Config, deps dependencies) (*Keeper, error) {
 	masked := new(secrets.Set)
 	masked.Keep(config.Token)
 	k := &Keeper{
-		dependencies: deps, token: config.Token, rules: rules,
-		needed:          features.Of(config.Policy.Encode()),
+		dependencies: deps, token: config.Token, rules: rules, allowed: config.Policy.Egress.Allow,
+		needed:          needs.Of(config.Policy),
 		connectionSlots: make(chan struct{}, deps.maxConnections),
 		reportSlots:     make(chan struct{}, 8),
 	}
@@ -131,7 +138,10 @@ func newKeeper(config Config, deps dependencies) (*Keeper, error) {
 	k.lifetime, k.stop = context.WithCancel(context.Background())
 	network := &outbound.Network{Rules: rules, Lookup: deps.lookup, Proxy: deps.proxy}
 	k.egress = &proxy.Proxy{Network: network, Journal: k.journal, Lifetime: k.lifetime, Idle: deps.idleTimeout}
-	if k.routes, err = k.newRoutes(config, network, masked); err != nil {
+	if k.routes, err = k.newRoutes(config, network, masked); err == nil {
+		err = k.addHosts(config, network, masked)
+	}
+	if err != nil {
 		k.stop()
 		return nil, err
 	}

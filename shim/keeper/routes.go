@@ -3,10 +3,9 @@ package keeper
 import (
 	"cmp"
 	"fmt"
-	"net/url"
 	"os"
-	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/imgtool/imgtool/shim/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/lfs"
@@ -18,28 +17,26 @@ import (
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )
 
-// gitPathPrefix starts the paths to which git's URLs are rewritten: /git/NUMBER/NAME.
-const gitPathPrefix = "/git/"
-
 // repository holds the handlers of one repository of the policy.
 type repository struct {
+	address  giturl.URL
 	upstream *remote.Remote
 	pushes   *push.Gate
 	lfs      *lfs.Server
 }
 
-// routes finds a request's repository by an exact match. The URL upstream comes from the policy
-// alone, so no trick in a path can lead to another one.
+// routes finds a request's repository. The URL upstream comes from the policy alone, so no trick in
+// a path can lead to another one.
 type routes struct {
-	all []*repository
-	// bySpelling is keyed by giturl.Stem of a URL.
-	bySpelling map[string]*repository
-	// rewrites are git's URL rewrites. The NUMBER in a path is an index into them.
-	rewrites []wire.Route
+	all    []*repository
+	byName map[giturl.Name][]*repository
+	// rewrites are made on first use, since only a gate of release 1 needs them.
+	rewrites func() []wire.Route
 }
 
 func (k *Keeper) newRoutes(config Config, network *outbound.Network, masked *secrets.Set) (*routes, error) {
-	rs := &routes{bySpelling: map[string]*repository{}}
+	rs := &routes{byName: map[giturl.Name][]*repository{}}
+	rs.rewrites = sync.OnceValue(rs.listRewrites)
 	if len(config.Policy.Repositories) == 0 {
 		return rs, nil
 	}
@@ -64,63 +61,57 @@ func (k *Keeper) newRoutes(config Config, network *outbound.Network, masked *sec
 			},
 			lfs: &lfs.Server{Policy: rules, Upstream: upstream, Journal: k.journal},
 		}
-		if !rs.add(upstream.Spellings()[0], r) {
-			return nil, fmt.Errorf("repository %s is listed twice in the policy; keep one entry", entry.URL)
+		r.address, _ = giturl.Parse(entry.URL) // remote.New has parsed it
+		name := r.address.Name()
+		for _, other := range rs.byName[name] {
+			if giturl.Stem(other.upstream.URL) == giturl.Stem(entry.URL) {
+				return nil, fmt.Errorf("repository %s is listed twice in the policy; keep one entry", entry.URL)
+			}
 		}
-		rs.all = append(rs.all, r)
-	}
-	// Aliases are added last, so that one entry's own URL wins over another's alias.
-	for _, r := range rs.all {
-		for _, spelling := range r.upstream.Spellings() {
-			rs.add(spelling, r)
-		}
+		rs.all, rs.byName[name] = append(rs.all, r), append(rs.byName[name], r)
 	}
 	return rs, nil
 }
 
-func (rs *routes) add(spelling string, r *repository) bool {
-	if rs.bySpelling[spelling] != nil {
-		return false
+// lookUp returns the repository that a URL names in any of its spellings, or nil. Where several
+// entries have that name, the one that is spelled most like the URL wins.
+func (rs *routes) lookUp(text string) *repository {
+	u, err := giturl.Parse(strings.TrimPrefix(text, "git+"))
+	if err != nil {
+		return nil
 	}
-	rs.bySpelling[spelling] = r
-	rs.rewrites = append(rs.rewrites, wire.Route{Prefix: spelling, Path: pathOf(len(rs.rewrites), spelling)})
-	return true
-}
-
-// pathOf returns the path to which a URL is rewritten. It ends in the repository's name, for those
-// who read git's output.
-func pathOf(number int, spelling string) string {
-	name := strings.Map(func(r rune) rune {
-		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || r == '-' || r == '.' {
-			return r
+	var best *repository
+	highest := 0
+	for _, r := range rs.byName[u.Name()] {
+		if score := likeness(u, r.address); score > highest {
+			best, highest = r, score
 		}
-		return '_'
-	}, spelling[strings.LastIndexAny(spelling, "/:")+1:])
-	return gitPathPrefix + strconv.Itoa(number) + "/" + name
-}
-
-// original returns the URL that git has rewritten to this path. Git rewrites by prefix, so it may
-// be another repository's: acme/app-docs starts like acme/app.
-func (rs *routes) original(u *url.URL) (string, bool) {
-	digits, _, _ := strings.Cut(strings.TrimPrefix(u.EscapedPath(), gitPathPrefix), "/")
-	number, err := strconv.ParseUint(digits, 10, 16)
-	if err != nil || int(number) >= len(rs.rewrites) {
-		return "", false
 	}
-	rest, found := strings.CutPrefix(u.EscapedPath(), rs.rewrites[number].Path)
-	return rs.rewrites[number].Prefix + rest, found
+	return best
 }
 
-// find splits a URL into the repository's name and the endpoint, such as info/refs. The repository
-// is nil unless the policy lists it.
+// likeness compares two URLs of the same name. It is 0 if the asked one is for another web server.
+func likeness(asked, listed giturl.URL) int {
+	switch {
+	case asked.Scheme == listed.Scheme && asked.Port == listed.Port:
+		if giturl.Stem(asked.Path) == giturl.Stem(listed.Path) && (asked.Scheme != "ssh" || asked.User == listed.User) {
+			return 3
+		}
+		return 2
+	case asked.Scheme == "ssh" || asked.HasDefaultPort():
+		return 1
+	}
+	return 0
+}
+
+// find splits a URL into the repository's and the endpoint, such as info/refs. The repository is
+// nil unless the policy lists it, and the endpoint is empty unless it is one of git's.
 func (rs *routes) find(original string) (r *repository, name, endpoint string) {
 	for _, suffix := range []string{"/info/lfs/", "/info/refs", "/" + remote.UploadPack, "/" + remote.ReceivePack} {
-		if at := strings.LastIndex(original, suffix); at >= 0 {
+		if at := strings.LastIndex(original, suffix); at >= 0 && r == nil {
 			name, endpoint = original[:at], original[at+1:]
-			if rs.bySpelling[giturl.Stem(name)] != nil {
-				break
-			}
+			r = rs.lookUp(name)
 		}
 	}
-	return rs.bySpelling[giturl.Stem(name)], cmp.Or(name, original), endpoint
+	return r, cmp.Or(name, original), endpoint
 }

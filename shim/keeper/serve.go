@@ -64,6 +64,7 @@ func (k *Keeper) Serve(listener net.Listener) error {
 	server := &http.Server{
 		Handler:           withStallTimeout(k.stallTimeout, route),
 		BaseContext:       func(net.Listener) context.Context { return k.lifetime },
+		ConnContext:       withPeer,
 		ReadHeaderTimeout: k.headerTimeout, IdleTimeout: k.stallTimeout, MaxHeaderBytes: maxHeader,
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
@@ -84,7 +85,7 @@ func (k *Keeper) Serve(listener net.Listener) error {
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
-		c, slot := k.newClient(conn), &unauthenticated[next]
+		c, slot := k.newClient(conn, admitted), &unauthenticated[next]
 		oldest := slot.Swap(c)
 		if oldest != nil {
 			_ = oldest.Conn.Close()
@@ -92,7 +93,7 @@ func (k *Keeper) Serve(listener net.Listener) error {
 		go func() {
 			relayed := k.greet(c)
 			slot.CompareAndSwap(c, nil)
-			if !relayed || !admitted.add(c) {
+			if !relayed || !admitted.add(&peer{client: c}) {
 				_ = c.Close()
 			}
 		}()
@@ -103,18 +104,25 @@ func (k *Keeper) Serve(listener net.Listener) error {
 // slot once.
 type client struct {
 	net.Conn
+	// queue leads to the HTTP server.
+	queue *connQueue
+	// realURLs is set if the client trusts the keeper's certificate authority.
+	realURLs    bool
 	unwatch     func() bool
 	releaseSlot func()
 	once        sync.Once
 }
 
-func (k *Keeper) newClient(conn net.Conn) *client {
+func (k *Keeper) newClient(conn net.Conn, queue *connQueue) *client {
 	if socket, ok := conn.(*net.UnixConn); ok {
 		// A Unix socket's buffer doesn't grow as TCP's does. At its default size, a download would
 		// keep waiting for the relay.
 		_ = socket.SetWriteBuffer(1 << 20)
 	}
-	return &client{Conn: conn, releaseSlot: func() {}, unwatch: context.AfterFunc(k.lifetime, func() { _ = conn.Close() })}
+	return &client{
+		Conn: conn, queue: queue, releaseSlot: func() {},
+		unwatch: context.AfterFunc(k.lifetime, func() { _ = conn.Close() }),
+	}
 }
 
 func (c *client) Close() error {

@@ -47,7 +47,7 @@ func (b *deadlineBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// deadlineWriter is a response writer that renews the write deadline before each write.
+// deadlineWriter is a response writer that gives each write a deadline.
 type deadlineWriter struct {
 	http.ResponseWriter
 	control *http.ResponseController
@@ -56,13 +56,18 @@ type deadlineWriter struct {
 
 func (w deadlineWriter) extend() { _ = w.control.SetWriteDeadline(time.Now().Add(w.timeout)) }
 
+// lift ends the deadline. HTTP/2 would otherwise reset a stream whose server is only silent.
+func (w deadlineWriter) lift() { _ = w.control.SetWriteDeadline(time.Time{}) }
+
 func (w deadlineWriter) Write(p []byte) (int, error) {
 	w.extend()
+	defer w.lift()
 	return w.ResponseWriter.Write(p)
 }
 
 func (w deadlineWriter) FlushError() error {
 	w.extend()
+	defer w.lift()
 	return w.control.Flush()
 }
 

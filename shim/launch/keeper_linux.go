@@ -30,7 +30,7 @@ func connectKeeper(keeper *link.Keeper) *Refusal {
 	}
 	relay, err := session.Relay(context.Background())
 	if err != nil {
-		return refuse(CheckKeeper, "bring the container's loopback interface up", "%v", err)
+		return refuse(CheckKeeper, "correct the container's set-up", "%v", err)
 	}
 	env := relay.Environ(os.Environ())
 	os.Clearenv()

@@ -67,6 +67,12 @@ func FromDoc(doc *yamlfile.Doc) (*File, error) {
 		}
 	}
 	for i := range file.Services {
+		// A list whose entries are all commented out is empty, and must not come to mean all.
+		var keys map[string]any
+		_ = doc.Sub("services." + strconv.Itoa(i)).Decode(&keys) // it has been decoded as a Service
+		if list, given := keys["methods"]; given && list == nil {
+			file.Services[i].Methods = []string{}
+		}
 		if key, err := file.Services[i].resolve(filepath.Dir(doc.Name)); err != nil {
 			return nil, doc.Errorf("services."+strconv.Itoa(i)+"."+key, "%w", err)
 		}

@@ -33,7 +33,7 @@ func (fx *fixture) pushDirectly(upstream string) prover {
 			return err
 		}
 		s.git("remote", "set-url", "origin", upstream+upstreamPath(q))
-		// The entrypoint leads git to the keeper through these.
+		// A keeper of release 1 is reached through these.
 		route := slices.DeleteFunc(os.Environ(), func(entry string) bool { return !strings.HasPrefix(entry, "GIT_CONFIG_") })
 		result := s.runOverHTTP(route, c.args)
 		proof.Command, proof.Output = commandLine(s.realGit, c.args), result.output

@@ -77,6 +77,9 @@ func (u URL) bracketedHost() string {
 	return u.Host
 }
 
+// HasDefaultPort reports whether the port is the scheme's own.
+func (u URL) HasDefaultPort() bool { return u.Port == defaultPorts[u.Scheme] }
+
 // GitHubAPI returns the URL of the REST API if the host is GitHub, in the cloud or self-hosted.
 func (u URL) GitHubAPI() string {
 	host := strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(u.Host), "api."), "ssh.")
@@ -94,8 +97,8 @@ func Stem(name string) string {
 	return strings.TrimRight(strings.TrimSuffix(strings.TrimRight(name, "/"), ".git"), "/")
 }
 
-// Aliases returns the Stem of each other URL by which people name the repository: those that a
-// forge offers side by side, and that submodules often use.
+// Aliases returns the Stem of the repository's usual other URLs, which a gate of release 1
+// rewrites.
 func (u URL) Aliases() []string {
 	name := strings.TrimPrefix(Stem(u.Path), "/")
 	path := (&url.URL{Path: "/" + name}).EscapedPath()

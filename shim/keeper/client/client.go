@@ -16,6 +16,9 @@ const usage = `Usage: deny-gate COMMAND
 
 // Main runs deny-gate with these arguments and returns the code to exit with.
 func Main(args []string) int {
+	if len(args) > 1 && args[0] == "ssh" {
+		return ssh(args[1], args[2:])
+	}
 	fmt.Fprint(os.Stderr, usage)
 	return 2
 }

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -8,47 +9,75 @@ import (
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )
 
-// Environ returns base with the variables that send git and HTTP clients through the relay. Proxy
-// variables in base are replaced, and its GIT_CONFIG_COUNT entries are kept.
-func (r *Relay) Environ(base []string) []string {
-	const countName = "GIT_CONFIG_COUNT"
-	env, count := slices.Clone(base), 0
-	unset := func(name string) {
-		env = slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
-	}
-	set := func(name, value string) {
-		unset(name)
-		env = append(env, name+"="+value)
-	}
-	for _, entry := range base {
-		if value, found := strings.CutPrefix(entry, countName+"="); found {
-			count, _ = strconv.Atoi(value)
+// placeholder stands where a client insists on a secret. The keeper replaces it.
+const placeholder = "held-by-the-deny-gate-keeper"
+
+// environment is a list of NAME=VALUE.
+type environment []string
+
+func (e environment) get(name string) string {
+	for _, entry := range slices.Backward(e) {
+		if value, found := strings.CutPrefix(entry, name+"="); found {
+			return value
 		}
 	}
-	configure := func(key, value string) {
-		set("GIT_CONFIG_KEY_"+strconv.Itoa(count), key)
-		set("GIT_CONFIG_VALUE_"+strconv.Itoa(count), value)
-		count++
-		set(countName, strconv.Itoa(count))
-	}
+	return ""
+}
 
-	reply := r.session.reply
-	direct := strings.Join(append([]string{wire.RelayHost}, reply.Local...), ",")
+func (e *environment) unset(name string) {
+	*e = slices.DeleteFunc(*e, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+}
+
+func (e *environment) set(name, value string) {
+	e.unset(name)
+	*e = append(*e, name+"="+value)
+}
+
+// Environ returns base with the variables that send clients through the relay and make them trust
+// the keeper. Proxy variables in base are replaced.
+func (r *Relay) Environ(base []string) []string {
+	env := environment(slices.Clone(base))
 	// curl reads only the lower-case http_proxy, and some clients only the upper-case names.
 	for _, spell := range []func(string) string{strings.ToUpper, strings.ToLower} {
-		set(spell("http_proxy"), r.URL())
-		set(spell("https_proxy"), r.URL())
-		set(spell("no_proxy"), direct)
-		unset(spell("all_proxy"))
+		env.set(spell("http_proxy"), r.URL())
+		env.set(spell("https_proxy"), r.URL())
+		env.set(spell("no_proxy"), strings.Join(append([]string{wire.RelayHost}, r.local...), ","))
+		env.unset(spell("all_proxy"))
 	}
-	set("NODE_USE_ENV_PROXY", "1")
+	env.set("NODE_USE_ENV_PROXY", "1")
 
-	for _, route := range reply.Routes {
+	for _, name := range slices.Sorted(maps.Keys(r.trust.files)) {
+		env.set(name, r.trust.files[name])
+	}
+	if r.trust.javaStore != "" {
+		const options = "JAVA_TOOL_OPTIONS"
+		env.set(options, strings.TrimSpace("-Djavax.net.ssl.trustStore="+r.trust.javaStore+" "+env.get(options)))
+	}
+	for _, name := range r.session.reply.Placeholders {
+		if env.get(name) == "" {
+			env.set(name, placeholder)
+		}
+	}
+	r.rewriteURLs(&env)
+	return env
+}
+
+// rewriteURLs sends git to a keeper of release 1, which knows a repository by a path of its own.
+func (r *Relay) rewriteURLs(env *environment) {
+	routes := r.session.reply.Routes
+	if len(routes) == 0 {
+		return
+	}
+	count, _ := strconv.Atoi(env.get("GIT_CONFIG_COUNT"))
+	configure := func(key, value string) {
+		env.set("GIT_CONFIG_KEY_"+strconv.Itoa(count), key)
+		env.set("GIT_CONFIG_VALUE_"+strconv.Itoa(count), value)
+		count++
+	}
+	for _, route := range routes {
 		configure("url."+r.URL()+route.Path+".insteadOf", route.Prefix)
 	}
-	if len(reply.Routes) > 0 {
-		// The keeper has no locking API. Without this, git-lfs records that in each repository.
-		configure("lfs."+r.URL()+"/.locksverify", "false")
-	}
-	return env
+	// That keeper has no locking API. Without this, git-lfs records that in each repository.
+	configure("lfs."+r.URL()+"/.locksverify", "false")
+	env.set("GIT_CONFIG_COUNT", strconv.Itoa(count))
 }

@@ -1,6 +1,6 @@
 // Package link is the container's side of the keeper: the variables that name one, the hello, the
-// loopback relay, and the variables that send git and other clients through it. The entrypoint
-// links it, so it holds no HTTP or YAML code.
+// loopback relay, and the variables, names and certificates that send clients through it. The
+// entrypoint links it, so it holds no HTTP or YAML code.
 package link
 
 import (
@@ -83,7 +83,7 @@ func (k *Keeper) exchange(ctx context.Context, purpose string, payload json.RawM
 	var reply wire.Reply
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	conn, err := k.dial(ctx, purpose)
+	conn, err := k.dial(ctx, purpose, features.Current)
 	if err != nil {
 		return reply, err
 	}
@@ -109,7 +109,7 @@ func (k *Keeper) exchange(ctx context.Context, purpose string, payload json.RawM
 	return reply, nil
 }
 
-func (k *Keeper) dial(ctx context.Context, purpose string) (net.Conn, error) {
+func (k *Keeper) dial(ctx context.Context, purpose string, offered features.Set) (net.Conn, error) {
 	if k.Address == "" {
 		return nil, fmt.Errorf("%w: %s is set and %s is not", ErrUnreachable, EnvToken, EnvAddress)
 	}
@@ -118,10 +118,7 @@ func (k *Keeper) dial(ctx context.Context, purpose string) (net.Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
-	greeting := wire.Greeting{Version: wire.Version, Token: k.Token, Purpose: purpose}
-	if purpose == wire.Hello {
-		greeting.Features = features.Current
-	}
+	greeting := wire.Greeting{Version: wire.Version, Token: k.Token, Purpose: purpose, Features: offered}
 	if err := wire.Write(conn, greeting); err != nil {
 		_ = conn.Close()
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)

@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"slices"
 	"time"
 
+	"github.com/imgtool/imgtool/internal/features"
 	"github.com/imgtool/imgtool/shim/keeper/internal/duplex"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )
@@ -25,46 +28,78 @@ type Session struct {
 type Relay struct {
 	session  *Session
 	listener net.Listener
+	// lifetime ends at Close, and every listener with it.
+	lifetime context.Context
+	stop     context.CancelFunc
+	// local are the hosts that clients reach without the proxy.
+	local []string
+	trust trust
 }
 
-// Relay starts a relay on 127.0.0.86:28686, or on a free port where that one is taken.
+// Relay starts a relay on 127.0.0.86:28686, or on a free port where that one is taken. It also
+// serves the clients that ignore proxy variables, and writes the files that make clients trust the
+// keeper.
 func (s *Session) Relay(ctx context.Context) (*Relay, error) {
-	var config net.ListenConfig
-	listener, err := config.Listen(ctx, "tcp4", wire.RelayHost+":"+wire.RelayPort)
-	if err != nil {
-		listener, err = config.Listen(ctx, "tcp4", wire.RelayHost+":0")
+	r := &Relay{session: s, local: s.reply.Local}
+	r.lifetime, r.stop = context.WithCancel(context.WithoutCancel(ctx))
+	var err error
+	if r.listener, err = r.listen(wire.RelayHost+":"+wire.RelayPort, r.forward); err != nil {
+		r.listener, err = r.listen(wire.RelayHost+":0", r.forward)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("starting the relay to the keeper: %w", err)
+		r.stop()
+		return nil, fmt.Errorf("starting the relay to the keeper: %w; bring the loopback interface up", err)
 	}
-	r := &Relay{s, listener}
-	go r.serve(context.WithoutCancel(ctx))
+	if r.trust, err = writeTrust(s.reply.Authority); err != nil {
+		return nil, errors.Join(fmt.Errorf("writing the keeper's certificate: %w; make /dev/shm or TMPDIR writable", err), r.Close())
+	}
+	// In the keeper's own network, a listener would take the place of the server that it leads to.
+	if slices.Contains(s.reply.Features, features.RealURLs) && s.reply.Network != wire.NetworkNamespace() {
+		r.serveDirect()
+	}
 	return r, nil
 }
 
 // URL returns the relay's address as a proxy's URL.
 func (r *Relay) URL() string { return "http://" + r.listener.Addr().String() }
 
-// Close stops the relay from taking new connections.
-func (r *Relay) Close() error { return r.listener.Close() }
-
-func (r *Relay) serve(ctx context.Context) {
-	for {
-		client, err := r.listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil:
-			// Most likely this process is out of file descriptors, which is temporary.
-			time.Sleep(50 * time.Millisecond)
-		default:
-			go r.forward(ctx, client)
-		}
-	}
+// Close stops the relay from taking new connections, and removes its files.
+func (r *Relay) Close() error {
+	err := r.listener.Close()
+	r.stop()
+	return errors.Join(err, os.RemoveAll(r.trust.folder))
 }
 
-func (r *Relay) forward(ctx context.Context, client net.Conn) {
-	keeper, err := r.session.keeper.dial(ctx, wire.Relay)
+// listen passes each connection to an address to serve, until Close.
+func (r *Relay) listen(address string, serve func(net.Conn)) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(r.lifetime, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(r.lifetime, func() { _ = listener.Close() })
+	go func() {
+		for {
+			client, err := listener.Accept()
+			switch {
+			case errors.Is(err, net.ErrClosed):
+				return
+			case err != nil:
+				// Most likely this process is out of file descriptors, which is temporary.
+				time.Sleep(50 * time.Millisecond)
+			default:
+				go serve(client)
+			}
+		}
+	}()
+	return listener, nil
+}
+
+func (r *Relay) dial() (net.Conn, error) {
+	return r.session.keeper.dial(r.lifetime, wire.Relay, r.session.reply.Features)
+}
+
+func (r *Relay) forward(client net.Conn) {
+	keeper, err := r.dial()
 	if err == nil {
 		duplex.Join(client, keeper, relayIdle)
 		return

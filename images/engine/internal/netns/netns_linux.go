@@ -44,6 +44,8 @@ func SetUp(deadEnd bool) error {
 		return fmt.Errorf("setting up the container's network: %w", err)
 	}
 	defer unix.Close(socket)
+	// As in Docker, any user may listen on any port. Without that, only the proxy leads out.
+	_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
 	if err := bringUp(socket, "lo", nil); err != nil || !deadEnd {
 		return err
 	}

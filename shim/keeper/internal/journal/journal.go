@@ -55,7 +55,7 @@ func (j *Journal) Record(record audit.Record) error {
 	if len(record.Argv) > maxWords {
 		record.Argv = append(record.Argv[:maxWords:maxWords], "…")
 	}
-	texts := []*string{&record.Target, &record.Detail, &record.Cwd, &record.Rule}
+	texts := []*string{&record.Target, &record.Detail, &record.Cwd, &record.Rule, &record.Allow}
 	for i := range record.Argv {
 		texts = append(texts, &record.Argv[i])
 	}

@@ -26,6 +26,16 @@ type Target struct {
 
 func (t Target) String() string { return net.JoinHostPort(t.Host, strconv.Itoa(int(t.Port))) }
 
+// Canonical returns the target with its host in lower case, and without a final dot.
+func (t Target) Canonical() Target {
+	if rule, err := egress.Parse(t.String()); err == nil && rule.Name != "" {
+		t.Host = rule.Name
+	} else if addr, err := netip.ParseAddr(t.Host); err == nil {
+		t.Host = addr.String()
+	}
+	return t
+}
+
 // Refusal is the error for a target that the policy does not allow.
 type Refusal struct {
 	Rule   string
@@ -72,7 +82,8 @@ func (rules Rules) permitted(t Target, resolved []netip.Addr) ([]netip.Addr, err
 	return nil, &Refusal{rulePrivate, fmt.Sprintf("%s resolves to %s, which is not a public address", t, first.Host), allowLine(first)}
 }
 
-func unlisted(t Target) error {
+// Unlisted returns the refusal of a target that no rule names.
+func Unlisted(t Target) *Refusal {
 	return &Refusal{ruleUnlisted, t.String() + " is not in egress.allow", allowLine(t)}
 }
 

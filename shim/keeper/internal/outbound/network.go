@@ -59,7 +59,7 @@ func TargetOf(u *url.URL) (Target, error) {
 // picks the company proxy.
 func (n *Network) Admit(ctx context.Context, scheme string, t Target) (*Route, error) {
 	if !n.Rules.Lists(t) {
-		return nil, unlisted(t)
+		return nil, Unlisted(t)
 	}
 	return n.AdmitUnlisted(ctx, scheme, t)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/imgtool/imgtool/shim/secretfile"
 )
@@ -17,6 +18,8 @@ type Trusted struct {
 	// transport is made on first use, since loading the system's certificates would slow every
 	// start.
 	transport func() *http.Transport
+	// HTTP2 is a twin that offers HTTP/2. Git and LFS are faster without.
+	HTTP2 *Trusted
 }
 
 // Trusted returns the transport that trusts the system's certificates and those in caFile, which
@@ -35,7 +38,13 @@ func (n *Network) Trusted(caFile string) (*Trusted, error) {
 			return nil, fmt.Errorf("ca_file %s holds no PEM certificate", caFile)
 		}
 	}
-	t := &Trusted{sync.OnceValue(func() *http.Transport { return n.newTransport(tlsConfigWith(pem)) })}
+	t := &Trusted{transport: sync.OnceValue(func() *http.Transport { return n.newTransport(tlsConfigWith(pem)) })}
+	t.HTTP2 = &Trusted{transport: sync.OnceValue(func() *http.Transport {
+		transport := n.newTransport(tlsConfigWith(pem))
+		// Without pings, a connection that died in silence would take every later request.
+		transport.ForceAttemptHTTP2, transport.HTTP2 = true, &http.HTTP2Config{SendPingTimeout: 5 * time.Minute}
+		return transport
+	})}
 	n.trusted.Store(caFile, t)
 	return t, nil
 }

@@ -1,5 +1,4 @@
-// Package proxy is the HTTP proxy that the container's proxy variables name. It never looks into
-// TLS.
+// Package proxy carries what egress.allow lists, and adds no credential.
 package proxy
 
 import (
@@ -29,7 +28,9 @@ type Proxy struct {
 	Idle time.Duration
 }
 
-func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// Serve answers one request. For a host that the operator has named, trusted is the way there.
+// Otherwise it is nil, and the host's addresses are checked.
+func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request, trusted http.RoundTripper) {
 	scheme := r.URL.Scheme
 	if r.Method == http.MethodConnect {
 		scheme = "https"
@@ -52,18 +53,21 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// A client may send all that it has and half-close, which would end the request's context.
 		ctx = p.Lifetime
 	}
-	route, err := p.Network.Admit(ctx, scheme, target)
-	if err != nil {
-		p.fail(w, target, err)
-		return
+	record := audit.Record{Kind: audit.Connect, Outcome: audit.Allowed, Target: target.String()}
+	var route *outbound.Route
+	if trusted == nil || !p.Network.Rules.Lists(target) {
+		if route, err = p.Network.Admit(ctx, scheme, target); err != nil {
+			p.fail(w, target, err)
+			return
+		}
+		record.Address, trusted = route.Address(), route.Transport(nil)
 	}
-	record := audit.Record{Kind: audit.Connect, Outcome: audit.Allowed, Target: target.String(), Address: route.Address()}
 	if err := p.Journal.Record(record); err != nil {
 		writeError(w, http.StatusServiceUnavailable, err)
 		return
 	}
 	if r.Method != http.MethodConnect {
-		p.forward(w, r, target, route)
+		Forward(w, r, trusted, func(err error) { p.fail(w, target, err) })
 	} else if err := p.tunnel(ctx, w, route); err != nil {
 		p.fail(w, target, err)
 	}
@@ -92,15 +96,21 @@ func (p *Proxy) tunnel(ctx context.Context, w http.ResponseWriter, route *outbou
 	return nil
 }
 
-func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, target outbound.Target, route *outbound.Route) {
+// Forward sends a request to its URL and streams the response back. If there is none it calls fail.
+func Forward(w http.ResponseWriter, r *http.Request, via http.RoundTripper, fail func(error)) {
+	// A server may answer while the request is still coming.
+	_ = http.NewResponseController(w).EnableFullDuplex()
 	forwarder := &httputil.ReverseProxy{
-		Rewrite:   func(request *httputil.ProxyRequest) { request.Out.URL.RawQuery = request.In.URL.RawQuery },
-		Transport: route.Transport(nil),
+		Rewrite: func(request *httputil.ProxyRequest) {
+			// A Host header of the client's choice could reach another site on the same server.
+			request.Out.URL.RawQuery, request.Out.Host = request.In.URL.RawQuery, ""
+		},
+		Transport: via,
 		// A slow stream of known length, such as a log that is being written, must not wait in a
 		// buffer.
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0),
-		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { p.fail(w, target, err) },
+		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, err error) { fail(err) },
 	}
 	forwarder.ServeHTTP(w, r)
 }

@@ -79,11 +79,6 @@ func New(repository policyfile.Repository, network *outbound.Network, masked *se
 	return r, err
 }
 
-// Spellings returns the giturl.Stem of each URL that names the repository, the policy's own first.
-func (r *Remote) Spellings() []string {
-	return append([]string{giturl.Stem(r.URL)}, r.address.Aliases()...)
-}
-
 // RoundTrip sends one request to a URL that the policy or upstream has named. It follows no
 // redirect and adds no credential. Any host but the repository's own must pass the check for
 // private addresses.

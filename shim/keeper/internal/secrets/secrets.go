@@ -2,6 +2,8 @@
 package secrets
 
 import (
+	"encoding/base64"
+	"encoding/json"
 	"net/url"
 	"slices"
 	"strings"
@@ -12,10 +14,13 @@ import (
 // only those out of use are forgotten.
 const capacity = 1024
 
-// Set is a set of secrets, each as it is and as a URL would spell it. Its zero value is empty.
+// Set is a set of secrets, each as it is and as a URL, JSON or base64 would spell it. Its zero value
+// is empty.
 type Set struct {
 	mu              sync.RWMutex
 	lasting, recent []string
+	// kept holds the entries of lasting.
+	kept map[string]bool
 }
 
 // Keep adds secrets for good. It is for those that the operator gave, whose number no agent
@@ -23,25 +28,46 @@ type Set struct {
 func (s *Set) Keep(secrets ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lasting = withSpellings(s.lasting, secrets)
+	if s.kept == nil {
+		s.kept = map[string]bool{"": true}
+	}
+	for _, secret := range secrets {
+		for _, form := range append(spellings(secret), inBase64(secret)...) {
+			if !s.kept[form] {
+				// The longest come first, since masking one inside another would leave the rest.
+				at, _ := slices.BinarySearchFunc(s.lasting, form, func(a, b string) int { return len(b) - len(a) })
+				s.kept[form], s.lasting = true, slices.Insert(s.lasting, at, form)
+			}
+		}
+	}
 }
 
 // Add adds short-lived tokens that an upstream has issued. Newer ones push them out in time.
 func (s *Set) Add(secrets ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.recent = withSpellings(s.recent, secrets)
+	for _, secret := range secrets {
+		for _, form := range spellings(secret) {
+			s.recent = append(slices.DeleteFunc(s.recent, func(known string) bool { return known == form }), form)
+		}
+	}
 	s.recent = s.recent[max(0, len(s.recent)-capacity):]
 }
 
-// withSpellings puts each spelling of the secrets at the end of the list.
-func withSpellings(list, secrets []string) []string {
-	for _, secret := range secrets {
-		for _, form := range []string{secret, url.QueryEscape(secret), url.PathEscape(secret)} {
-			list = append(slices.DeleteFunc(list, func(known string) bool { return known == form }), form)
-		}
+func spellings(secret string) []string {
+	quoted, _ := json.Marshal(secret) // a string always marshals
+	inJSON := string(quoted[1 : len(quoted)-1])
+	return []string{secret, url.QueryEscape(secret), url.PathEscape(secret), inJSON, strings.ReplaceAll(inJSON, "/", `\/`)}
+}
+
+// inBase64 returns what a secret becomes inside a longer text in base64, at each of the three
+// alignments. Of a short secret that is too little to tell it from other text.
+func inBase64(secret string) (forms []string) {
+	for shift := 0; shift < 3 && len(secret) >= 8; shift++ {
+		encoded := base64.StdEncoding.EncodeToString(append(make([]byte, shift), secret...))
+		forms = append(forms, encoded[(shift*8+5)/6:(shift+len(secret))*8/6])
 	}
-	return list
+	return forms
 }
 
 // Mask returns text with a * for each byte of a secret. The length stays, so a packet stays valid.

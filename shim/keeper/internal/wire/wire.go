@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 	"strings"
 
@@ -58,7 +59,7 @@ type Greeting struct {
 	Version int    `json:"version"`
 	Token   string `json:"token"`
 	Purpose string `json:"purpose"`
-	// Features, in a hello, are what the gate can do.
+	// Features are what the gate can do. A relay repeats those that the hello agreed on.
 	Features features.Set `json:"features,omitempty"`
 }
 
@@ -79,10 +80,20 @@ type Reply struct {
 	Detail  string `json:"detail,omitempty"`
 	// Features are those that both ends have. Neither end uses any other.
 	Features features.Set `json:"features,omitempty"`
-	// Routes are the repositories' URLs in their usual spellings.
+	// Routes are the repositories' URLs in their usual spellings, for a gate without real URLs.
 	Routes []Route `json:"routes,omitempty"`
-	// Local are the loopback hosts that mean the container itself, as no egress rule claims them.
+	// Local are the loopback hosts that mean the container itself, as the policy claims no port of
+	// them.
 	Local []string `json:"local,omitempty"`
+
+	// Authority is the PEM certificate with which the keeper ends TLS.
+	Authority string `json:"authority,omitempty"`
+	// Reachable are the keeper's own hosts and then the allowed ones, as egress.allow spells them.
+	Reachable []string `json:"reachable,omitempty"`
+	// Placeholders are the variables that hold a dummy in place of a secret.
+	Placeholders []string `json:"placeholders,omitempty"`
+	// Network is the keeper's NetworkNamespace.
+	Network string `json:"network,omitempty"`
 }
 
 // Route says at which path the keeper serves the URLs that start with a prefix.
@@ -90,6 +101,17 @@ type Route struct {
 	Prefix string `json:"prefix"`
 	Path   string `json:"path"`
 }
+
+// NetworkNamespace names this process's network namespace, or is empty where there are none.
+func NetworkNamespace() string {
+	name, _ := os.Readlink("/proc/self/ns/net")
+	return name
+}
+
+// SSHPath starts the path at which the keeper serves a repository that git knows by an ssh URL.
+// That URL follows, in unpadded URL-safe base64. A GET of just that path answers 204 for a listed
+// repository, and 421 for one that a real ssh may reach.
+const SSHPath = "/ssh/"
 
 // ErrNoFrame is returned for bytes of some other protocol.
 var ErrNoFrame = errors.New("not the keeper's protocol")
