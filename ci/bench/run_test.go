@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -23,4 +24,15 @@ repositories: [{url: "https://git.example.com/acme/app.git", credential: {env: B
 `), 0o600))
 	run := launchProgram(b, imgtool, "run", layout, "--engine", "runc", "--policy", policy, "--audit", filepath.Join(files, "audit.jsonl"), "--", "true")
 	compare(b, "run", 4, run, launch("true"))
+
+	listing := func(count int) func() {
+		text := "repositories:\n"
+		for i := range count {
+			text += fmt.Sprintf("  - url: https://git.example.com/acme/service-%d.git\n    credential: {env: BENCH_TOKEN}\n", i)
+		}
+		name := filepath.Join(b.TempDir(), "policy.yaml")
+		require.NoError(b, os.WriteFile(name, []byte(text), 0o600))
+		return launchProgram(b, imgtool, "run", layout, "--engine", "runc", "--policy", name, "--", "true")
+	}
+	compare(b, "run-with-1000-repositories", 2, listing(1000), listing(1))
 }
