@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -30,6 +31,7 @@ func runNamed(address, name string) string { return strings.Replace(address, "12
 // runAPI makes the host a private npm registry, a module proxy and an API below /v1/, and returns
 // that URL. Those are stand-ins; what is tested is the clients.
 func runAPI(h *runHost, host *upstream.Host) string {
+	require.NoError(h, os.Chmod(host.CAFile, 0o644)) // for a container that mounts it
 	api := runNamed(strings.TrimSuffix(host.HTTPS("v1"), ".git"), "api.example.com")
 	host.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		switch path, isAPI := strings.CutPrefix(r.URL.Path, "/v1/"); {
@@ -73,7 +75,7 @@ repositories: [{url: %[2]q, ca_file: %[3]q, credential: {env: GIT_TOKEN}}]`, api
 		env -i git clone -q $APP; cd app; git remote set-url origin git@git.example.com:acme/app.git
 		env -i PATH=$PATH git push -q origin HEAD:refs/heads/wip/ssh; echo $KEY
 		cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline >&2 || true; cat /dev/shm/*/* /etc/ssl/certs/* >&2`,
-		"-e", "API="+api, "-e", "APP="+app)
+		"-e", "API="+api, "-e", "APP="+app, "--mount", host.CAFile+":/etc/ssl/certs/ca-certificates.crt:ro")
 	require.Equal(h, "private\nprivate\nheld-by-the-deny-gate-keeper\n", stdout)
 	require.NotEmpty(h, host.Ref(h, "acme/app", "refs/heads/wip/ssh"))
 	log := h.read("audit.jsonl")

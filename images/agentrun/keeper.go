@@ -1,6 +1,7 @@
 package agentrun
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -62,7 +63,10 @@ func WithKeeper(ctx context.Context, prepared engine.Prepared, launch engine.Lau
 	// If the keeper stops, the container is left with no way out, which it reports itself.
 	go func() { _ = k.Serve(listener) }()
 
-	err = errors.Join(mountText(&launch, folder, "/etc/resolv.conf", []byte(resolverConfig)),
+	// Podman would copy this machine's hosts file, whose addresses have no route in the container.
+	hosts := "127.0.0.1\tlocalhost " + cmp.Or(launch.Hostname, "sandbox") + "\n::1\tlocalhost\n"
+	err = errors.Join(mountText(&launch, folder, "/etc/hosts", []byte(hosts)),
+		mountText(&launch, folder, "/etc/resolv.conf", []byte(resolverConfig)),
 		mountText(&launch, folder, authorityFile, k.Authority()))
 	if err != nil {
 		return 0, err

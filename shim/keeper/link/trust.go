@@ -19,7 +19,8 @@ var systemBundles = []string{
 }
 
 var (
-	// bundleVariables name a file that replaces a client's own authorities. git's comes first.
+	// bundleVariables name a file that replaces a client's own authorities. The readers of the
+	// first two rarely bring any.
 	bundleVariables = []string{
 		"GIT_SSL_CAINFO", "SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NIX_SSL_CERT_FILE",
 		"CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
@@ -67,7 +68,7 @@ func writeTrust(authority string) (t trust, err error) {
 	bundle := append(roots, authority...) //nolint:gocritic // only the length of roots is used again
 	if len(roots) == 0 {
 		// Such a bundle would take their own authorities from the clients that bring some.
-		write("bundle.pem", bundle, bundleVariables[:1])
+		write("bundle.pem", bundle, bundleVariables[:2])
 		return t, err
 	}
 	write("bundle.pem", bundle, bundleVariables)
