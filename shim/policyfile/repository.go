@@ -19,6 +19,11 @@ type Repository struct {
 	CAFile string `yaml:"ca_file"`
 	// KnownHosts holds an ssh upstream's host key, if ssh's own files don't.
 	KnownHosts string `yaml:"known_hosts"`
+	// Forge is github, gitlab or gitea if the agent may work with pull requests.
+	Forge string `yaml:"forge"`
+	// API is the URL of the forge's API. Once loaded, it is set whenever Forge is, and has no
+	// trailing slash.
+	API string `yaml:"api"`
 }
 
 // resolve checks the repository and makes its paths absolute. An error comes with its key, and
@@ -30,6 +35,9 @@ func (r *Repository) resolve(folder string) (key string, err error) {
 	}
 	if err := r.Credential.resolve(folder, u.Scheme == "ssh"); err != nil {
 		return "credential", err
+	}
+	if key, err := r.resolveForge(u); err != nil {
+		return key, err
 	}
 	return "credential", makeAbsolute(folder, &r.CAFile, &r.KnownHosts)
 }
