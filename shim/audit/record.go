@@ -24,6 +24,8 @@ const (
 	Push    Kind = "push"
 	LFS     Kind = "lfs"
 	Connect Kind = "connect"
+	// Forge is a call to a forge's API, for deny-gate pr or deny-gate issue.
+	Forge Kind = "forge"
 	// Denial is a denial by the shim.
 	Denial Kind = "denial"
 	// Recovery notes that the unfinished record of a killed writer was dropped.

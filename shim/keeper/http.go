@@ -31,6 +31,9 @@ func (k *Keeper) route(w http.ResponseWriter, r *http.Request) {
 		}
 		return
 	}
+	if k.serveForge(w, r) {
+		return
+	}
 	original, found := k.routes.original(r.URL)
 	if !found {
 		http.Error(w, "deny-gate: this is the keeper, which serves the policy's repositories and acts as a proxy", http.StatusNotFound)

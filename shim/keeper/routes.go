@@ -16,6 +16,7 @@ import (
 	"github.com/imgtool/imgtool/shim/keeper/internal/remote"
 	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
+	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
 // gitPathPrefix starts the paths to which git's URLs are rewritten: /git/NUMBER/NAME.
@@ -26,6 +27,7 @@ type repository struct {
 	upstream *remote.Remote
 	pushes   *push.Gate
 	lfs      *lfs.Server
+	entry    policyfile.Repository
 }
 
 // routes finds a request's repository by an exact match. The URL upstream comes from the policy
@@ -57,7 +59,7 @@ func (k *Keeper) newRoutes(config Config, network *outbound.Network, masked *sec
 			return nil, fmt.Errorf("repository %s: %w", entry.URL, err)
 		}
 		r := &repository{
-			upstream: upstream,
+			upstream: upstream, entry: entry,
 			pushes: &push.Gate{
 				Lifetime: k.lifetime, Policy: rules, Upstream: upstream, Journal: k.journal, Slots: slots,
 				Mirror: mirror.New(git, config.StateDir, upstream),

@@ -12,10 +12,13 @@ import (
 )
 
 const usage = `Usage: deny-gate COMMAND
-`
+` + forgeUsage
 
 // Main runs deny-gate with these arguments and returns the code to exit with.
 func Main(args []string) int {
+	if len(args) > 0 && (args[0] == "pr" || args[0] == "issue") {
+		return forgeMain(args)
+	}
 	fmt.Fprint(os.Stderr, usage)
 	return 2
 }
