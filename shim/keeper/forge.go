@@ -16,11 +16,10 @@ func (k *Keeper) serveForge(w http.ResponseWriter, r *http.Request) bool {
 		return false
 	}
 	server := forge.Server{Journal: k.journal, Find: func(url string) *forge.Repository {
-		repo := k.routes.bySpelling[giturl.Stem(url)]
-		if repo == nil {
-			return nil
+		if repo := k.routes.bySpelling[giturl.Stem(url)]; repo != nil {
+			return repo.forge
 		}
-		return &forge.Repository{Entry: repo.entry, Upstream: repo.upstream, Policy: repo.pushes.Policy}
+		return nil
 	}}
 	server.ServeHTTP(w, r)
 	return true

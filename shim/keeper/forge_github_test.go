@@ -98,6 +98,7 @@ func TestChecksPassOnlyIfAllWereRead(t *testing.T) {
 
 func TestNoRedirectGetsTheCredential(t *testing.T) {
 	m := startGitHub(t)
+	m.set("GET /commits/abc1/check-runs", `{"check_runs": [{"name": "unit", "conclusion": "failure"}]}`)
 	var visits atomic.Int32
 	storage := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		visits.Add(1)
@@ -110,14 +111,17 @@ func TestNoRedirectGetsTheCredential(t *testing.T) {
 	}
 	m.set("GET /actions/jobs/21/logs", redirect(storage.URL))
 	assert.Equal(t, []message.Log{{Job: "unit", Text: "it broke *******************\n"}},
-		m.answer(0, "pr", "checks", "--log-failed").Logs)
+		m.answer(1, "pr", "checks", "--log-failed").Logs)
 	assert.Equal(t, "GET a log from "+storage.Listener.Addr().String(), m.last(audit.Forge).Detail)
 
 	// By this spelling the storage is on another host, whose address is private.
 	m.set("GET /actions/jobs/21/logs", redirect(strings.Replace(storage.URL, "127.0.0.1", "[::ffff:127.0.0.1]", 1)))
-	log := m.answer(0, "pr", "checks", "--log-failed").Logs[0]
+	log := m.answer(1, "pr", "checks", "--log-failed").Logs[0]
 	assert.NotEmpty(t, log.Error)
 	assert.NotContains(t, log.Error, "grants-access")
+
+	m.set("GET /actions/runs", forgeStatus(http.StatusNotFound, ""))
+	assert.Regexp(t, "(?s)^fail unit.*incomplete: listing the jobs", m.exits(1, "pr", "checks", "--log-failed"))
 
 	m.set("GET /issues/7", redirect(storage.URL))
 	assert.Contains(t, m.exits(1, "issue", "view", "7"), "follows no redirect")

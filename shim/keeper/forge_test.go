@@ -236,6 +236,9 @@ func TestChecksAndAFailedJobsLogOnGitea(t *testing.T) {
 	a.failJob("\x1b[31mFAIL\x1b[0m with " + a.token)
 	out := a.exits(1, "pr", "checks", "--log-failed", "--watch", "-i", "1")
 	assert.Regexp(t, `(?s)^fail .*unit.*\nlog of unit:\n    \S+ FAIL with \*+$`, out)
+
+	a.owner("POST", "/statuses/"+a.pushLane("wip/x"), map[string]any{"context": "lint", "state": "error"})
+	assert.Empty(t, a.answer(1, "pr", "checks", "--log-failed").Logs, "that job ran on an earlier commit")
 }
 
 // failJob stands in for a runner: it takes the repository's next job, logs a line and fails.

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/internal/giturl"
+	"github.com/imgtool/imgtool/shim/keeper/internal/forge"
 	"github.com/imgtool/imgtool/shim/keeper/internal/lfs"
 	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
@@ -16,7 +17,6 @@ import (
 	"github.com/imgtool/imgtool/shim/keeper/internal/remote"
 	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
-	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
 // gitPathPrefix starts the paths to which git's URLs are rewritten: /git/NUMBER/NAME.
@@ -27,7 +27,7 @@ type repository struct {
 	upstream *remote.Remote
 	pushes   *push.Gate
 	lfs      *lfs.Server
-	entry    policyfile.Repository
+	forge    *forge.Repository
 }
 
 // routes finds a request's repository by an exact match. The URL upstream comes from the policy
@@ -59,12 +59,13 @@ func (k *Keeper) newRoutes(config Config, network *outbound.Network, masked *sec
 			return nil, fmt.Errorf("repository %s: %w", entry.URL, err)
 		}
 		r := &repository{
-			upstream: upstream, entry: entry,
+			upstream: upstream,
 			pushes: &push.Gate{
 				Lifetime: k.lifetime, Policy: rules, Upstream: upstream, Journal: k.journal, Slots: slots,
 				Mirror: mirror.New(git, config.StateDir, upstream),
 			},
-			lfs: &lfs.Server{Policy: rules, Upstream: upstream, Journal: k.journal},
+			lfs:   &lfs.Server{Policy: rules, Upstream: upstream, Journal: k.journal},
+			forge: forge.New(entry, upstream, rules),
 		}
 		if !rs.add(upstream.Spellings()[0], r) {
 			return nil, fmt.Errorf("repository %s is listed twice in the policy; keep one entry", entry.URL)

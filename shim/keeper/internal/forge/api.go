@@ -64,13 +64,13 @@ func (c *command) send(e *endpoint, values fields, body map[string]any) (*http.R
 	if err := c.announce(method + " " + request.URL.RequestURI()); err != nil {
 		return nil, err
 	}
-	return c.Upstream.Trusted.RoundTrip(request)
+	return c.upstream.Trusted.RoundTrip(request)
 }
 
 func (c *command) authorize(request *http.Request) error {
-	value, err := c.Upstream.Credential.Authorization(c.ctx, "bearer")
+	value, err := c.upstream.Credential.Authorization(c.ctx, "bearer")
 	if strings.HasPrefix(value, "Basic ") && !c.dialect.basic {
-		value, err = c.Upstream.Credential.Secret(c.ctx)
+		value, err = c.upstream.Credential.Secret(c.ctx)
 		value = "Bearer " + value
 	}
 	if value != "" {
@@ -123,7 +123,7 @@ func (c *command) failure(status int, answer any) error {
 	case http.StatusBadRequest, http.StatusConflict, http.StatusUnprocessableEntity:
 		said := pick(answer, "errors.0.message|errors.0.field|message|message.0|message.base.0|error")
 		advice = fmt.Sprintf("%.500s; check that the lane is pushed, has new commits and has no "+
-			"pull request yet", c.Upstream.Secrets.Mask(said))
+			"pull request yet", c.upstream.Secrets.Mask(said))
 	case http.StatusUnauthorized, http.StatusForbidden:
 		advice = "the keeper's credential lacks the right, has expired or is past its rate limit"
 	case http.StatusNotFound, http.StatusGone:
@@ -141,7 +141,7 @@ func (c *command) failure(status int, answer any) error {
 func (c *command) extract(e *endpoint, object any) fields {
 	item := fields{}
 	for ours, theirs := range e.read {
-		item[ours] = c.Upstream.Secrets.Mask(pick(object, theirs))
+		item[ours] = c.upstream.Secrets.Mask(pick(object, theirs))
 	}
 	return item
 }

@@ -21,7 +21,7 @@ func isBranch(name string) bool { return len(name) <= 1000 && !notABranch.MatchS
 // isLane reports whether the agent may push to a branch.
 func (c *command) isLane(branch string) bool {
 	push := policy.Action{Updates: []policy.Update{{Ref: "refs/heads/" + branch}}}
-	return isBranch(branch) && c.Policy.Decide(push) == nil
+	return isBranch(branch) && c.policy.Decide(push) == nil
 }
 
 // head returns the first lane among the request's branches, or else the first branch.
@@ -38,7 +38,7 @@ func (c *command) requireLane(branch string) error {
 	}
 	return refuse(ruleBranch, "%.200q is protected or not a lane; instead, work on a pull request "+
 		"from a branch of this repository in %s", branch,
-		cmp.Or(strings.Join(c.Policy.Git.Lanes, ", "), "a lane (this policy has none)"))
+		cmp.Or(strings.Join(c.policy.Git.Lanes, ", "), "a lane (this policy has none)"))
 }
 
 // isLocal reports whether a pull request's head is in the repository itself, and not in a fork.

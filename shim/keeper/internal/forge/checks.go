@@ -2,6 +2,7 @@ package forge
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/imgtool/imgtool/shim/keeper/internal/forge/message"
 )
@@ -29,8 +30,9 @@ func (c *command) checks() (*message.Answer, error) {
 	for _, item := range items {
 		answer.Checks = append(answer.Checks, checkOf(item))
 	}
-	if err == nil && c.Logs {
-		answer.Logs, err = c.failedLogs(pull)
+	failed := func(check message.Check) bool { return check.Result == message.Fail }
+	if err == nil && c.Logs && slices.ContainsFunc(answer.Checks, failed) {
+		answer.Logs = c.failedLogs(pull)
 	}
 	return answer, err
 }
@@ -68,8 +70,11 @@ func checkOf(item fields) message.Check {
 
 // failedLogs reads the logs of the failed jobs that the forge lists for this repository and head.
 // No job's ID comes from the agent.
-func (c *command) failedLogs(pull fields) (logs []message.Log, err error) {
+func (c *command) failedLogs(pull fields) (logs []message.Log) {
 	jobs, err := c.collect(pull, c.dialect.jobs)
+	if err != nil {
+		c.incomplete = "listing the jobs: " + c.upstream.Secrets.Mask(err.Error())
+	}
 	for _, job := range jobs {
 		if checkOf(job).Result != message.Fail {
 			continue
@@ -81,9 +86,9 @@ func (c *command) failedLogs(pull fields) (logs []message.Log, err error) {
 		text, err := c.readLog(job)
 		log := message.Log{Job: job["name"], Text: text}
 		if err != nil {
-			log.Error = c.Upstream.Secrets.Mask(err.Error())
+			log.Error = c.upstream.Secrets.Mask(err.Error())
 		}
 		logs = append(logs, log)
 	}
-	return logs, err
+	return logs
 }

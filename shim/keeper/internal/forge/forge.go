@@ -25,12 +25,10 @@ import (
 
 const (
 	// maxRequest leaves room for a body in which every byte is escaped.
-	maxRequest = 8 * message.MaxBody
-	timeout    = 2 * time.Minute
+	maxRequest  = 8 * message.MaxBody
+	timeout     = 2 * time.Minute
+	maxCommands = 4
 )
-
-// slots bounds the memory that forges' answers take. Further commands wait.
-var slots = make(chan struct{}, 4)
 
 // The IDs of the rules that refuse a command.
 const (
@@ -48,11 +46,22 @@ func refuse(rule, format string, args ...any) error {
 	return &refusal{rule, fmt.Sprintf(format, args...)}
 }
 
-// Repository is an entry of the policy, the way to it, and the rules for its refs.
+// Repository is a repository of the policy that has a forge.
 type Repository struct {
-	Entry    policyfile.Repository
-	Upstream *remote.Remote
-	Policy   policy.Policy
+	entry    policyfile.Repository
+	upstream *remote.Remote
+	policy   policy.Policy
+	dialect  *dialect
+	// slots bounds the memory that the forge's answers take. Further commands wait.
+	slots chan struct{}
+}
+
+// New returns nil for an entry with no forge.
+func New(entry policyfile.Repository, upstream *remote.Remote, rules policy.Policy) *Repository {
+	if dialects[entry.Forge] == nil || upstream.Credential == nil {
+		return nil
+	}
+	return &Repository{entry, upstream, rules, dialects[entry.Forge], make(chan struct{}, maxCommands)}
 }
 
 // Server answers the requests below message.Path.
@@ -69,8 +78,7 @@ type command struct {
 	message.Request
 	ctx context.Context
 	// name is the command's, such as pr/view.
-	name    string
-	dialect *dialect
+	name string
 	// base is the repository's URL in the API, and owner its user or group.
 	base, owner string
 
@@ -92,7 +100,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	c.Repository = s.Find(c.Remote)
-	if c.Repository == nil || dialects[c.Entry.Forge] == nil || c.Upstream.Credential == nil {
+	if c.Repository == nil {
 		c.refuseUnlisted(w)
 		return
 	}
@@ -109,7 +117,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		status = http.StatusForbidden
 	}
 	s.Journal.Note(record)
-	http.Error(w, c.Upstream.ErrorText(err), status)
+	http.Error(w, c.upstream.ErrorText(err), status)
 }
 
 func (c *command) refuseUnlisted(w http.ResponseWriter) {
@@ -125,13 +133,13 @@ func (c *command) run(ctx context.Context) (answer *message.Answer, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v", timeout))
 	defer cancel()
 	select {
-	case slots <- struct{}{}:
-		defer func() { <-slots }()
+	case c.slots <- struct{}{}:
+		defer func() { <-c.slots }()
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	c.ctx, c.dialect = ctx, dialects[c.Entry.Forge]
-	if c.base, c.owner, err = c.dialect.locate(c.Entry); err != nil {
+	c.ctx = ctx
+	if c.base, c.owner, err = c.dialect.locate(c.entry); err != nil {
 		return nil, err
 	}
 	return commands[c.name](c)
@@ -157,6 +165,6 @@ func (d *dialect) locate(entry policyfile.Repository) (base, owner string, err e
 }
 
 func (c *command) record(outcome audit.Outcome, detail string) audit.Record {
-	return audit.Record{Kind: audit.Forge, Outcome: outcome, Target: c.Entry.URL,
+	return audit.Record{Kind: audit.Forge, Outcome: outcome, Target: c.entry.URL,
 		Argv: strings.Split(c.name, "/"), Detail: detail}
 }

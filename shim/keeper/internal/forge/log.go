@@ -32,7 +32,7 @@ func (c *command) readLog(job fields) (string, error) {
 	if response.StatusCode != http.StatusOK {
 		return "", fmt.Errorf("the log's server answers %d", response.StatusCode)
 	}
-	return tail(response.Body, c.Upstream.Secrets.Mask)
+	return tail(response.Body, c.upstream.Secrets.Mask)
 }
 
 // follow fetches a log from the storage that the forge has named. No credential goes along, even
@@ -49,7 +49,7 @@ func (c *command) follow(redirect *http.Response) (*http.Response, error) {
 	if err := c.announce("GET a log from " + to.Host); err != nil {
 		return nil, err
 	}
-	return c.Upstream.RoundTrip(request)
+	return c.upstream.RoundTrip(request)
 }
 
 // tail returns the end of a log without its colours, with secrets masked.
