@@ -20,10 +20,11 @@ func TestAPolicyThatTheGateCantEnforceIsRefused(t *testing.T) {
 		Architecture: "amd64", Config: v1.Config{Labels: map[string]string{layers.LabelGate: release.Earlier[0].Gates["amd64"]}},
 	})
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile("policy.yaml", []byte("services: [{url: 'https://api.example.com', credential: {env: KEY}}]"), 0o600))
+	require.NoError(t, os.WriteFile("policy.yaml", []byte(`services: [{url: "https://api.example.com", credential: {env: KEY}}]
+repositories: [{url: "https://git.example.com/acme/app", forge: gitea, credential: {env: KEY}}]`), 0o600))
 	plan, err := NewPlan(Options{Policy: "policy.yaml"})
 	require.NoError(t, err)
 
 	_, err = plan.Run(t.Context(), nil, img, policy.Default())
-	require.ErrorContains(t, err, "can't enforce the policy's services; upgrade the gate with imgtool harden")
+	require.ErrorContains(t, err, "can't enforce the policy's services, repositories.forge; upgrade the gate with imgtool harden")
 }

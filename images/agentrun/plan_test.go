@@ -74,6 +74,23 @@ func TestRefusals(t *testing.T) {
 		"one of ssh's own keys": {"ssh's folder", func(t *testing.T, o *Options) {
 			o.Policy, o.Mounts = write(t, "p.yaml", "repositories: [{url: 'git@example.com:a.git'}]"), []string{write(t, "home/.ssh/id_rsa", "") + ":/k:ro"}
 		}},
+		"a service's key in a variable": {`--env "KEY" holds the credential of https://api.example.com`, func(t *testing.T, o *Options) {
+			o.Env = []string{"KEY=" + secret}
+			o.Policy = write(t, "p.yaml", "services: [{url: 'https://api.example.com', credential: {env: TOKEN}}]")
+		}},
+		"a service's key in the workspace": {"the credential", func(t *testing.T, o *Options) {
+			o.Policy = write(t, "p.yaml", "services: [{url: 'https://api.example.com', credential: {file: app/key}}]")
+		}},
+		"an App's key": {"the credential", func(t *testing.T, o *Options) {
+			o.Policy = write(t, "p.yaml", repository("credential: {github_app: {id: 1, key: app/key.pem}}"))
+		}},
+		"a credential's command": {"the credential's command", func(t *testing.T, o *Options) {
+			require.NoError(t, os.WriteFile("app/token.sh", nil, 0o755))
+			o.Policy = write(t, "p.yaml", repository("credential: {command: [app/token.sh]}"))
+		}},
+		"a credential's script": {"the credential command's file", func(t *testing.T, o *Options) {
+			o.Policy = write(t, "p.yaml", repository("credential: {command: [sh, ./app/token.sh]}"))
+		}},
 		"CA file":           {"the CA file", func(t *testing.T, o *Options) { o.Policy = write(t, "p.yaml", repository("ca_file: app/ca.pem")) }},
 		"keeper's folder":   {"TMPDIR", func(_ *testing.T, o *Options) { o.Mounts = []string{"tmp:/t:ro"} }},
 		"cache":             {"cache", func(_ *testing.T, o *Options) { o.Mounts = []string{"cache:/c"} }},

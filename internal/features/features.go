@@ -16,7 +16,7 @@ var (
 	// Release1 is what every gate and keeper can do. It never changes.
 	Release1 = Set{"egress.allow", "git.lanes", "git.protected", "git.real", "git.workspaces", "launch.allow_sockets", "launch.user"}
 	// Current is what this release's gate and keeper can do. A new feature is added here.
-	Current = append(slices.Clone(Release1), RealURLs, Services)
+	Current = append(slices.Clone(Release1), RealURLs, Services, Forge)
 )
 
 // The features that are no keys of policy.json.
@@ -26,6 +26,8 @@ const (
 	RealURLs = "real-urls"
 	// Services is a gate that sets the services' placeholders.
 	Services = "services"
+	// Forge is a gate that has deny-gate pr.
+	Forge = "repositories.forge"
 )
 
 // Of returns the features that an encoded policy needs of a gate: the keys that it holds. A key

@@ -3,6 +3,8 @@
 package needs
 
 import (
+	"slices"
+
 	"github.com/imgtool/imgtool/internal/features"
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
@@ -12,6 +14,9 @@ func Of(file *policyfile.File) features.Set {
 	needed := features.Of(file.Encode())
 	if len(file.Services) > 0 {
 		needed = append(needed, features.Services)
+	}
+	if slices.ContainsFunc(file.Repositories, func(r policyfile.Repository) bool { return r.Forge != "" }) {
+		needed = append(needed, features.Forge)
 	}
 	return needed
 }

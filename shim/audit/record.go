@@ -26,6 +26,8 @@ const (
 	Connect Kind = "connect"
 	// Request is a request to a service, or to another path of a host that the keeper answers for.
 	Request Kind = "request"
+	// Forge is a call to a forge's API, for deny-gate pr or deny-gate issue.
+	Forge Kind = "forge"
 	// Denial is a denial by the shim.
 	Denial Kind = "denial"
 	// Recovery notes that the unfinished record of a killed writer was dropped.

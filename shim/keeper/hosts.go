@@ -15,8 +15,8 @@ import (
 	"github.com/imgtool/imgtool/shim/keeper/internal/service"
 )
 
-// host is one that the keeper answers for, because the policy names a repository or a service on
-// it. The keeper reads each request to it.
+// host is one that the keeper answers for, because the policy names a repository, its forge or a
+// service on it. The keeper reads each request to it.
 type host struct {
 	scheme string
 	target outbound.Target
@@ -26,6 +26,8 @@ type host struct {
 	services []*service.Service
 	// alias is set if the policy names the host only with another scheme or port.
 	alias bool
+	// isForge is set if a forge's API is there.
+	isForge bool
 	// tls is made on first use. It is nil for plain HTTP.
 	tls func() (*tls.Config, error)
 }
@@ -71,12 +73,17 @@ func (k *Keeper) addHosts(config Config, network *outbound.Network, masked *secr
 			k.placeholders = append(k.placeholders, entry.Placeholder)
 		}
 	}
-	for _, r := range k.routes.all {
-		if r.address.Scheme == "ssh" {
-			continue
+	for i, entry := range config.Policy.Repositories {
+		var err error
+		r := k.routes.all[i]
+		if r.address.Scheme != "ssh" {
+			_, err = k.hosts.add(entry.URL, r.upstream.Trusted, false)
 		}
-		if _, err := k.hosts.add(r.upstream.URL, r.upstream.Trusted, false); err != nil {
-			return fmt.Errorf("repository %s: %w", r.upstream.URL, err)
+		if err == nil && r.forge != nil {
+			err = k.addForge(entry, r.upstream.Trusted)
+		}
+		if err != nil {
+			return fmt.Errorf("repository %s: %w", entry.URL, err)
 		}
 	}
 	// A submodule may name any repository by its usual https URL.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/keeper/internal/forge/message"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 	"github.com/imgtool/imgtool/shim/oneline"
@@ -86,6 +87,10 @@ func (k *Keeper) serveURL(w http.ResponseWriter, r *http.Request, h *host) {
 // refuseRequest refuses a request to one of the keeper's hosts that no repository or service covers.
 func (k *Keeper) refuseRequest(w http.ResponseWriter, r *http.Request, h *host) {
 	request := fmt.Sprintf("%.20s %s://%s%.500s", r.Method, r.URL.Scheme, r.URL.Host, r.URL.EscapedPath())
+	if h.isForge {
+		k.refuseForgeCall(w, request)
+		return
+	}
 	refusal := outbound.Unlisted(h.target)
 	refusal.Reason = "no repository or service of the policy covers it, and " + refusal.Reason
 	k.journal.Note(audit.Record{
@@ -99,6 +104,8 @@ func (k *Keeper) refuseRequest(w http.ResponseWriter, r *http.Request, h *host) 
 func (k *Keeper) serveOwn(w http.ResponseWriter, r *http.Request) {
 	if path, found := strings.CutPrefix(r.URL.EscapedPath(), wire.SSHPath); found {
 		k.serveSSH(w, r, path)
+	} else if strings.HasPrefix(r.URL.Path, message.Path) {
+		k.serveForge(w, r)
 	} else if original, found := k.routes.original(r.URL); found {
 		k.serveRewritten(w, r, original)
 	} else {

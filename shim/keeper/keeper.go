@@ -48,7 +48,7 @@ type Config struct {
 	// StateDir is where copies of the repositories are kept, each in a private folder, until Close.
 	// Empty means the folder for temporary files.
 	StateDir string
-	// Notices, if not nil, gets a line for each refusal and failure.
+	// Notices, if not nil, gets a line for each warning, refusal and failure.
 	Notices io.Writer
 }
 
@@ -145,6 +145,7 @@ func newKeeper(config Config, deps dependencies) (*Keeper, error) {
 		k.stop()
 		return nil, err
 	}
+	k.warnOfOpenForges(config.Policy.Repositories)
 	return k, nil
 }
 

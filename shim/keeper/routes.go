@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/imgtool/imgtool/shim/internal/giturl"
+	"github.com/imgtool/imgtool/shim/keeper/internal/forge"
 	"github.com/imgtool/imgtool/shim/keeper/internal/lfs"
 	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
@@ -23,11 +24,14 @@ type repository struct {
 	upstream *remote.Remote
 	pushes   *push.Gate
 	lfs      *lfs.Server
+	// forge is nil unless the policy names one.
+	forge *forge.Repository
 }
 
 // routes finds a request's repository. The URL upstream comes from the policy alone, so no trick in
 // a path can lead to another one.
 type routes struct {
+	// all is in the policy's order.
 	all    []*repository
 	byName map[giturl.Name][]*repository
 	// rewrites are made on first use, since only a gate of release 1 needs them.
@@ -59,7 +63,8 @@ func (k *Keeper) newRoutes(config Config, network *outbound.Network, masked *sec
 				Lifetime: k.lifetime, Policy: rules, Upstream: upstream, Journal: k.journal, Slots: slots,
 				Mirror: mirror.New(git, config.StateDir, upstream),
 			},
-			lfs: &lfs.Server{Policy: rules, Upstream: upstream, Journal: k.journal},
+			lfs:   &lfs.Server{Policy: rules, Upstream: upstream, Journal: k.journal},
+			forge: forge.New(entry, upstream, rules),
 		}
 		r.address, _ = giturl.Parse(entry.URL) // remote.New has parsed it
 		name := r.address.Name()

@@ -78,6 +78,9 @@ func (j *Journal) Record(record audit.Record) error {
 // becomes a notice.
 func (j *Journal) Note(record audit.Record) { _ = j.Record(record) }
 
+// Warn tells the operator of a risk in the policy.
+func (j *Journal) Warn(text string) { j.notice("warning: " + oneline.Text(text)) }
+
 func (j *Journal) noticeError(err error) error {
 	if err != nil {
 		j.notice(oneline.Text(err.Error()))

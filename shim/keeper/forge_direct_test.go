@@ -1,0 +1,46 @@
+package keeper
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/imgtool/imgtool/shim/policyfile"
+)
+
+func TestADirectCallOfTheAPINamesTheCommandToUse(t *testing.T) {
+	a := startAPI(t, tellKey, func(a *api, file *policyfile.File, _ *dependencies) {
+		file.Repositories = []policyfile.Repository{{
+			URL: "https://git.example.com/acme/app", Credential: file.Services[0].Credential, Forge: "github", API: a.origin,
+		}}
+		file.Services = nil
+	})
+	for _, path := range []string{"/graphql", "/repos/acme/app/pulls/1/merge"} {
+		status, body := a.send("POST", path, "")
+		require.Equal(t, http.StatusForbidden, status)
+		require.Regexp(t, `^{"message":".*use deny-gate pr create`, body)
+	}
+	require.Contains(t, a.env, "GH_TOKEN=held-by-the-deny-gate-keeper")
+}
+
+func TestAWayToTheForgeAroundTheRulesGetsOneWarning(t *testing.T) {
+	t.Setenv("KEY", "made-up-key")
+	for entry, warnings := range map[string]int{
+		"github.com:443": 1, "github.com:22": 1, "*.github.com:443": 1, "https://api.github.com/repos/": 1,
+		"codeload.github.com:443": 0, "https://npm.pkg.github.com": 0,
+	} {
+		var notices strings.Builder
+		config := testConfig(t, policyfile.Repository{URL: "https://github.com/a/b"}, policyfile.Repository{URL: "https://github.com/a/c"})
+		if config.Notices = &notices; strings.Contains(entry, "://") {
+			config.Policy.Services = []policyfile.Service{{URL: entry, Credential: policyfile.Credential{Env: "KEY"}}}
+		} else {
+			config.Policy.Egress.Allow = []string{entry}
+		}
+		k, err := newKeeper(config, testDependencies())
+		require.NoError(t, err)
+		require.NoError(t, k.Close())
+		require.Equal(t, warnings, strings.Count(notices.String(), "warning: "), entry)
+	}
+}
