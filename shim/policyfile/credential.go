@@ -2,7 +2,6 @@ package policyfile
 
 import (
 	"errors"
-	"path/filepath"
 	"strings"
 )
 
@@ -60,6 +59,8 @@ func (c *Credential) resolve(folder string, ssh bool) error {
 		return errors.New("env takes the variable's name alone, such as GIT_TOKEN")
 	case c.Scheme != "" && c.Scheme != "basic" && c.Scheme != "bearer":
 		return errors.New("scheme is basic or bearer")
+	case c.Scheme != "" && c.sources() == 0:
+		return errors.New("scheme needs a token to send; add file, env, command or github_app")
 	case c.Scheme == "bearer" && c.Username != "":
 		return errors.New("the bearer scheme has no username; remove one of the two")
 	case c.Command != nil:
@@ -75,11 +76,14 @@ func (c Command) resolve(folder string) error {
 		return errors.New("command takes a program and its arguments as a list, such as [gh, auth, token]")
 	}
 	for i, word := range c {
-		first, _, isPath := strings.Cut(word, "/")
-		if isPath && !filepath.IsAbs(word) && (i == 0 || first == "." || first == ".." || first == "~") {
-			if err := makeAbsolute(folder, &c[i]); err != nil {
+		first, rest, isPath := strings.Cut(word, "/")
+		if isPath && first != "" && (i == 0 || first == "." || first == ".." || first == "~") {
+			// The rest stays as typed: it may be a shell's script, with a URL in it.
+			start, err := absolute(folder, first+"/")
+			if err != nil {
 				return err
 			}
+			c[i] = strings.TrimSuffix(start, "/") + "/" + rest
 		}
 	}
 	return nil

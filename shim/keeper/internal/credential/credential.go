@@ -10,74 +10,80 @@ import (
 	"net/http"
 	"os"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
+	"github.com/imgtool/imgtool/shim/keeper/internal/shared"
 	"github.com/imgtool/imgtool/shim/policyfile"
 	"github.com/imgtool/imgtool/shim/secretfile"
 )
-
-// renewTimeout bounds a credential's command, and the requests for a GitHub App's token.
-const renewTimeout = 30 * time.Second
 
 // Source gives the current value of one credential.
 type Source struct {
 	config policyfile.Credential
 	masked *secrets.Set
-	// renew, for a secret that expires, returns a new one and the time at which to renew that.
-	renew func(context.Context) (string, time.Time, error)
+	// cache is nil for a file or a variable.
+	cache *cache
+}
 
-	mu      sync.Mutex
-	cached  string
-	renewAt time.Time
+// sharingKey is equal for the sources that may share a value. Each keeper has its own set of
+// secrets, so two keepers share nothing.
+type sharingKey struct {
+	keeper     *secrets.Set
+	kind, name string
 }
 
 // New checks that the credential can be read. It starts no process and connects to nothing. The
 // secret is for owner, a repository's or service's URL. transport is for a GitHub App's requests.
-// Each secret that the source gives out is first added to masked.
+// Each secret that the source gives out is first added to masked. Sources with the same masked and
+// the same command, or the same installation of an App, share one secret.
 func New(config policyfile.Credential, owner string, transport http.RoundTripper, masked *secrets.Set) (*Source, error) {
-	s := &Source{config: config, masked: masked}
-	var err error
 	switch {
 	case config.Command != nil:
-		s.renew, err = newCommand(*config.Command)
+		c, err := shared.Get(sharingKey{masked, "command", fmt.Sprintf("%q", *config.Command)},
+			func() (*cache, error) { return newCommand(*config.Command) })
+		return &Source{config, masked, c}, err
 	case config.GitHubApp != nil:
-		s.renew, err = newGitHubApp(*config.GitHubApp, owner, transport)
-	default:
-		_, err = s.Secret(context.Background())
+		c, err := newGitHubApp(*config.GitHubApp, owner, transport, masked)
+		return &Source{config, masked, c}, err
 	}
-	return s, err
+	return shared.Get(sharingKey{masked, "stored", fmt.Sprintf("%#v", config)}, func() (*Source, error) {
+		s := &Source{config: config, masked: masked}
+		_, err := s.Secret(context.Background())
+		return s, err
+	})
 }
 
 // Secret returns the token or password, or "" if the policy names none. It reads a file each time,
 // so that a rotated token needs no restart.
 func (s *Source) Secret(ctx context.Context) (string, error) {
-	var text, source string
-	var err error
+	secret, err := s.read(ctx)
+	if err != nil || secret == "" {
+		return "", err
+	}
+	s.masked.Keep(secret)
+	return secret, nil
+}
+
+func (s *Source) read(ctx context.Context) (string, error) {
 	switch c := s.config; {
-	case s.renew != nil:
-		return s.renewed(ctx)
+	case s.cache != nil:
+		return s.cache.get(ctx)
 	case c.File != "":
-		source = "file " + c.File
-		if text, err = secretfile.Read(c.File); err != nil {
+		text, err := secretfile.Read(c.File)
+		if err != nil {
 			return "", fmt.Errorf("reading the credential: %w", err)
 		}
+		return text, check(text, "file "+c.File)
 	case c.Env != "":
 		value, set := os.LookupEnv(c.Env)
 		if !set {
 			return "", fmt.Errorf("the credential's variable %s is not set; "+
 				"export it (sudo passes it on only with --preserve-env=%[1]s)", c.Env)
 		}
-		text, source = secretfile.Clean(value), "variable "+c.Env
-	default:
-		return "", nil
+		text := secretfile.Clean(value)
+		return text, check(text, "variable "+c.Env)
 	}
-	if err := check(text, source); err != nil {
-		return "", err
-	}
-	s.masked.Keep(text)
-	return text, nil
+	return "", nil
 }
 
 func check(secret, source string) error {
@@ -90,22 +96,13 @@ func check(secret, source string) error {
 	return nil
 }
 
-func (s *Source) renewed(ctx context.Context) (string, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// Round(0) compares by the wall clock, which goes on while the machine sleeps.
-	if time.Now().Round(0).Before(s.renewAt) {
-		return s.cached, nil
+// Expire says that upstream has refused the secret, so the next request gets a new one from the
+// command or the App. Further calls within five seconds take effect at the end of those. It does
+// nothing to another kind of source, or to a nil one.
+func (s *Source) Expire() {
+	if s != nil && s.cache != nil {
+		s.cache.expire()
 	}
-	ctx, cancel := context.WithTimeout(ctx, renewTimeout)
-	defer cancel()
-	secret, renewAt, err := s.renew(ctx)
-	if err != nil {
-		return "", err
-	}
-	s.masked.Keep(secret)
-	s.cached, s.renewAt = secret, renewAt
-	return secret, nil
 }
 
 // Authorization returns the value of the Authorization header, or "" if the policy names no
@@ -118,7 +115,8 @@ func (s *Source) Authorization(ctx context.Context, defaultScheme string) (strin
 	if s.config.Username == "" && cmp.Or(s.config.Scheme, defaultScheme) == "bearer" {
 		return "Bearer " + secret, nil
 	}
-	basic := base64.StdEncoding.EncodeToString([]byte(cmp.Or(s.config.Username, "x-access-token") + ":" + secret))
+	user := cmp.Or(s.config.Username, "x-access-token")
+	basic := base64.StdEncoding.EncodeToString([]byte(user + ":" + secret))
 	s.masked.Keep(strings.TrimRight(basic, "="))
 	return "Basic " + basic, nil
 }

@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -21,6 +22,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/imgtool/imgtool/shim/internal/giturl"
+	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
+	"github.com/imgtool/imgtool/shim/keeper/internal/shared"
 	"github.com/imgtool/imgtool/shim/policyfile"
 	"github.com/imgtool/imgtool/shim/secretfile"
 )
@@ -37,23 +40,41 @@ type gitHubApp struct {
 	repository string
 }
 
-func newGitHubApp(config policyfile.GitHubApp, owner string, transport http.RoundTripper) (func(context.Context) (string, time.Time, error), error) {
+// newGitHubApp returns the cache of an installation's token. If the policy names no installation,
+// the token is for the owner's repository alone.
+func newGitHubApp(config policyfile.GitHubApp, owner string, transport http.RoundTripper, keeper *secrets.Set) (*cache, error) {
 	u, err := giturl.Parse(owner)
 	if err != nil {
 		return nil, err
 	}
-	text, err := secretfile.Read(config.Key)
+	app := &gitHubApp{GitHubApp: config, transport: transport}
+	app.API = strings.TrimRight(cmp.Or(config.API, u.GitHubAPI()), "/")
+	if config.Installation == "" {
+		app.repository = strings.TrimPrefix(giturl.Stem(u.Path), "/")
+		if strings.Count(app.repository, "/") != 1 {
+			return nil, errors.New("github_app needs a URL that ends in OWNER/NAME, or its installation's ID")
+		}
+	}
+	app.key, err = shared.Get(sharingKey{keeper, "key", config.Key},
+		func() (*rsa.PrivateKey, error) { return readAppKey(config.Key) })
+	if err != nil {
+		return nil, err
+	}
+	return shared.Get(sharingKey{keeper, "app", fmt.Sprintf("%q %q", app.GitHubApp, app.repository)},
+		func() (*cache, error) { return &cache{renew: app.token}, nil })
+}
+
+func readAppKey(file string) (*rsa.PrivateKey, error) {
+	text, err := secretfile.Read(file)
 	if err != nil {
 		return nil, fmt.Errorf("reading the GitHub App's key: %w", err)
 	}
 	parsed, _ := ssh.ParseRawPrivateKey([]byte(text))
 	key, isRSA := parsed.(*rsa.PrivateKey)
-	if !isRSA {
-		return nil, fmt.Errorf("%s is not a GitHub App's private key; use the .pem file that GitHub made", config.Key)
+	if !isRSA || key == nil {
+		return nil, fmt.Errorf("%s is not a GitHub App's private key; use the .pem file that GitHub made", file)
 	}
-	config.API = strings.TrimRight(cmp.Or(config.API, u.GitHubAPI()), "/")
-	app := &gitHubApp{config, key, transport, strings.TrimPrefix(giturl.Stem(u.Path), "/")}
-	return app.token, nil
+	return key, nil
 }
 
 func (a *gitHubApp) token(ctx context.Context) (string, time.Time, error) {
