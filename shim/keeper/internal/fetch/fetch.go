@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
@@ -47,13 +48,14 @@ func Serve(w http.ResponseWriter, r *http.Request, upstream *remote.Remote) erro
 	if _, err := io.WriteString(w, preface); err != nil {
 		return err
 	}
-	return relay(w, response, upstream.Secrets.Mask)
+	return relay(w, response, upstream)
 }
 
 // relay copies a response, and masks secrets in its progress and error packets.
-func relay(w http.ResponseWriter, response io.Reader, mask func(string) string) error {
+func relay(w http.ResponseWriter, response io.Reader, upstream *remote.Remote) error {
 	in := bufio.NewReaderSize(flushingReader{response, http.NewResponseController(w)}, 64<<10)
-	packets := pkt.NewReader(in)
+	// errorPrefix starts an error packet. Once a pack may follow, that is the third side band.
+	packets, errorPrefix := pkt.NewReader(in), "ERR "
 	for {
 		packet, err := packets.Next()
 		switch {
@@ -64,10 +66,14 @@ func relay(w http.ResponseWriter, response io.Reader, mask func(string) string) 
 			_, err = io.Copy(w, io.MultiReader(bytes.NewReader(packet), in))
 			return err
 		case err != nil:
-			return fmt.Errorf("reading upstream's response: %w", err)
+			err = fmt.Errorf("reading upstream's response: %w", err)
+			_, _ = io.WriteString(w, pkt.Line(fmt.Sprintf("%s%.2000s", errorPrefix, upstream.ErrorText(err))))
+			return err
+		case slices.Contains([]string{"NAK\n", "ACK ", "pack"}, string(packet[4:min(8, len(packet))])):
+			errorPrefix = "\x03"
 		}
 		if data := packet[4:]; len(data) > 0 && (data[0] == 2 || data[0] == 3 || bytes.HasPrefix(data, []byte("ERR "))) {
-			copy(data[1:], mask(string(data[1:])))
+			copy(data[1:], upstream.Secrets.Mask(string(data[1:])))
 		}
 		if _, err := w.Write(packet); err != nil {
 			return err

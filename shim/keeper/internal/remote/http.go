@@ -52,10 +52,7 @@ func (t *httpTransport) Advertise(ctx context.Context, service, protocol string)
 			return nil, fmt.Errorf("reading upstream's refs: %w", err)
 		}
 	}
-	return struct {
-		io.Reader
-		io.Closer
-	}{in, body}, nil
+	return readCloser{in, body.Close}, nil
 }
 
 func (t *httpTransport) Call(ctx context.Context, service, protocol string, request io.Reader) (io.ReadCloser, error) {
@@ -116,7 +113,7 @@ func advice(response *http.Response) string {
 	case http.StatusOK:
 		return "it does not speak git's smart HTTP; check the URL in the policy"
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return "it refuses the keeper's credential; check the policy's credential, its username and its rights"
+		return "it refuses the keeper's credential; check the policy's credential, its username or scheme, and its rights"
 	case http.StatusNotFound:
 		return "check the URL in the policy, and that the credential may see that repository"
 	}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/imgtool/imgtool/shim/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/credential"
@@ -54,6 +55,8 @@ type Remote struct {
 
 	address giturl.URL
 	network *outbound.Network
+	// maxSilence is a field so that tests can shorten it.
+	maxSilence time.Duration
 }
 
 // New reads a repository's credential and connects to nothing.
@@ -66,7 +69,7 @@ func New(repository policyfile.Repository, network *outbound.Network, masked *se
 	if a.Host == "" || strings.HasPrefix(a.Path, "-") {
 		return nil, fmt.Errorf("%q is not USER@HOST:PATH", repository.URL)
 	}
-	r := &Remote{URL: repository.URL, Secrets: masked, address: a, network: network}
+	r := &Remote{URL: repository.URL, Secrets: masked, address: a, network: network, maxSilence: maxSilence}
 	if r.Trusted, err = network.Trusted(repository.CAFile); err != nil {
 		return nil, err
 	}
@@ -86,10 +89,15 @@ func (r *Remote) Spellings() []string {
 
 // RoundTrip sends one request to a URL that the policy or upstream has named. It follows no
 // redirect and adds no credential. Any host but the repository's own must pass the check for
-// private addresses.
+// private addresses. The request fails once upstream has been silent for too long, and a 401 from
+// the repository's host expires the credential.
 func (r *Remote) RoundTrip(request *http.Request) (*http.Response, error) {
 	if strings.EqualFold(request.URL.Hostname(), r.address.Host) {
-		return r.Trusted.RoundTrip(request)
+		response, err := watchedRoundTrip(r.Trusted, request, r.maxSilence)
+		if err == nil && response.StatusCode == http.StatusUnauthorized {
+			r.Credential.Expire()
+		}
+		return response, err
 	}
 	target, err := outbound.TargetOf(request.URL)
 	if err != nil {
@@ -99,7 +107,7 @@ func (r *Remote) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	return route.Transport(r.Trusted.TLSConfig()).RoundTrip(request)
+	return watchedRoundTrip(route.Transport(r.Trusted.TLSConfig()), request, r.maxSilence)
 }
 
 // ErrorText returns an error as one line for an agent, with secrets masked.

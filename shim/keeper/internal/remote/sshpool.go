@@ -1,24 +1,19 @@
 package remote
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"os/user"
-	"path/filepath"
-	"slices"
+	"strings"
 	"time"
 
-	"github.com/skeema/knownhosts"
 	"golang.org/x/crypto/ssh"
-	"golang.org/x/crypto/ssh/agent"
 
+	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
+	"github.com/imgtool/imgtool/shim/keeper/internal/shared"
 	"github.com/imgtool/imgtool/shim/policyfile"
-	"github.com/imgtool/imgtool/shim/secretfile"
 )
 
 const (
@@ -33,10 +28,15 @@ const (
 type sshPool struct {
 	remote     *Remote
 	login      string
-	signer     ssh.Signer
-	knownHosts []string
+	keys       *sshKeys
 	handshakes chan struct{}
 	idle       chan *ssh.Client
+}
+
+// sshKeysKey is equal for those of one keeper's repositories that name the same files.
+type sshKeysKey struct {
+	keeper          *outbound.Network
+	key, knownHosts string
 }
 
 func newSSHPool(r *Remote, repository policyfile.Repository) (*sshPool, error) {
@@ -51,59 +51,10 @@ func newSSHPool(r *Remote, repository policyfile.Repository) (*sshPool, error) {
 		}
 		p.login = me.Username
 	}
-	p.knownHosts = []string{repository.KnownHosts}
-	if repository.KnownHosts == "" {
-		home, _ := os.UserHomeDir()
-		usual := []string{filepath.Join("/", home, ".ssh/known_hosts"), "/etc/ssh/ssh_known_hosts"}
-		p.knownHosts = slices.DeleteFunc(usual, func(path string) bool {
-			_, err := os.Stat(path)
-			return err != nil
-		})
-	} else if _, err := readKnownHosts(p.knownHosts); err != nil {
-		return nil, err
-	}
 	var err error
-	p.signer, err = readKey(repository.Credential.SSHKey)
+	p.keys, err = shared.Get(sshKeysKey{r.network, repository.Credential.SSHKey, repository.KnownHosts},
+		func() (*sshKeys, error) { return newSSHKeys(repository.Credential.SSHKey, repository.KnownHosts) })
 	return p, err
-}
-
-// readKnownHosts loads known_hosts files. It refuses a byte-order mark, which the library would
-// take for part of the first host's name.
-func readKnownHosts(paths []string) (*knownhosts.HostKeyDB, error) {
-	for _, path := range paths {
-		// A file that can't be read is reported below.
-		text, _ := os.ReadFile(path)
-		if bytes.HasPrefix(text, []byte("\ufeff")) || bytes.HasPrefix(text, []byte("\xff\xfe")) {
-			return nil, fmt.Errorf("known_hosts %s starts with a byte-order mark, which ssh can't read either; save it as UTF-8 without one", path)
-		}
-	}
-	hosts, err := knownhosts.NewDB(paths...)
-	if err != nil {
-		return nil, fmt.Errorf("reading known_hosts: %w", err)
-	}
-	return hosts, nil
-}
-
-// readKey loads a private key. For the empty path it returns nil, and the keeper's ssh agent signs.
-func readKey(path string) (ssh.Signer, error) {
-	if path == "" {
-		if os.Getenv("SSH_AUTH_SOCK") == "" {
-			return nil, errors.New("an ssh URL needs credential.ssh_key, or an ssh agent beside the keeper")
-		}
-		return nil, nil
-	}
-	pem, err := secretfile.Read(path)
-	if err != nil {
-		return nil, fmt.Errorf("reading ssh_key: %w", err)
-	}
-	signer, err := ssh.ParsePrivateKey([]byte(pem))
-	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked {
-		return nil, fmt.Errorf("ssh_key %s has a passphrase; use a deploy key without one, or load it into your ssh agent and leave ssh_key out", path)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("ssh_key %s is not a private key: %w", path, err)
-	}
-	return signer, nil
 }
 
 // session opens a session. Its connection goes back through release, or is closed.
@@ -120,7 +71,7 @@ func (p *sshPool) session(ctx context.Context) (*ssh.Client, *ssh.Session, error
 			}
 		}
 		// A firewall may have silently dropped an idle connection.
-		bounded, cancel := context.WithTimeout(ctx, sshTimeout)
+		bounded, cancel := context.WithTimeoutCause(ctx, sshTimeout, silenceError(sshTimeout))
 		stop := context.AfterFunc(bounded, func() { _ = client.Close() })
 		session, err := client.NewSession()
 		stop()
@@ -130,7 +81,7 @@ func (p *sshPool) session(ctx context.Context) (*ssh.Client, *ssh.Session, error
 		}
 		_ = client.Close()
 		if fresh || ctx.Err() != nil {
-			return nil, nil, fmt.Errorf("reaching %s: %w", p.remote.URL, err)
+			return nil, nil, fmt.Errorf("reaching %s: %w", p.remote.URL, orSilence(bounded, err))
 		}
 	}
 }
@@ -151,52 +102,29 @@ func (p *sshPool) dial(ctx context.Context) (client *ssh.Client, fresh bool, err
 	case client := <-p.idle:
 		return client, false, nil
 	case <-ctx.Done():
-		return nil, false, ctx.Err()
+		return nil, false, context.Cause(ctx)
 	}
-	ctx, cancel := context.WithTimeout(ctx, sshTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, sshTimeout, silenceError(sshTimeout))
 	defer cancel()
-	config, err := p.config(ctx)
+	at := p.remote.address.HostPort()
+	config, err := p.keys.config(ctx, p.login, at)
 	if err != nil {
 		return nil, false, err
 	}
-	at := p.remote.address.HostPort()
 	conn, err := p.remote.network.DialTrusted(ctx, "tcp", at)
 	if err != nil {
-		return nil, false, err
+		return nil, false, orSilence(ctx, err)
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	secured, channels, requests, err := ssh.NewClientConn(conn, at, config)
-	switch {
-	case knownhosts.IsHostUnknown(err):
-		return nil, false, fmt.Errorf("the host key of %s is not known; put it in ~/.ssh/known_hosts, or in a file that the policy names as known_hosts", at)
-	case knownhosts.IsHostKeyChanged(err):
-		return nil, false, fmt.Errorf("the host key of %s differs from the known one; find out why before you change known_hosts", at)
-	case err != nil:
-		return nil, false, err
+	if err != nil {
+		if strings.Contains(err.Error(), "unable to authenticate") {
+			err = fmt.Errorf("it refuses the keeper's ssh key for the user %s; check that the key "+
+				"is registered there, or that its certificate is valid and names that user", p.login)
+		}
+		return nil, false, orSilence(ctx, err)
 	}
 	return ssh.NewClient(secured, channels, requests), true, nil
-}
-
-// config returns the settings of a new connection. They are valid until ctx ends, which closes the
-// connection to the ssh agent.
-func (p *sshPool) config(ctx context.Context) (*ssh.ClientConfig, error) {
-	hosts, err := readKnownHosts(p.knownHosts)
-	if err != nil {
-		return nil, err
-	}
-	auth := ssh.PublicKeys(p.signer)
-	if p.signer == nil {
-		conn, err := new(net.Dialer).DialContext(ctx, "unix", os.Getenv("SSH_AUTH_SOCK"))
-		if err != nil {
-			return nil, fmt.Errorf("reaching the ssh agent: %w", err)
-		}
-		context.AfterFunc(ctx, func() { _ = conn.Close() })
-		auth = ssh.PublicKeysCallback(agent.NewClient(conn).Signers)
-	}
-	return &ssh.ClientConfig{
-		User: p.login, Auth: []ssh.AuthMethod{auth},
-		HostKeyCallback: hosts.HostKeyCallback(), HostKeyAlgorithms: hosts.HostKeyAlgorithms(p.remote.address.HostPort()),
-	}, nil
 }
 
 func (p *sshPool) Close() {

@@ -1,0 +1,36 @@
+package keeper
+
+import (
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/imgtool/imgtool/ci/upstream"
+	"github.com/imgtool/imgtool/shim/policyfile"
+)
+
+func TestABearerTokenFromACommandIsFetchedAnewOnceRefused(t *testing.T) {
+	host := upstream.Start(t)
+	host.Create(t, app)
+	host.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		token, _ := strings.CutPrefix(req.Header.Get("Authorization"), "Bearer ")
+		req.SetBasicAuth(upstream.User, token)
+		next.ServeHTTP(w, req)
+	})
+	r := start(t, testConfig(t, policyfile.Repository{
+		URL:        host.HTTP(app),
+		Credential: policyfile.Credential{Command: &policyfile.Command{"cat", host.PasswordFile}, Scheme: "bearer"},
+	}), testDependencies())
+
+	require.NoError(t, os.WriteFile(host.PasswordFile, []byte("revoked"), 0o600))
+	require.Contains(t, r.gitFails("/", "ls-remote", host.HTTP(app)), "refuses the keeper's credential")
+	require.NoError(t, os.WriteFile(host.PasswordFile, []byte(upstream.Password), 0o600))
+	dir := r.clone(host.HTTP(app))
+	tip := r.commit(dir, "a", "a")
+	writeHook(t, host.Dir(app), "pre-receive", "echo 'token "+upstream.Password+"'")
+	require.Contains(t, r.git(dir, "push", "origin", "HEAD:refs/cdx/a"), "token ****")
+	require.Equal(t, tip, host.Ref(t, app, "refs/cdx/a"))
+}
