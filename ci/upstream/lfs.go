@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 )
 
 // LFSObject returns the file in which the host keeps an LFS object.
@@ -16,6 +17,8 @@ func (h *Host) serveLFS(w http.ResponseWriter, r *http.Request) {
 	switch name := path.Base(r.URL.Path); {
 	case name == "batch":
 		h.serveBatch(w, r)
+	case strings.Contains(r.URL.Path, "/info/lfs/locks"):
+		w.WriteHeader(http.StatusNotImplemented)
 	case name == "verify":
 	case r.Method == http.MethodPut:
 		body, err := io.ReadAll(r.Body)

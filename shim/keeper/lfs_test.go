@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -35,14 +36,17 @@ func TestLFSWorks(t *testing.T) {
 		r.git(dir, "lfs", "track", "*.bin")
 		r.commit(dir, "a.bin", content)
 
-		require.Contains(t, r.gitFails(dir, "push", "origin", "HEAD:main"), "[rule push-protected]")
-		require.NoFileExists(t, host.LFSObject(oidOf(content)))
-
 		r.env = append(r.env, "GIT_TRACE=1", "GIT_CURL_VERBOSE=1", "LFS_DEBUG_HTTP=1")
 		r.git(dir, "push", "origin", "HEAD:refs/heads/wip/a")
 		got, err := os.ReadFile(filepath.Join(r.clone(strings.TrimSuffix(address, ".git"), "-b", "wip/a"), "a.bin"))
 		require.NoError(t, err)
 		require.Equal(t, oidOf(content), oidOf(string(got)))
+
+		// This names the branch that is checked out, which is main.
+		r.commit(dir, "b.bin", "by its ID")
+		r.git(dir, "lfs", "push", "--object-id", "origin", oidOf("by its ID"))
+		require.FileExists(t, host.LFSObject(oidOf("by its ID")))
+		require.Contains(t, r.gitFails(dir, "push", "origin", "HEAD:main"), "[rule push-protected]")
 	}
 }
 
@@ -112,4 +116,59 @@ func TestLFSStorageElsewhereGetsNoCredential(t *testing.T) {
 	require.Equal(t, http.StatusBadGateway, status)
 	require.Contains(t, body, "egress-private")
 	require.NotContains(t, body, "signature")
+}
+
+// startLFS is startHTTP, with a commit that holds a.bin as an LFS object.
+func startLFS(t *testing.T, content string) (*upstream.Host, *fixture, string) {
+	t.Helper()
+	testenv.Need(t, "git-lfs")
+	host, r, dir := startHTTP(t)
+	r.git(dir, "lfs", "install")
+	r.git(dir, "lfs", "track", "*.bin")
+	r.commit(dir, "a.bin", content)
+	return host, r, dir
+}
+
+func TestGitLFSFollowsRedirectsAndWaitsWhenTold(t *testing.T) {
+	content := randomBytes(2 << 20)
+	host, r, dir := startLFS(t, content)
+	var limited atomic.Bool
+	host.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		switch {
+		case !strings.Contains(req.URL.Path, "/info/lfs/"), req.URL.Query().Has("moved"):
+			next.ServeHTTP(w, req)
+		case req.Method == http.MethodPut && !limited.Swap(true):
+			w.Header().Set("Retry-After", "0")
+			w.WriteHeader(http.StatusTooManyRequests)
+		default:
+			_, _ = io.Copy(io.Discard, req.Body)
+			http.Redirect(w, req, req.URL.Path+"?moved", http.StatusTemporaryRedirect)
+		}
+	})
+	r.git(dir, "push", "origin", "HEAD:refs/heads/wip/a")
+	got, err := os.ReadFile(filepath.Join(r.clone(host.HTTP(app), "-b", "wip/a"), "a.bin"))
+	require.NoError(t, err)
+	require.Equal(t, oidOf(content), oidOf(string(got)))
+}
+
+func TestGitLFSShowsTheServersMessageAndHeedsItsLocks(t *testing.T) {
+	host, r, dir := startLFS(t, "content")
+	host.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		w.Header().Set("Content-Type", "application/vnd.git-lfs+json")
+		switch {
+		case strings.HasSuffix(req.URL.Path, "/locks/verify"):
+			fmt.Fprint(w, `{"ours":[],"theirs":[{"id":"1","path":"a.bin","owner":{"name":"Jo"}}]}`)
+		case strings.HasSuffix(req.URL.Path, "/batch"):
+			w.WriteHeader(http.StatusInsufficientStorage)
+			fmt.Fprintf(w, `{"message":"no quota left for %s"}`, upstream.Password)
+		default:
+			next.ServeHTTP(w, req)
+		}
+	})
+	push := func(verify string) string {
+		return r.gitFails(dir, "-c", "lfs."+r.rewritten(host.HTTP(app))+"/info/lfs.locksverify="+verify,
+			"push", "origin", "HEAD:refs/heads/wip/a")
+	}
+	require.Contains(t, push("false"), "no quota left for ****")
+	require.Contains(t, push("true"), "a.bin - Jo")
 }

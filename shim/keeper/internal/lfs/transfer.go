@@ -13,12 +13,16 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
+
+	"github.com/imgtool/imgtool/shim/audit"
 )
 
 const (
 	ticketHeader = "Deny-Gate-Ticket"
-	maxRedirects = 5
+	// redirectPrefix is followed by a ticket, since a redirect can't change a header.
+	redirectPrefix = "transfer/redirect/"
 )
 
 // ticket is one action as upstream gave it. The client carries it, encrypted, so the keeper keeps
@@ -67,54 +71,39 @@ func (s *sealer) open(text string) (t ticket, err error) {
 
 // transfer carries out a ticket's action. The method and the URL come from the ticket, never from
 // the client.
-func (s *Server) transfer(w http.ResponseWriter, r *http.Request) error {
-	t, err := s.sealer.open(r.Header.Get(ticketHeader))
+func (s *Server) transfer(w http.ResponseWriter, r *http.Request, base, path string) error {
+	sealed, redirected := strings.CutPrefix(path, redirectPrefix)
+	if !redirected {
+		sealed = r.Header.Get(ticketHeader)
+	}
+	t, err := s.sealer.open(sealed)
 	if err != nil {
 		return httpError{http.StatusForbidden, errors.New("this transfer was not given out by this keeper; run the command again")}
 	}
-	to, err := url.Parse(t.URL)
-	if err != nil {
+	to := target{header: t.Header}
+	if to.url, err = url.Parse(t.URL); err != nil {
 		return errors.New("the LFS server names no URL")
 	}
 	switch t.Action {
 	case download:
-		return s.download(w, r, to, t.Header)
+		return s.download(w, r, to)
 	case upload:
-		return s.upload(r, to, t)
+		return s.upload(w, r, base, to, t.Object)
 	}
-	return s.post(r.Context(), to, t.Header, t.Object, nil)
+	_, err = s.call(r.Context(), to, t.Object, nil)
+	return err
 }
 
-func (s *Server) download(w http.ResponseWriter, r *http.Request, from *url.URL, header http.Header) error {
-	for range maxRedirects {
-		if span := r.Header.Get("Range"); span != "" {
-			header.Set("Range", span)
-		}
-		response, err := s.send(r.Context(), http.MethodGet, from, header, nil, 0)
-		if err != nil {
-			return err
-		}
-		if response.StatusCode/100 != 3 {
-			return copyResponse(w, response)
-		}
-		_ = response.Body.Close()
-		next, err := from.Parse(response.Header.Get("Location"))
-		if err != nil || !mayFollow(from, next) {
-			break
-		}
-		if !sameOrigin(from, next) {
-			header = http.Header{}
-		}
-		from = next
+func (s *Server) download(w http.ResponseWriter, r *http.Request, from target) error {
+	header := http.Header{}
+	if span := r.Header.Get("Range"); span != "" {
+		header.Set("Range", span)
 	}
-	return errors.New("the LFS server redirects too often, or to a less secure URL")
-}
-
-func copyResponse(w http.ResponseWriter, response *http.Response) error {
-	defer response.Body.Close()
-	if err := statusError(response); err != nil {
+	response, _, err := s.fetch(r.Context(), from, header, nil)
+	if err != nil {
 		return err
 	}
+	defer response.Body.Close()
 	for _, name := range []string{"Content-Length", "Content-Range", "Content-Encoding"} {
 		if value := response.Header.Get(name); value != "" {
 			w.Header().Set(name, value)
@@ -122,25 +111,40 @@ func copyResponse(w http.ResponseWriter, response *http.Response) error {
 	}
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.WriteHeader(response.StatusCode)
-	// git-lfs checks the hash, so it notices a download that is cut short.
-	_, _ = io.Copy(w, response.Body)
+	// It is too late to tell git-lfs, but it checks the hash.
+	if _, err := io.Copy(w, response.Body); err != nil && r.Context().Err() == nil {
+		_ = s.record(audit.Failed, "a download was cut short: "+err.Error())
+	}
 	return nil
 }
 
-func (s *Server) upload(r *http.Request, to *url.URL, t ticket) error {
-	if t.Header.Get("Content-Type") == "" {
-		t.Header.Set("Content-Type", "application/octet-stream")
+// upload passes an object on. The keeper has no copy to send again, so after a redirect it has the
+// client repeat the upload, with a ticket for the new place.
+func (s *Server) upload(w http.ResponseWriter, r *http.Request, base string, to target, object pointer) error {
+	if to.header.Get("Content-Type") == "" {
+		to.header.Set("Content-Type", "application/octet-stream")
 	}
-	body := &hashCheckingReader{from: r.Body, left: t.Object.Size, oid: t.Object.OID, sum: sha256.New()}
+	body := &hashCheckingReader{from: r.Body, left: object.Size, oid: object.OID, sum: sha256.New()}
 	if body.left == 0 && !body.matches() {
 		return errWrongContent
 	}
-	response, err := s.send(r.Context(), http.MethodPut, to, t.Header, body, t.Object.Size)
+	// The server may answer early, but git-lfs reads no answer until it has sent everything.
+	defer func() { _, _ = io.Copy(io.Discard, body) }()
+	response, err := s.send(r.Context(), http.MethodPut, to, nil, body, object.Size)
 	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
-	return statusError(response)
+	if !isRedirect(response) {
+		return s.statusError(response)
+	}
+	if to, err = to.follow(response.Header.Get("Location")); err != nil {
+		return err
+	}
+	next := ticket{Action: upload, Object: object, URL: to.url.String(), Header: to.header}
+	w.Header().Set("Location", base+redirectPrefix+s.sealer.seal(next))
+	w.WriteHeader(http.StatusTemporaryRedirect)
+	return nil
 }
 
 var errWrongContent = httpError{http.StatusUnprocessableEntity, errors.New("the upload does not match its object's SHA-256")}
@@ -148,6 +152,8 @@ var errWrongContent = httpError{http.StatusUnprocessableEntity, errors.New("the 
 // hashCheckingReader reads an upload, and fails before its last bytes if it doesn't match its
 // object ID. Plain storage behind an LFS server would accept it, and replace a file that main uses.
 type hashCheckingReader struct {
+	// mu is needed because a transport may still read after it has returned a response.
+	mu   sync.Mutex
 	from io.Reader
 	left int64
 	oid  string
@@ -155,6 +161,8 @@ type hashCheckingReader struct {
 }
 
 func (c *hashCheckingReader) Read(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.left <= 0 {
 		return 0, io.EOF
 	}
