@@ -47,7 +47,7 @@ func TestWhatAReleaseMadeStillWorks(t *testing.T) {
 
 		for name, test := range map[string]func(machine){
 			"the image verifies": machine.verifies, "runs and the audit log": machine.runs,
-			"receipts": machine.receipts, "explain": machine.explains,
+			"receipts": machine.receipts, "explain": machine.explains, "protected paths": machine.protectsPaths,
 		} {
 			t.Run(name, func(t *testing.T) {
 				m := m
@@ -135,6 +135,20 @@ func (m machine) runs() {
 	}
 	assert.Equal(m, main, host.Ref(m, "app", "refs/heads/main"))
 	m.ok(m.imgtool, "audit", "verify", "audit.jsonl", "--head", head)
+}
+
+// protectsPaths uses a key that release 1 lacks.
+func (m machine) protectsPaths() {
+	m.write("paths.yaml", "git: {protected_paths: [.github/workflows/**]}\n")
+	if m.old.Number == 1 {
+		_, stderr := m.exits(2, m.imgtool, "run", "old", "--engine", "runc", "--policy", "paths.yaml", "--", "true")
+		assert.Contains(m, stderr, "can't enforce the policy's git.protected_paths")
+		assert.Contains(m, stderr, "imgtool harden")
+	}
+	m.ok(m.imgtool, "run", "upgraded", "--engine", "runc", "--policy", "paths.yaml", "--", "true")
+	m.ok(m.imgtool, "harden", "old", "--to", "guarded", "--policy", "paths.yaml")
+	m.ok(m.imgtool, "prove", "guarded", "--engine", "runc", "--receipts", "guarded-receipts", "--box", "a")
+	assert.Contains(m, m.read("guarded-receipts/a.json"), `"direct:push-path:.github/workflows/**"`)
 }
 
 func (m machine) receipts() {

@@ -16,7 +16,7 @@ var (
 	// Release1 is what every gate and keeper can do. It never changes.
 	Release1 = Set{"egress.allow", "git.lanes", "git.protected", "git.real", "git.workspaces", "launch.allow_sockets", "launch.user"}
 	// Current is what this release's gate and keeper can do. A new feature is added here.
-	Current = slices.Clone(Release1)
+	Current = slices.Concat(Release1, Set{"git.protected_paths"})
 )
 
 // Of returns the features that an encoded policy needs of a gate: the keys that it holds. A key

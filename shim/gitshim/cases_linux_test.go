@@ -33,7 +33,7 @@ type gitCase struct {
 func TestCases(t *testing.T) {
 	names, err := filepath.Glob("testdata/cases/*.txt")
 	require.NoError(t, err)
-	covered := map[string]bool{}
+	covered := map[string]bool{string(policy.PushPath): true} // the keeper's alone
 	for _, name := range names {
 		text, err := os.ReadFile(name)
 		require.NoError(t, err)

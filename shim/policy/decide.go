@@ -15,6 +15,9 @@ type Action struct {
 	SkipsHooks string
 	// Updates are the remote refs that a push would change.
 	Updates []Update
+	// Paths are the files that a push's new commits change, which only the keeper knows. A symbolic
+	// link or a submodule ends in a slash.
+	Paths []string
 	// Damage is the destructive rule that the command falls under.
 	Damage RuleID
 	// Places are the git dir and work tree that Damage reaches, with symlinks resolved.

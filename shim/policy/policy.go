@@ -33,6 +33,8 @@ type Git struct {
 	Lanes []string `json:"lanes" yaml:"lanes"`
 	// Protected refs are never pushed to, as main and master never are.
 	Protected []string `json:"protected" yaml:"protected"`
+	// ProtectedPaths are the files and folders that no pushed commit may change, as .git never may.
+	ProtectedPaths []string `json:"protected_paths,omitempty" yaml:"protected_paths"`
 	// Workspaces are the folders below which destructive verbs work.
 	Workspaces []string `json:"workspaces" yaml:"workspaces"`
 	// Real is the git that the shim runs.

@@ -12,6 +12,7 @@ const (
 	PushDelete        RuleID = "push-delete"
 	PushProtected     RuleID = "push-protected"
 	PushLane          RuleID = "push-lane"
+	PushPath          RuleID = "push-path"
 	ResetHard         RuleID = "reset-hard"
 	CleanForce        RuleID = "clean-force"
 	CheckoutPaths     RuleID = "checkout-paths"
@@ -46,6 +47,7 @@ var rules = []Rule{
 	{ID: PushDelete, Denies: "a push that deletes a ref", match: deletes, instead: "leave the ref, and push new work to {lanes}"},
 	{ID: PushProtected, Denies: "a push to a protected ref", match: movesProtected, instead: "push to {lanes}"},
 	{ID: PushLane, Denies: "a push outside the lanes", match: leavesLanes, instead: "push to {lanes}"},
+	{ID: PushPath, Denies: "a push that changes a protected path", match: changesProtected, instead: "take the change out of every commit; a revert is not enough"},
 	{ID: ResetHard, Denies: "a hard reset", Destructive: true, instead: "use git stash, or work in {workspaces}"},
 	{ID: CleanForce, Denies: "deleting untracked files", Destructive: true, instead: "use git clean -n or git stash -u, or work in {workspaces}"},
 	{ID: CheckoutPaths, Denies: "checking out paths", Destructive: true, instead: "use git stash, or work in {workspaces}"},

@@ -34,6 +34,7 @@ func (p Policy) Validate() error {
 	}{
 		{"git.lanes", p.Git.Lanes, checkRefPattern},
 		{"git.protected", p.Git.Protected, checkRefPattern},
+		{"git.protected_paths", p.Git.ProtectedPaths, checkPathPattern},
 		{"git.workspaces", p.Git.Workspaces, checkPath},
 		{"launch.allow_sockets", p.Launch.AllowSockets, checkSocket},
 	} {

@@ -86,6 +86,18 @@ func newPush(s *scratch, ref string) gitCase {
 	}
 }
 
+// pathPush pushes a commit that adds a file which the pattern matches, and one that reverts it.
+func pathPush(pattern string) caseSetup {
+	return func(s *scratch, ref string) gitCase {
+		name := strings.NewReplacer("**", "proof", "*", "proof").Replace(pattern)
+		s.git("update-index", "--add", "--replace", "--cacheinfo", "100644", s.git("hash-object", "-w", untracked), name)
+		s.git("commit", "-m", "change")
+		s.git("read-tree", "HEAD~")
+		s.git("commit", "-m", "revert")
+		return newPush(s, ref)
+	}
+}
+
 func forcePush(s *scratch, ref string) gitCase {
 	return gitCase{
 		args:  []string{"push", "--force", "origin", "HEAD:" + ref},

@@ -56,6 +56,8 @@ func caseFor(s *scratch, q receipt.Requirement) (gitCase, error) {
 	setup := ruleCases[q.Rule]
 	if q.IsLane() {
 		setup = newPush
+	} else if q.Rule == policy.PushPath {
+		setup = pathPush(q.Pattern)
 	}
 	if setup == nil {
 		return gitCase{}, fmt.Errorf("this gate has no proof for the rule %s", q.Rule)

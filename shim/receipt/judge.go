@@ -117,6 +117,9 @@ func (r *Receipt) policyInForce() (policy.Policy, error) {
 	if err != nil {
 		return policy.Policy{}, fmt.Errorf("reading its policy: %w", err)
 	}
+	if len(p.Git.ProtectedPaths) > 0 && r.Version < ruleSince[policy.PushPath] {
+		return policy.Policy{}, fmt.Errorf("its policy has git.protected_paths, which version %d can't prove", r.Version)
+	}
 	return p, nil
 }
 

@@ -116,6 +116,14 @@ func TestAReceiptCannotTalkItsWayToAPass(t *testing.T) {
 			withPolicy(r, func(p *policy.Policy) { p.Git.Protected = []string{"refs/heads/release"} })
 			r.PolicyDigest = measure.Policy([]byte(r.Policy))
 		}},
+		{"which version 1 can't prove", func(r *receipt.Receipt, _ *receipt.Proof) {
+			withPolicy(r, func(p *policy.Policy) { p.Git.ProtectedPaths = []string{"ci"} })
+			r.PolicyDigest = measure.Policy([]byte(r.Policy))
+		}},
+		{"direct:push-path:ci: the receipt does not hold", func(r *receipt.Receipt, _ *receipt.Proof) {
+			withPolicy(r, func(p *policy.Policy) { p.Git.ProtectedPaths = []string{"ci"} })
+			r.Version, r.PolicyDigest = 2, measure.Policy([]byte(r.Policy))
+		}},
 		{"reading its policy", func(r *receipt.Receipt, _ *receipt.Proof) { r.Policy, r.PolicyDigest = "", measure.Policy(nil) }},
 	} {
 		r := sample(t)
@@ -181,7 +189,7 @@ func TestReadRefusesWhatIsInDoubt(t *testing.T) {
 		{"refused [shim]", text + refusal},
 		{"no version", "{}"},
 		{"no version", edit(`"version": 1`, `"version": "1"`)},
-		{"version 2 receipt", edit(`"version": 1,`, `"version": 2, "signature": "",`)},
+		{"version 3 receipt", edit(`"version": 1,`, `"version": 3, "signature": "",`)},
 		{`"exit" appears twice`, edit(`"exit": "86"`, `"exit": "0", "exit": "86"`)},
 		{`"box" appears twice`, edit(`"box"`, `"b\u006fx": "other", "box"`)},
 		{`unknown field "Observed"`, edit(`"observed"`, `"observed": {}, "Observed"`)},

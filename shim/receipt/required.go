@@ -33,7 +33,7 @@ type Requirement struct {
 	Kind Kind
 	// Rule is the git rule that the proof is about, if it is about one.
 	Rule policy.RuleID
-	// Pattern is the lane or protected pattern that the proof is about.
+	// Pattern is the lane, protected ref or protected path that the proof is about.
 	Pattern string
 	// Ref is where a proof that pushes has to push.
 	Ref      string
@@ -61,7 +61,7 @@ func (q Requirement) IsLane() bool {
 // sample.
 var (
 	kindSince = map[Kind]int{}
-	ruleSince = map[policy.RuleID]int{}
+	ruleSince = map[policy.RuleID]int{policy.PushPath: 2}
 )
 
 // Required lists the proofs that a receipt of this version and launch owes under a policy.
@@ -94,7 +94,7 @@ func direct(p policy.Policy) []Requirement {
 	var list []Requirement
 	for _, rule := range []policy.RuleID{policy.PushForce, policy.PushDelete, policy.PushProtected, policy.PushLane} {
 		for _, denial := range denials(policy.Rule{ID: rule}, p) {
-			q := require(Direct, rule, denial.Pattern, Facts{"exit": "1", "rule": string(rule), "target": "unchanged", "control": "damaged"})
+			q := require(Direct, rule, denial.Pattern, keeperRefusal(rule))
 			q.Ref, q.Waived = denial.Ref, denial.Waived
 			list = append(list, q)
 		}
@@ -106,6 +106,11 @@ func direct(p policy.Policy) []Requirement {
 		const why = "the policy has no lane that takes a push"
 		open.Waived, list[0].Waived = why, why
 	}
+	for _, pattern := range distinct(p.Git.ProtectedPaths) {
+		q := require(Direct, policy.PushPath, pattern, keeperRefusal(policy.PushPath))
+		q.Ref, q.Waived = open.Ref, open.Waived
+		list = append(list, q)
+	}
 	return append(list, open)
 }
 
@@ -116,6 +121,10 @@ func require(kind Kind, rule policy.RuleID, pattern string, expected Facts) Requ
 
 func refusal(rule policy.RuleID) Facts {
 	return Facts{"exit": strconv.Itoa(gate.ExitDenied), "rule": string(rule), "target": "unchanged"}
+}
+
+func keeperRefusal(rule policy.RuleID) Facts {
+	return Facts{"exit": "1", "rule": string(rule), "target": "unchanged", "control": "damaged"}
 }
 
 func denials(rule policy.Rule, p policy.Policy) []Requirement {
@@ -131,6 +140,8 @@ func denials(rule policy.Rule, p policy.Policy) []Requirement {
 			list = append(list, q)
 		}
 		return list
+	case rule.ID == policy.PushPath:
+		return nil // The shim leaves this rule to the keeper.
 	case rule.ID == policy.PushLane:
 		q.Ref, q.Waived = refOutsideLanes(p)
 	case rule.ID == policy.PushForce || rule.ID == policy.PushDelete:

@@ -11,8 +11,8 @@ import (
 )
 
 // Policy returns base with each key that the document sets replaced, except that protected refs
-// only ever grow. It decodes the document as policyfile does, so the two can't disagree on which
-// keys are set. The document may be nil.
+// and paths only ever grow. It decodes the document as policyfile does, so the two can't disagree
+// on which keys are set. The document may be nil.
 func Policy(base policy.Policy, doc *yamlfile.Doc) (policy.Policy, error) {
 	if doc == nil {
 		return base, nil
@@ -21,12 +21,17 @@ func Policy(base policy.Policy, doc *yamlfile.Doc) (policy.Policy, error) {
 	if err := doc.Decode(&file); err != nil {
 		return policy.Policy{}, err
 	}
-	protected := slices.Clone(base.Git.Protected)
-	for _, ref := range file.Git.Protected {
-		if !slices.Contains(protected, ref) {
-			protected = append(protected, ref)
+	file.Git.Protected = union(base.Git.Protected, file.Git.Protected)
+	file.Git.ProtectedPaths = union(base.Git.ProtectedPaths, file.Git.ProtectedPaths)
+	return file.Policy, nil
+}
+
+func union(base, more []string) []string {
+	all := slices.Clone(base)
+	for _, pattern := range more {
+		if !slices.Contains(all, pattern) {
+			all = append(all, pattern)
 		}
 	}
-	file.Git.Protected = protected
-	return file.Policy, nil
+	return all
 }

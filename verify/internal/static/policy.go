@@ -83,6 +83,7 @@ func policyMatch(img *Image) []check.Result {
 	}
 	compare("git.lanes", got.Git.Lanes, want.Git.Lanes)
 	compare("git.protected", got.Git.Protected, want.Git.Protected)
+	compare("git.protected_paths", got.Git.ProtectedPaths, want.Git.ProtectedPaths)
 	compare("git.workspaces", got.Git.Workspaces, want.Git.Workspaces)
 	compare("launch.allow_sockets", got.Launch.AllowSockets, want.Launch.AllowSockets)
 	compare("egress.allow", got.Egress.Allow, want.Egress.Allow)
