@@ -41,6 +41,8 @@ const (
 	Accepted Outcome = "accepted"
 	// Failed is a request that no rule refused and that did not succeed.
 	Failed Outcome = "failed"
+	// Unknown is an allowed push of which upstream has not said whether it took it.
+	Unknown Outcome = "unknown"
 )
 
 // Record is one line of the log. Append fills in the first four fields and Hash.

@@ -119,10 +119,15 @@ func TestSymbolicRefUpstreamDoesNotMoveMain(t *testing.T) {
 		require.Equal(t, before, host.Ref(t, app, mainRef))
 		if strings.HasSuffix(t.Name(), "git-only_sshd") {
 			require.Contains(t, out, "[rule undecided]")
-			return
+		} else {
+			require.Contains(t, out, "(refs/heads/main) [rule push-protected]")
 		}
-		require.Contains(t, out, "(refs/heads/main) [rule push-protected]")
+		writeHook(t, host.Dir(app), "post-receive", "cut -d' ' -f3 >>received")
 		r.git(dir, "push", "origin", "HEAD:wip/twin")
+		require.Equal(t, before, host.Ref(t, app, mainRef))
+		received, err := os.ReadFile(filepath.Join(host.Dir(app), "received"))
+		require.NoError(t, err)
+		require.Equal(t, "refs/heads/wip/twin\n", string(received))
 	})
 }
 
@@ -182,7 +187,8 @@ func TestSuccessNeedsUpstreamsConfirmation(t *testing.T) {
 			w.Header().Set("Content-Type", "application/x-git-receive-pack-result")
 			fmt.Fprint(w, answer)
 		})
-		require.Contains(t, r.gitFails(dir, "push", "origin", "HEAD:refs/cdx/a"), "did not confirm", "%q", answer)
+		require.Contains(t, r.gitFails(dir, "push", "origin", "HEAD:refs/cdx/a"), "unknown whether", "%q", answer)
+		require.Equal(t, audit.Unknown, r.last(audit.Push).Outcome)
 	}
 }
 

@@ -254,7 +254,7 @@ func TestGitNeverSeesTheKeepersEnvironment(t *testing.T) {
 	r.git(r.clone(repository.URL), "push", "origin", "HEAD:refs/cdx/a")
 	seen, err := os.ReadFile(spy + "/seen")
 	require.NoError(t, err)
-	require.Contains(t, string(seen), "send-pack")
+	require.Contains(t, string(seen), "pack-objects")
 	requireNoSecret(t, string(seen))
 }
 

@@ -76,15 +76,16 @@ func TestCraftedPushesChangeNothing(t *testing.T) {
 		"push options":         {create + "refs/cdx/b\x00report-status push-options"},
 		"no signed push":       {"push-cert\x00report-status", "certificate version 0.1"},
 		"is not OLD NEW REF":   {zero + " --all refs/cdx/b"},
-		"are incomplete":       {zero + " " + strings.Repeat("1", 40) + " refs/cdx/b"},
 		"rule push-protected":  {second + " " + tip + " " + mainRef + "\x00"},
 	} {
 		require.Contains(t, r.rawPush(host, dir, tip+"\n", commands...), want)
 		require.NotEqual(t, audit.Accepted, r.last(audit.Push).Outcome)
 	}
-	require.Contains(t, r.rawPush(host, dir, tip+"\n^"+parent+"\n", create+"refs/cdx/b"), "are incomplete")
-	require.Equal(t, before, upstream.Git(t, host.Dir(app), "show-ref"))
 	require.Zero(t, forwarded.Load())
+	// Only upstream knows which objects it has.
+	require.Contains(t, r.rawPush(host, dir, tip+"\n", zero+" "+strings.Repeat("1", 40)+" refs/cdx/b"), "missing necessary")
+	require.Contains(t, r.rawPush(host, dir, tip+"\n^"+parent+"\n", create+"refs/cdx/b"), "missing necessary")
+	require.Equal(t, before, upstream.Git(t, host.Dir(app), "show-ref"))
 }
 
 func TestPushOptionsAreNotOffered(t *testing.T) {

@@ -65,7 +65,7 @@ func (j *Journal) Record(record audit.Record) error {
 			*text = (*text)[:maxText] + "…"
 		}
 	}
-	if !record.Inside && (record.Outcome == audit.Refused || record.Outcome == audit.Failed) {
+	if !record.Inside && (record.Outcome == audit.Refused || record.Outcome == audit.Failed || record.Outcome == audit.Unknown) {
 		j.notice(record.Describe())
 	}
 	if j.log == nil {

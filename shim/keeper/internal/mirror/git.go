@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -40,7 +40,6 @@ var settings = [][2]string{
 	{"core.packedGitWindowSize", "8m"},
 	{"core.packedGitLimit", "128m"},
 	{"pack.windowMemory", "64m"},
-	{"fetch.unpackLimit", "1"},
 	{"maintenance.auto", "false"},
 	{"gc.auto", "0"},
 }
@@ -53,16 +52,15 @@ type process struct {
 
 // git returns a command that sees nothing of the keeper's environment, where a credential may be,
 // and none of the machine's configuration.
-func (m *Mirror) git(ctx context.Context, extra [][2]string, args ...string) *process {
+func (m *Mirror) git(ctx context.Context, args ...string) *process {
 	p := &process{Cmd: exec.CommandContext(ctx, m.program, args...)}
 	p.Dir, p.Stderr = m.dir, &p.stderr
-	config := slices.Concat(settings, extra)
 	p.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + m.dir, "GIT_DIR=" + m.dir, "LC_ALL=C", "GIT_TERMINAL_PROMPT=0",
 		"GIT_CONFIG_NOSYSTEM=1", "GIT_NO_REPLACE_OBJECTS=1", "GIT_ALLOC_LIMIT=1g",
-		"GIT_CONFIG_COUNT=" + strconv.Itoa(len(config)),
+		"GIT_CONFIG_COUNT=" + strconv.Itoa(len(settings)),
 	}
-	for i, setting := range config {
+	for i, setting := range settings {
 		p.Env = append(p.Env,
 			fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", i, setting[0]),
 			fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", i, setting[1]))
@@ -83,3 +81,40 @@ func (p *process) withStderr(err error) error {
 }
 
 func (p *process) run() error { return p.withStderr(p.Run()) }
+
+// feed runs the process with what write writes as its input.
+func (p *process) feed(write func(io.Writer) error) error {
+	stdin, err := p.StdinPipe()
+	if err != nil {
+		return err
+	}
+	if err := p.Start(); err != nil {
+		return err
+	}
+	writeErr := write(stdin)
+	_ = stdin.Close()
+	err = p.Wait()
+	if writeErr == nil || errors.Is(writeErr, syscall.EPIPE) {
+		return p.withStderr(err)
+	}
+	return writeErr
+}
+
+// output starts the process. Closing its output ends it.
+func (p *process) output() (io.ReadCloser, error) {
+	stdout, err := p.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	return &output{stdout, p}, p.Start()
+}
+
+type output struct {
+	io.ReadCloser
+	process *process
+}
+
+func (o *output) Close() error {
+	_ = o.ReadCloser.Close()
+	return o.process.withStderr(o.process.Wait())
+}

@@ -1,41 +1,65 @@
 package mirror
 
 import (
+	"bufio"
 	"context"
-	"errors"
+	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 )
+
+// maxObjects bounds the memory that the list of a push's objects takes.
+const maxObjects = 10_000_000
 
 // Quarantine holds the objects of one push. It is a folder of objects alone, with no refs, hooks or
 // configuration, and has the mirror's objects as an alternate.
 type Quarantine struct {
 	mirror *Mirror
 	dir    string
+	// received holds the type of each object in the client's pack.
+	received map[string]string
+	// requests and answers are the two ends of git cat-file.
+	requests io.WriteCloser
+	answers  *bufio.Reader
+	catFile  io.Closer
+	nodes    map[string]*node
+
+	refs map[string]string
+	// published holds the tips of upstream's branches and tags, in the order in which to search them.
+	published [][]string
+	// old holds the objects that those tips are known to reach.
+	old map[string]bool
 }
 
-// Quarantine returns an empty quarantine for an upstream with this object format and these refs.
-func (m *Mirror) Quarantine(ctx context.Context, format string, refs map[string]string) (*Quarantine, error) {
-	if err := m.prepare(ctx, format, refs); err != nil {
+// Quarantine returns an empty quarantine for an upstream with this object format.
+func (m *Mirror) Quarantine(ctx context.Context, format string) (*Quarantine, error) {
+	if err := m.prepare(ctx, format); err != nil {
 		return nil, err
 	}
 	dir, err := os.MkdirTemp(m.dir, "incoming-")
 	if err != nil {
 		return nil, err
 	}
-	return &Quarantine{m, dir}, nil
+	q := &Quarantine{mirror: m, dir: dir, received: map[string]string{}, nodes: map[string]*node{}}
+	if err := q.startCatFile(ctx); err != nil {
+		_ = os.RemoveAll(dir)
+		return nil, err
+	}
+	return q, nil
 }
 
 // Discard removes the quarantine.
-func (q *Quarantine) Discard() { _ = os.RemoveAll(q.dir) }
+func (q *Quarantine) Discard() {
+	_ = q.requests.Close()
+	_ = q.catFile.Close()
+	_ = os.RemoveAll(q.dir)
+}
 
 func (q *Quarantine) git(ctx context.Context, args ...string) *process {
-	p := q.mirror.git(ctx, nil, args...)
+	p := q.mirror.git(ctx, args...)
 	// The path is relative to the command's folder, since a colon in it would start a second one.
 	p.Env = append(p.Env, "GIT_OBJECT_DIRECTORY="+q.dir, "GIT_ALTERNATE_OBJECT_DIRECTORIES=objects")
 	return p
@@ -46,77 +70,40 @@ func (q *Quarantine) Receive(ctx context.Context, pack io.Reader) error {
 	if err := os.Mkdir(filepath.Join(q.dir, "pack"), 0o700); err != nil {
 		return err
 	}
-	p := q.git(ctx, "index-pack", "--stdin", "--fix-thin")
-	stdin, err := p.StdinPipe()
+	err := q.git(ctx, "index-pack", "--stdin", "--fix-thin").feed(func(stdin io.Writer) error {
+		_, err := io.Copy(stdin, pack)
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	if err := p.Start(); err != nil {
+	p := q.mirror.git(ctx, "cat-file", "--batch-all-objects", "--unordered", "--buffer",
+		"--batch-check=%(objectname) %(objecttype)")
+	p.Env = append(p.Env, "GIT_OBJECT_DIRECTORY="+q.dir)
+	list, err := p.output()
+	if err != nil {
 		return err
 	}
-	_, copyErr := io.Copy(stdin, pack)
-	_ = stdin.Close()
-	err = p.Wait()
-	if copyErr == nil || errors.Is(copyErr, syscall.EPIPE) {
-		return p.withStderr(err)
-	}
-	return copyErr
-}
-
-// Complete fetches the objects that a client has left out of its pack because upstream has them.
-// Most pushes build on nothing that others have pushed in the meantime, and need no fetch.
-func (q *Quarantine) Complete(ctx context.Context, upstream map[string]string, needed []string) error {
-	m := q.mirror
-	var known []string
-	m.mu.Lock()
-	for _, id := range upstream {
-		if m.tips[id] {
-			known = append(known, "^"+id)
+	for lines := bufio.NewScanner(list); lines.Scan(); {
+		id, kind, _ := strings.Cut(lines.Text(), " ")
+		if q.received[id] = kind; len(q.received) > maxObjects {
+			_ = list.Close()
+			return fmt.Errorf("a push is limited to %d objects", maxObjects)
 		}
 	}
-	m.mu.Unlock()
-	if len(known) == len(upstream) {
-		return nil
-	}
-	p := q.git(ctx, "rev-list", "--objects", "--quiet", "--stdin")
-	p.Stdin = strings.NewReader(strings.Join(slices.Concat(needed, known), "\n") + "\n")
-	if p.Run() == nil {
-		return nil
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.sync(ctx, upstream)
+	return list.Close()
 }
 
-// FastForwards reports whether the commit from is in the history of the commit to.
-func (q *Quarantine) FastForwards(ctx context.Context, from, to string) (bool, error) {
-	p := q.git(ctx, "merge-base", "--is-ancestor", from, to)
-	err := p.Run()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		// An object that is not a commit has no history, so nothing fast-forwards from it or to it.
-		if exit.ExitCode() == 1 ||
-			q.git(ctx, "cat-file", "-e", from).Run() == nil && q.git(ctx, "cat-file", "-e", to).Run() == nil {
-			return false, nil
-		}
-	}
-	return err == nil, p.withStderr(err)
-}
-
-// Keep moves the objects of a push that upstream has accepted into the mirror, so that the next
-// push needs no fetch. If that fails, the next push fetches.
-func (q *Quarantine) Keep(ctx context.Context, refs map[string]string) {
-	m := q.mirror
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	files, _ := os.ReadDir(filepath.Join(q.dir, "pack"))
+// Keep moves the objects of a push that upstream has accepted into the mirror, since the next push
+// is likely to build on them. If that fails, the next push fetches what it needs.
+func (q *Quarantine) Keep(ctx context.Context) {
+	from, to := filepath.Join(q.dir, "pack"), filepath.Join(q.mirror.dir, "objects", "pack")
+	files, _ := os.ReadDir(from)
 	// Git finds a pack by its index, which sorts first and must move last.
 	for _, file := range slices.Backward(files) {
-		if os.Rename(filepath.Join(q.dir, "pack", file.Name()), filepath.Join(m.dir, "objects", "pack", file.Name())) != nil {
+		if os.Rename(filepath.Join(from, file.Name()), filepath.Join(to, file.Name())) != nil {
 			return
 		}
 	}
-	for name, id := range refs {
-		m.tips[id], m.unwritten[name] = true, id
-	}
-	m.countPack(ctx)
+	q.mirror.countPack(ctx)
 }

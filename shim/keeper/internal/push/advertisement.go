@@ -43,7 +43,7 @@ func readAdvertisement(from io.Reader) (*advertisement, error) {
 		case first:
 			a.capabilities, a.zero = strings.Fields(capabilities), strings.Repeat("0", len(id))
 		}
-		// This drops .have lines: a client would leave out objects that the mirror can't fetch.
+		// This drops .have lines: a client would leave out objects that the keeper can't fetch.
 		if strings.HasPrefix(name, "refs/") && isRefName(name) {
 			a.refs[name] = id
 		}
@@ -75,43 +75,25 @@ func (a *advertisement) stale(refs []audit.Ref) (string, bool) {
 
 // forClient encodes the advertisement for the agent's git. It offers delete-refs, so that a delete
 // arrives and is refused with the rule's message. It offers neither push options nor certificates.
-// With no-thin, a pack can be read before the mirror is up to date.
+// With no-thin, a pack can be read without upstream's objects.
 func (a *advertisement) forClient() string {
 	var lines []string
 	for _, name := range slices.Sorted(maps.Keys(a.refs)) {
 		lines = append(lines, a.refs[name]+" "+name)
 	}
-	return a.encode(lines, append(a.supported("atomic"), "report-status", "delete-refs",
-		"side-band-64k", "quiet", "ofs-delta", "no-thin", "agent=deny-gate-keeper"))
-}
-
-// forSend encodes the advertisement for the keeper's own send-pack, naming only the refs of the
-// push. send-pack also takes a destination for an abbreviation, and would send refs/cdx/x to
-// refs/heads/refs/cdx/x if it saw that one.
-func (a *advertisement) forSend(pushed map[string]string) string {
-	var lines []string
-	for name, id := range a.refs {
-		if pushed[name] == "" {
-			name = ".have"
-		}
-		lines = append(lines, id+" "+name)
-	}
-	return a.encode(lines, a.supported("report-status", "side-band-64k", "quiet", "ofs-delta", "atomic", "no-thin"))
-}
-
-// supported returns those of the capabilities, and the object format, that upstream offers.
-func (a *advertisement) supported(capabilities ...string) []string {
-	return slices.DeleteFunc(append(capabilities, "object-format="+a.format), func(c string) bool { return !a.offers(c) })
-}
-
-func (a *advertisement) encode(lines, capabilities []string) string {
 	if len(lines) == 0 {
 		lines = []string{a.zero + " capabilities^{}"}
 	}
-	lines[0] += "\x00" + strings.Join(capabilities, " ")
+	lines[0] += "\x00" + strings.Join(append(a.supported("atomic"), "report-status", "delete-refs",
+		"side-band-64k", "quiet", "ofs-delta", "no-thin", "agent=deny-gate-keeper"), " ")
 	var out strings.Builder
 	for _, line := range lines {
 		out.WriteString(pkt.Line(line))
 	}
 	return out.String() + pkt.Flush
+}
+
+// supported returns those of the capabilities, and the object format, that upstream offers.
+func (a *advertisement) supported(capabilities ...string) []string {
+	return slices.DeleteFunc(append(capabilities, "object-format="+a.format), func(c string) bool { return !a.offers(c) })
 }

@@ -1,5 +1,5 @@
 // Package push serves pushes in place of receive-pack. It applies the rule table to every ref of a
-// push, and only then has real git push the approved refs upstream.
+// push, and only then sends the approved refs upstream.
 package push
 
 import (
@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -42,8 +41,7 @@ type Gate struct {
 	// Slots is a semaphore for the pushes that have git running.
 	Slots chan struct{}
 
-	latest         atomic.Pointer[advertisement]
-	speaksVersion2 atomic.Bool
+	latest atomic.Pointer[advertisement]
 	// sent counts the pushes that have gone upstream.
 	sent atomic.Uint64
 	// pushed holds the value that this keeper last gave each ref.
@@ -82,11 +80,10 @@ func (g *Gate) current(ctx context.Context, refs []audit.Ref) (*advertisement, e
 	return a, nil
 }
 
-// push checks a push and sends it upstream. It returns upstream's answer, or an error if there is
-// no answer.
-func (g *Gate) push(r request, pack *bufio.Reader) (mirror.Result, error) {
+// push checks a push and sends it upstream. The error is for a push that did not go there.
+func (g *Gate) push(r request, pack *bufio.Reader) (result, error) {
 	if err := g.checkNames(r); err != nil {
-		return mirror.Result{}, err
+		return result{}, err
 	}
 	ctx, cancel := context.WithTimeout(g.Lifetime, pushTimeout)
 	defer cancel()
@@ -94,25 +91,26 @@ func (g *Gate) push(r request, pack *bufio.Reader) (mirror.Result, error) {
 	case g.Slots <- struct{}{}:
 		defer func() { <-g.Slots }()
 	case <-ctx.Done():
-		return mirror.Result{}, ctx.Err()
+		return result{}, ctx.Err()
 	}
 	quarantine, err := g.receive(ctx, r.refs, pack)
 	if err != nil {
-		return mirror.Result{}, err
+		return result{}, err
 	}
 	defer quarantine.Discard()
 	// The client decides how long its pack takes, so upstream's refs are looked at again.
 	a, err := g.current(ctx, r.refs)
 	if err != nil {
-		return mirror.Result{}, err
+		return result{}, err
 	}
-	if err := g.checkHistory(ctx, quarantine, a, r.refs); err != nil {
-		return mirror.Result{}, err
+	objects, err := g.checkHistory(ctx, quarantine, a, r.refs)
+	if err != nil {
+		return result{}, err
 	}
-	if err := g.checkSymbolic(ctx, a, r.refs); err != nil {
-		return mirror.Result{}, err
+	if err := g.checkSymbolic(ctx, quarantine, a, r.refs); err != nil {
+		return result{}, err
 	}
-	return g.send(ctx, quarantine, a, r.refs)
+	return g.send(ctx, quarantine, a, r.refs, objects)
 }
 
 // checkNames applies the rules that need only the refs' names and values, before the pack is read.
@@ -137,7 +135,7 @@ func (g *Gate) receive(ctx context.Context, refs []audit.Ref, pack *bufio.Reader
 	if err != nil {
 		return nil, err
 	}
-	quarantine, err := g.Mirror.Quarantine(ctx, a.format, a.refs)
+	quarantine, err := g.Mirror.Quarantine(ctx, a.format)
 	if err != nil {
 		return nil, err
 	}
@@ -155,50 +153,33 @@ func (g *Gate) receive(ctx context.Context, refs []audit.Ref, pack *bufio.Reader
 	return quarantine, nil
 }
 
-// checkHistory refuses forced updates. The protocol has no flag for one, so it finds them in the
-// history.
-func (g *Gate) checkHistory(ctx context.Context, quarantine *mirror.Quarantine, a *advertisement, refs []audit.Ref) error {
-	var needed []string
+// checkHistory applies the rules that need the push's objects, and returns those to send. The
+// protocol has no flag for a forced update, so that too is found in the history.
+func (g *Gate) checkHistory(ctx context.Context, q *mirror.Quarantine, a *advertisement, refs []audit.Ref) ([]string, error) {
+	var olds, tips []string
 	for _, ref := range refs {
-		needed = append(needed, ref.Old, ref.New)
+		if tips = append(tips, ref.New); !isZero(ref.Old) {
+			olds = append(olds, ref.Old)
+		}
 	}
-	if err := quarantine.Complete(ctx, a.refs, slices.DeleteFunc(needed, isZero)); err != nil {
-		return err
-	}
+	q.SetUpstream(a.refs, olds)
 	for _, ref := range refs {
-		if isZero(ref.Old) || ref.Old == ref.New {
+		if isZero(ref.Old) {
 			continue
 		}
-		forward, err := quarantine.FastForwards(ctx, ref.Old, ref.New)
+		forward, err := q.FastForwards(ctx, ref.Old, ref.New)
 		if err != nil {
-			return fmt.Errorf("reading the history of %s: %w", ref.Name, err)
+			return nil, fmt.Errorf("reading the history of %s: %w", ref.Name, err)
 		}
 		if err := verdict.Check(g.Policy, []policy.Update{{Ref: ref.Name, Forced: !forward}}); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
-}
-
-func (g *Gate) send(ctx context.Context, quarantine *mirror.Quarantine, a *advertisement, refs []audit.Ref) (mirror.Result, error) {
-	if err := g.Journal.Check(); err != nil {
-		return mirror.Result{}, err
-	}
-	record := audit.Record{Kind: audit.Push, Outcome: audit.Allowed, Target: g.Upstream.URL, Refs: refs}
-	if err := g.Journal.Record(record); err != nil {
-		return mirror.Result{}, err
-	}
-	values := map[string]string{}
-	for _, ref := range refs {
-		values[ref.Name] = ref.New
-	}
-	result, err := quarantine.Send(ctx, a.forSend(values), values, len(refs) > 1 && a.offers("atomic"))
-	g.sent.Add(1)
-	if err == nil && len(result.Rejected) == 0 {
-		for name, id := range values {
-			g.pushed.Store(name, id)
+	if len(g.Policy.Git.ProtectedPaths) > 0 {
+		err := q.CheckChanges(ctx, tips, func(path string) error { return verdict.Path(g.Policy, path) })
+		if err != nil {
+			return nil, err
 		}
-		quarantine.Keep(ctx, values)
 	}
-	return result, err
+	return q.Outgoing(ctx, tips, verdict.Name)
 }

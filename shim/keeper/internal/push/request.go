@@ -38,7 +38,7 @@ func readRequest(body io.Reader) (request, error) {
 	shallow := 0
 	err := pkt.NewReader(body).Lines(func(line string) error {
 		if id, found := strings.CutPrefix(line, "shallow "); found {
-			// The mirror has the history that the client lacks.
+			// Upstream has the history that the client lacks.
 			shallow++
 			if shallow > maxShallow || !isObjectID(id) {
 				return errors.New("too many shallow lines, or a malformed one")
@@ -78,8 +78,18 @@ func (r *request) add(command string) error {
 	case slices.ContainsFunc(r.refs, func(other audit.Ref) bool { return other.Name == ref.Name }):
 		return fmt.Errorf("%q is named twice", ref.Name)
 	}
+	if hasGerritOptions(ref.Name) {
+		r.unsupported = "options after the % in " + ref.Name + ", with which Gerrit may merge"
+	}
 	r.refs = append(r.refs, ref)
 	return nil
+}
+
+// hasGerritOptions reports whether Gerrit would read options out of a ref's name, as it does from
+// refs/for/main%submit. Elsewhere a % means nothing.
+func hasGerritOptions(name string) bool {
+	namespace, rest, _ := strings.Cut(strings.TrimPrefix(name, "refs/"), "/")
+	return slices.Contains([]string{"for", "drafts", "publish"}, namespace) && strings.Contains(rest, "%")
 }
 
 func isObjectID(id string) bool {

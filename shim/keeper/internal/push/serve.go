@@ -2,6 +2,7 @@ package push
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/audit"
-	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"
 	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
 	"github.com/imgtool/imgtool/shim/keeper/internal/remote"
 	"github.com/imgtool/imgtool/shim/keeper/internal/verdict"
@@ -37,23 +37,23 @@ func (g *Gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// Git sends a push of nothing before a large one, to learn whether it needs a password.
 		return
 	}
-	var result mirror.Result
+	var sent result
 	if err == nil {
-		result, err = g.push(commands, body)
+		sent, err = g.push(commands, body)
 		if _, large := errors.AsType[*http.MaxBytesError](err); large {
 			err = fmt.Errorf("a push is limited to %d GiB", MaxRequest>>30)
 		}
-		g.record(commands.refs, result, err)
+		g.record(commands.refs, sent, err)
 	}
 	// Git reads no answer until it has sent everything.
 	_, _ = io.Copy(io.Discard, body)
-	g.report(w, commands, result, err)
+	g.report(w, commands, sent, err)
 }
 
 func (g *Gate) advertise(w http.ResponseWriter, r *http.Request) {
 	a, err := g.advertisement(r.Context())
 	if err != nil {
-		g.record(nil, mirror.Result{}, err)
+		g.record(nil, result{}, err)
 		http.Error(w, g.Upstream.ErrorText(err), http.StatusBadGateway)
 		return
 	}
@@ -63,7 +63,7 @@ func (g *Gate) advertise(w http.ResponseWriter, r *http.Request) {
 
 // record logs a push's outcome. It leaves out the messages of upstream's hooks, which may quote a
 // file.
-func (g *Gate) record(refs []audit.Ref, result mirror.Result, err error) {
+func (g *Gate) record(refs []audit.Ref, sent result, err error) {
 	record := audit.Record{Kind: audit.Push, Outcome: audit.Accepted, Target: g.Upstream.URL, Refs: refs}
 	if refusal, ok := errors.AsType[*verdict.Refusal](err); ok {
 		record.Outcome, record.Rule, record.Detail = audit.Refused, string(refusal.Rule.ID), refusal.Rule.Denies+": "+refusal.Target
@@ -71,23 +71,27 @@ func (g *Gate) record(refs []audit.Ref, result mirror.Result, err error) {
 		record.Outcome, record.Detail = audit.Failed, err.Error()
 	}
 	for _, ref := range refs {
-		if reason, rejected := result.Rejected[ref.Name]; rejected {
-			record.Outcome = audit.Failed
-			record.Detail = strings.TrimPrefix(record.Detail+"; "+ref.Name+": "+reason, "; ")
+		if failure := sent.failures[ref.Name]; failure != nil {
+			if errors.Is(failure, errUnknown) {
+				record.Outcome = audit.Unknown
+			} else if record.Outcome != audit.Unknown {
+				record.Outcome = audit.Failed
+			}
+			record.Detail = strings.TrimPrefix(record.Detail+"; "+ref.Name+": "+failure.Error(), "; ")
 		}
+	}
+	if record.Outcome == audit.Accepted && sent.lost != nil {
+		record.Detail = sent.lost.Error() + ", but shows the new values"
 	}
 	g.Journal.Note(record)
 }
 
 // report writes a push's status for the client. Every ref gets the whole reason, since some clients
 // show only the first.
-func (g *Gate) report(w http.ResponseWriter, r request, result mirror.Result, err error) {
+func (g *Gate) report(w http.ResponseWriter, r request, sent result, err error) {
 	status, failure := pkt.Line("unpack ok"), ""
 	for _, ref := range r.refs {
-		reason := err
-		if text, rejected := result.Rejected[ref.Name]; rejected {
-			reason = errors.New(text)
-		}
+		reason := cmp.Or(err, sent.failures[ref.Name])
 		if reason == nil {
 			status += pkt.Line("ok " + ref.Name)
 		} else {
@@ -105,8 +109,8 @@ func (g *Gate) report(w http.ResponseWriter, r request, result mirror.Result, er
 	}
 	if r.requests("side-band-64k") {
 		var messages strings.Builder
-		for _, line := range result.Messages {
-			messages.WriteString(oneline.Text(g.Upstream.Secrets.Mask(line)) + "\n")
+		for line := range strings.Lines(g.Upstream.Secrets.Mask(sent.messages)) {
+			messages.WriteString(oneline.Text(strings.TrimRight(line, " \r\n")) + "\n")
 		}
 		status = pkt.Band(2, messages.String()) + pkt.Band(1, status) + pkt.Flush
 	}

@@ -3,25 +3,32 @@ package push
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"
 	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
 	"github.com/imgtool/imgtool/shim/keeper/internal/remote"
 	"github.com/imgtool/imgtool/shim/keeper/internal/verdict"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
+// azureDevOps matches the URLs of a forge that has neither protocol version 2 nor symbolic refs.
+var azureDevOps = regexp.MustCompile(
+	`^(https://|ssh://)?([^/@]+@)?((ssh\.)?dev\.azure\.com|[\w-]+\.visualstudio\.com)[:/]|/_git/[^/]+/?$`)
+
 // checkSymbolic refuses a push to a ref that upstream keeps as a symbolic ref to one that may not
 // be pushed: the push would move that one.
-func (g *Gate) checkSymbolic(ctx context.Context, a *advertisement, refs []audit.Ref) error {
+func (g *Gate) checkSymbolic(ctx context.Context, q *mirror.Quarantine, a *advertisement, refs []audit.Ref) error {
 	var existing []string
 	for _, ref := range refs {
 		// A symbolic ref has its target's value. So upstream needn't be asked about a ref that has
 		// the value that this keeper last pushed, if no forbidden ref has that value too.
-		_, shared := g.forbiddenRefWithSameValue(a, ref.Name)
-		if !isZero(ref.Old) && (shared || !g.lastPushedByKeeper(ref)) {
+		if !isZero(ref.Old) && (!g.lastPushedByKeeper(ref) || len(g.forbiddenTwins(a, ref)) > 0) {
 			existing = append(existing, ref.Name)
 		}
 	}
@@ -35,10 +42,8 @@ func (g *Gate) checkSymbolic(ctx context.Context, a *advertisement, refs []audit
 	for _, ref := range refs {
 		if target, known := targets[ref.Name]; known {
 			err = verdict.Check(g.Policy, []policy.Update{{Ref: target}})
-		} else if other, found := g.forbiddenRefWithSameValue(a, ref.Name); found && !g.lastPushedByKeeper(ref) {
-			err = verdict.Undecided(g.Policy,
-				fmt.Sprintf("%s may be a symbolic ref to %s, and upstream does not say", ref.Name, other),
-				"push to a new ref, or have upstream offer git's protocol version 2")
+		} else if !isZero(ref.Old) && !g.lastPushedByKeeper(ref) {
+			err = g.checkTwins(ctx, q, a, ref)
 		}
 		if err != nil {
 			return err
@@ -52,39 +57,60 @@ func (g *Gate) lastPushedByKeeper(ref audit.Ref) bool {
 	return id == ref.Old
 }
 
-// forbiddenRefWithSameValue returns a ref that may not be pushed and has the same value as this
-// one.
-func (g *Gate) forbiddenRefWithSameValue(a *advertisement, name string) (string, bool) {
-	if value := a.refs[name]; value != "" {
-		for other, id := range a.refs {
-			if id == value && verdict.Check(g.Policy, []policy.Update{{Ref: other}}) != nil {
-				return other, true
-			}
+// forbiddenTwins returns the refs that may not be pushed and have the same value as this one.
+func (g *Gate) forbiddenTwins(a *advertisement, ref audit.Ref) (twins []string) {
+	for name, id := range a.refs {
+		if id == ref.Old && verdict.Check(g.Policy, []policy.Update{{Ref: name}}) != nil {
+			twins = append(twins, name)
 		}
 	}
-	return "", false
+	slices.Sort(twins)
+	return twins
+}
+
+// checkTwins refuses a ref that may point to one of its forbidden twins.
+func (g *Gate) checkTwins(ctx context.Context, q *mirror.Quarantine, a *advertisement, ref audit.Ref) error {
+	twins := g.forbiddenTwins(a, ref)
+	if len(twins) == 0 || g.isApart(ctx, q, a, ref, twins) {
+		return nil
+	}
+	return verdict.Undecided(g.Policy,
+		fmt.Sprintf("%s may be a symbolic ref to %s", ref.Name, twins[0]),
+		"push to a new ref, or have upstream offer git's protocol version 2")
+}
+
+// isApart reports whether a ref is known to point to none of its twins. Git's receive-pack can be
+// asked: it rejects differing updates of a symbolic ref and its target as such, before it compares
+// their old values. These updates can change nothing, since their old values name no object and
+// their new value is the present one.
+func (g *Gate) isApart(ctx context.Context, q *mirror.Quarantine, a *advertisement, ref audit.Ref, twins []string) bool {
+	isGit := slices.ContainsFunc(a.capabilities, func(c string) bool { return strings.HasPrefix(c, "agent=git/") })
+	if !isGit {
+		return azureDevOps.MatchString(g.Upstream.URL)
+	}
+	if len(twins) >= maxRefs {
+		return false
+	}
+	updates := []audit.Ref{{Name: ref.Name, Old: a.zero[1:] + "1", New: ref.Old}}
+	for _, name := range twins {
+		updates = append(updates, audit.Ref{Name: name, Old: a.zero[1:] + "2", New: ref.Old})
+	}
+	pack, err := q.Pack(ctx, nil, false)
+	if err != nil {
+		return false
+	}
+	reason, _ := errors.AsType[rejection](g.exchange(ctx, a, updates, false, pack).failures[ref.Name])
+	// These are git's words for a wrong old value. A hook's refusal comes too early to tell.
+	return slices.Contains([]rejection{"failed to update ref", "incorrect old value provided", "bad ref"}, reason)
 }
 
 // resolve returns the target of each ref, which is the ref itself unless it is symbolic. Only
 // protocol version 2 can tell; without it the result is empty.
 func (g *Gate) resolve(ctx context.Context, a *advertisement, names []string) (map[string]string, error) {
-	if !g.speaksVersion2.Load() {
-		opening, err := g.Upstream.Advertise(ctx, remote.UploadPack, remote.Version2)
-		if err != nil {
-			return nil, err
-		}
-		first, err := pkt.NewReader(opening).Data()
-		_ = opening.Close()
-		if err != nil || strings.TrimSpace(string(first)) != "version 2" {
-			return nil, err
-		}
-		g.speaksVersion2.Store(true)
+	if speaks, err := g.Mirror.SpeaksVersion2(ctx); !speaks {
+		return nil, err
 	}
-	query := pkt.Line("command=ls-refs")
-	if a.format != "sha1" {
-		query += pkt.Line("object-format=" + a.format)
-	}
-	query += pkt.Delim + pkt.Line("symrefs")
+	query := mirror.Command("ls-refs", a.format) + pkt.Line("symrefs")
 	for _, name := range names {
 		query += pkt.Line("ref-prefix " + name)
 	}

@@ -13,7 +13,19 @@ func (r *Refusal) Error() string { return denial.Sentence("git push", r.Denial) 
 
 // Check returns a *Refusal if the policy denies these updates.
 func Check(p policy.Policy, updates []policy.Update) error {
-	if denial := p.Decide(policy.Action{Updates: updates}); denial != nil {
+	return decide(p, policy.Action{Updates: updates})
+}
+
+// Path returns a *Refusal if the policy denies a change to this path.
+func Path(p policy.Policy, path string) error {
+	return decide(p, policy.Action{Paths: []string{path}})
+}
+
+// Name returns a *Refusal if no policy lets a tree hold this name.
+func Name(name string) error { return Path(policy.Policy{}, name) }
+
+func decide(p policy.Policy, action policy.Action) error {
+	if denial := p.Decide(action); denial != nil {
 		return &Refusal{*denial}
 	}
 	return nil
