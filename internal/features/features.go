@@ -16,7 +16,7 @@ var (
 	// Release1 is what every gate and keeper can do. It never changes.
 	Release1 = Set{"egress.allow", "git.lanes", "git.protected", "git.real", "git.workspaces", "launch.allow_sockets", "launch.user"}
 	// Current is what this release's gate and keeper can do. A new feature is added here.
-	Current = append(slices.Clone(Release1), RealURLs, Services, Forge)
+	Current = slices.Concat(Release1, Set{"git.protected_paths", RealURLs, Services, Forge})
 )
 
 // The features that are no keys of policy.json.
