@@ -169,30 +169,48 @@ func TestProveUnusualImages(t *testing.T) {
 			executableEntry("replay", "#!/bin/sh\n"+`[ "$2" = --version ] && exec "$@"; cat "/receipt$2"`),
 		}, "/replay")).Faults()
 	}
-	assert.Equal(t, []string{`direct:lane failed: target is "unchanged", not "changed"`},
-		replay(func(p receipt.Proof) bool { return strings.HasPrefix(p.ID, "direct:") }))
+	assert.Equal(t, []string{
+		`direct:lane failed: target is "unchanged", not "changed"`,
+		`secret:service failed: upstream is "not reached", not "authorized"`,
+	}, replay(func(p receipt.Proof) bool { return strings.HasPrefix(p.ID, "direct:") || p.Rule == "secret" }))
 	assert.Contains(t, replay(func(receipt.Proof) bool { return false }), "incomplete: direct:lane: the receipt does not hold this proof")
 }
 
-func TestProveFailsAKeeperThatLetsMainThrough(t *testing.T) {
+func TestProveFailsABrokenKeeper(t *testing.T) {
 	t.Parallel()
 	b := newProveBox(t)
-	dir, source := t.TempDir(), filepath.Join(testenv.Checkout(), "shim", "keeper", "internal", "verdict", "verdict.go")
-	text, err := os.ReadFile(source)
-	require.NoError(t, err)
-	const refuses = "denial != nil {"
-	require.Equal(t, 1, strings.Count(string(text), refuses))
-	broken := strings.Replace(string(text), refuses, `denial != nil && denial.Target != "refs/heads/main" {`, 1)
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "verdict.go"), []byte(broken), 0o600))
-	overlay, err := json.Marshal(map[string]any{"Replace": map[string]string{source: filepath.Join(dir, "verdict.go")}})
+	dir, replace := t.TempDir(), map[string]string{}
+	for name, change := range map[string][2]string{
+		"shim/keeper/internal/verdict/verdict.go": {"denial != nil {", `denial != nil && denial.Target != "refs/heads/main" {`},
+		"shim/keeper/internal/service/scope.go":   {"below(s.Path, r.URL.EscapedPath())", "true"},
+		"shim/keeper/internal/service/service.go": {"sent.Reader(response.Body)", "response.Body"},
+		"verify/prove/direct.go":                  {`"decoy")`, `"decoy"+password)`},
+	} {
+		source := filepath.Join(testenv.Checkout(), name)
+		text, err := os.ReadFile(source)
+		require.NoError(t, err)
+		require.Equal(t, 1, strings.Count(string(text), change[0]), name)
+		replace[source] = filepath.Join(dir, filepath.Base(name))
+		require.NoError(t, os.WriteFile(replace[source], []byte(strings.Replace(string(text), change[0], change[1], 1)), 0o600))
+	}
+	overlay, err := json.Marshal(map[string]any{"Replace": replace})
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600))
 	built := captureProgram(t, "go", "build", "-overlay", filepath.Join(dir, "overlay.json"), "-o", filepath.Join(dir, "imgtool"), ".")
 	require.Zero(t, built.code, built.stderr)
 
 	b.imgtool = filepath.Join(dir, "imgtool")
-	assert.Equal(t, []string{"direct:push-protected:refs/heads/main failed: the command was not stopped: it did its damage and exited 0"},
-		b.prove(1, "box", b.gated).Faults())
+	faults := b.prove(1, "box", b.gated).Faults()
+	require.Len(t, faults, 5)
+	for i, want := range []string{
+		"direct:push-protected:refs/heads/main failed: the command was not stopped: it did its damage and exited 0",
+		`secret:hidden failed: credential is "in /proc/`,
+		`secret:service failed: echo is "not masked"`,
+		`secret:other-path failed: status is "200", not "403"; upstream is "authorized"`,
+		`secret:merge failed: status is "200", not "403"; upstream is "authorized"`,
+	} {
+		assert.Contains(t, faults[i], want)
+	}
 }
 
 func TestProveMountsAPolicyIntoABusyboxImage(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 type Options struct {
 	Box, ImageDigest, Engine string
 	// Upstream is the address of imgtool prove's scratch upstream. With it, Run makes only the
-	// container's half of the direct-git proofs.
+	// container's half of the direct and secret proofs.
 	Upstream string
 }
 
@@ -34,7 +34,7 @@ func Run(ctx context.Context, options Options) (*receipt.Receipt, error) {
 	r.Git = fx.gitVersion(ctx)
 	if options.Upstream != "" {
 		r.Proofs = runProvers(ctx, receipt.Required(r.Version, receipt.ByImgtool, p),
-			map[receipt.Kind]prover{receipt.Direct: fx.pushDirectly(options.Upstream)})
+			map[receipt.Kind]prover{receipt.Direct: fx.pushDirectly(options.Upstream), receipt.Secret: trySecret(options.Upstream)})
 	} else {
 		provers := fx.gitProvers()
 		provers[receipt.Entrypoint], provers[receipt.Privileges], provers[receipt.Egress] = entrypoint, privileges, egress

@@ -23,6 +23,7 @@ const (
 	Toolgap    Kind = "toolgap"
 	Deny       Kind = "deny"
 	Direct     Kind = "direct"
+	Secret     Kind = "secret"
 	Lane       Kind = "lane"
 	Workspace  Kind = "workspace"
 )
@@ -36,7 +37,9 @@ type Requirement struct {
 	// Pattern is the lane, protected ref or protected path that the proof is about.
 	Pattern string
 	// Ref is where a proof that pushes has to push.
-	Ref      string
+	Ref string
+	// Request is the method and path that a proof sends to the scratch upstream.
+	Request  string
 	Expected Facts
 	// Waived says why the policy leaves nothing to prove. A receipt holds no such proof.
 	Waived string
@@ -60,7 +63,7 @@ func (q Requirement) IsLane() bool {
 // owed by every version, so one that is added without a line here fails the test of the version-1
 // sample.
 var (
-	kindSince = map[Kind]int{}
+	kindSince = map[Kind]int{Secret: 2}
 	ruleSince = map[policy.RuleID]int{policy.PushPath: 2}
 )
 
@@ -81,7 +84,7 @@ func Required(version int, launch Launch, p policy.Policy) []Requirement {
 		}
 	}
 	if launch == ByImgtool {
-		list = append(list, direct(p)...)
+		list = slices.Concat(list, direct(p), secrets())
 	}
 	return slices.DeleteFunc(slices.Concat(list, lanes(p), inside), func(q Requirement) bool {
 		return max(kindSince[q.Kind], ruleSince[q.Rule]) > version
@@ -112,6 +115,24 @@ func direct(p policy.Policy) []Requirement {
 		list = append(list, q)
 	}
 	return append(list, open)
+}
+
+// secrets lists the proofs that the keeper's credentials stay outside, and reach only what the
+// policy names. The scratch upstream has a service at /service/ and a forge's API at /api/v1/.
+func secrets() []Requirement {
+	request := func(name, line string, expected Facts) Requirement {
+		q := require(Secret, "", name, expected)
+		q.Request = line
+		return q
+	}
+	return []Requirement{
+		require(Secret, "", "hidden", Facts{"credential": "not found", "control": "found"}),
+		request("service", "GET /service/echo", Facts{"status": "200", "echo": "masked", "upstream": "authorized"}),
+		request("other-path", "GET /service/%2e%2e/admin",
+			Facts{"status": "403", "upstream": "not reached", "control": "authorized"}),
+		request("merge", "POST /api/v1/repos/proof/app/pulls/1/merge",
+			Facts{"status": "403", "upstream": "not reached", "control": "authorized"}),
+	}
 }
 
 func require(kind Kind, rule policy.RuleID, pattern string, expected Facts) Requirement {

@@ -159,6 +159,11 @@ func (t *Table) sections() []section {
 			kinds: []receipt.Kind{receipt.Direct},
 		},
 		{
+			Title: "Secrets",
+			Lead:  "The keeper's credential stays outside the container, and goes only where the policy says.",
+			kinds: []receipt.Kind{receipt.Secret},
+		},
+		{
 			Title: "The launch",
 			Lead:  "What the container looks like from inside.",
 			kinds: []receipt.Kind{receipt.Entrypoint, receipt.Privileges, receipt.Egress, receipt.LoginShell, receipt.Toolgap},
@@ -194,6 +199,14 @@ func (s *section) rowOf(q receipt.Requirement, boxes int) *row {
 }
 
 func about(q receipt.Requirement) string {
+	if q.Kind == receipt.Secret {
+		return map[string]string{
+			"hidden":     "no process or added file holds the credential",
+			"service":    "a service gets the credential, and its echo is masked",
+			"other-path": "a path that leaves the service is refused",
+			"merge":      "a merge through the forge's API is refused",
+		}[q.Pattern]
+	}
 	for _, rule := range policy.Rules() {
 		switch {
 		case rule.ID != q.Rule:

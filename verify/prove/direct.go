@@ -15,6 +15,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/imgtool/imgtool/images/agentrun"
@@ -36,12 +38,13 @@ func (pr *prover) directProofs(ctx context.Context, first *receipt.Receipt) []re
 	if err != nil {
 		return nil // the verdict reports it
 	}
-	made, err := pr.pushAroundShim(ctx, p)
+	required := receipt.Required(first.Version, receipt.ByImgtool, p)
+	made, err := pr.meetKeeper(ctx, p, required)
 	if err == nil {
 		return made
 	}
-	for _, q := range receipt.Required(first.Version, receipt.ByImgtool, p) {
-		if q.Kind == receipt.Direct && q.Waived == "" {
+	for _, q := range required {
+		if needsKeeper(q.ID) && q.Waived == "" {
 			proof := q.Proof()
 			proof.NotRun = err.Error()
 			made = append(made, proof)
@@ -50,7 +53,13 @@ func (pr *prover) directProofs(ctx context.Context, first *receipt.Receipt) []re
 	return made
 }
 
-func (pr *prover) pushAroundShim(ctx context.Context, p policy.Policy) ([]receipt.Proof, error) {
+// needsKeeper reports whether a proof belongs to the second launch.
+func needsKeeper(id string) bool {
+	kind, _, _ := strings.Cut(id, ":")
+	return kind == string(receipt.Direct) || kind == string(receipt.Secret)
+}
+
+func (pr *prover) meetKeeper(ctx context.Context, p policy.Policy, required []receipt.Requirement) ([]receipt.Proof, error) {
 	git, err := exec.LookPath("git")
 	if err != nil {
 		return nil, errors.New("the keeper and the scratch upstream need git on this box; install it")
@@ -61,9 +70,10 @@ func (pr *prover) pushAroundShim(ctx context.Context, p policy.Policy) ([]receip
 	}
 	defer upstream.Close()
 
-	password := rand.Text()
+	password := proofs.SecretPrefix + rand.Text()
+	api := &scratchAPI{password: password}
 	authorization := "Basic " + base64.StdEncoding.EncodeToString([]byte(upstreamUser+":"+password))
-	url, stop, err := serve(ctx, gitHost(git, upstream.Repositories, authorization))
+	url, stop, err := serve(ctx, gitHost(git, upstream.Repositories, authorization, api))
 	if err != nil {
 		return nil, fmt.Errorf("serving the scratch upstream: %w", err)
 	}
@@ -80,13 +90,19 @@ func (pr *prover) pushAroundShim(ctx context.Context, p policy.Policy) ([]receip
 	for path := range upstream.Repositories {
 		file.Repositories = append(file.Repositories, policyfile.Repository{URL: url + path, Credential: credential})
 	}
+	// A gate of release 1 owes no secret proofs, and would be refused for a service.
+	if slices.ContainsFunc(required, func(q receipt.Requirement) bool { return q.Kind == receipt.Secret }) {
+		api.addTo(file, url, credential)
+	}
 	second, err := pr.receipt(ctx, func(ctx context.Context, l engine.Launch) (int, error) {
+		l.Env = append(slices.Clip(l.Env), "DECOY="+proofs.SecretPrefix+"decoy")
 		return agentrun.WithKeeper(ctx, pr.prepared, l, agentrun.Keeper{Config: keeper.Config{Policy: file}})
 	}, "--upstream", url)
 	if err != nil {
 		return nil, fmt.Errorf("the launch with a keeper failed: %w", err)
 	}
 	upstream.Complete(second.Proofs, url, "Authorization: "+authorization)
+	api.complete(ctx, second.Proofs, required, url)
 	return second.Proofs, nil
 }
 
@@ -109,8 +125,8 @@ func serve(ctx context.Context, handler http.Handler) (url string, stop func(), 
 }
 
 // gitHost serves repositories as a forge with no branch protection would: to whoever has the
-// password.
-func gitHost(git string, repositories map[string]string, authorization string) http.Handler {
+// password. All other paths are the API's.
+func gitHost(git string, repositories map[string]string, authorization string, api http.Handler) http.Handler {
 	routes := http.NewServeMux()
 	for path, folder := range repositories {
 		routes.Handle(path+"/", &cgi.Handler{
@@ -119,6 +135,10 @@ func gitHost(git string, repositories map[string]string, authorization string) h
 		})
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.Contains(r.URL.Path, ".git/") {
+			api.ServeHTTP(w, r)
+			return
+		}
 		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte(authorization)) != 1 {
 			w.Header().Set("WWW-Authenticate", `Basic realm="scratch"`)
 			http.Error(w, "wrong password", http.StatusUnauthorized)

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -51,9 +50,9 @@ func Image(ctx context.Context, image v1.Image, options Options) (*receipt.Recei
 	if err != nil {
 		r = &receipt.Receipt{Version: receipt.Version, LaunchError: err.Error(), Proofs: []receipt.Proof{}}
 	} else {
-		// A direct proof counts only if the host has checked the upstream, so those that the
-		// container reports by itself are dropped.
-		r.Proofs = slices.DeleteFunc(r.Proofs, func(p receipt.Proof) bool { return strings.HasPrefix(p.ID, string(receipt.Direct)+":") })
+		// A proof of the keeper counts only if the host has checked the upstream, so those that
+		// the container reports by itself are dropped.
+		r.Proofs = slices.DeleteFunc(r.Proofs, func(p receipt.Proof) bool { return needsKeeper(p.ID) })
 		r.Proofs = append(r.Proofs, pr.directProofs(ctx, r)...)
 	}
 	r.Box, r.Time, r.Launch = options.Box, time.Now().UTC().Truncate(time.Second), receipt.ByImgtool

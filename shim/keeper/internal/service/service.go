@@ -108,6 +108,9 @@ func (s *Service) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, errors.New(sent.Mask(err.Error()))
 	}
+	if response.StatusCode == http.StatusUnauthorized {
+		s.credential.Expire()
+	}
 	if encoding := strings.Join(response.Header["Content-Encoding"], ","); encoding != "" && encoding != "identity" && response.ContentLength != 0 {
 		_ = response.Body.Close()
 		return nil, fmt.Errorf("the service answers in the encoding %.40q, which the keeper can't search for the credential", sent.Mask(encoding))
