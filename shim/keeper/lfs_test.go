@@ -129,7 +129,7 @@ func startLFS(t *testing.T, content string) (*upstream.Host, *fixture, string) {
 	return host, r, dir
 }
 
-func TestGitLFSFollowsRedirectsAndWaitsWhenTold(t *testing.T) {
+func TestGitLFSFollowsRedirectsAndRetries(t *testing.T) {
 	content := randomBytes(2 << 20)
 	host, r, dir := startLFS(t, content)
 	var limited atomic.Bool
