@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -23,6 +24,7 @@ import (
 
 	"github.com/imgtool/imgtool/ci/upstream"
 	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 	"github.com/imgtool/imgtool/shim/keeper/link"
 	"github.com/imgtool/imgtool/shim/policy"
@@ -102,6 +104,10 @@ func start(t *testing.T, config Config, deps dependencies) *fixture {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = r.relay.Close() })
 	r.env = r.relay.Environ(append(upstream.Env(), "HOME="+t.TempDir(), "PATH="+upstream.AgentPath(t)))
+	// git-lfs uses no proxy for loopback, and here the relay can't listen in the server's place.
+	if all := config.Policy.Repositories; len(all) > 0 && regexp.MustCompile(`^https?://127\.`).MatchString(all[0].URL) {
+		r.env = append(r.env, "GIT_CONFIG_PARAMETERS='lfs.url="+r.rewritten(all[0].URL)+"/info/lfs'")
+	}
 	return r
 }
 
@@ -166,7 +172,7 @@ func (r *fixture) commit(dir, name, content string) string {
 func (r *fixture) rewritten(address string) string {
 	r.t.Helper()
 	routes := r.keeper.routes.rewrites()
-	i := slices.IndexFunc(routes, func(route wire.Route) bool { return route.Prefix == strings.TrimSuffix(address, ".git") })
+	i := slices.IndexFunc(routes, func(route wire.Route) bool { return route.Prefix == giturl.Stem(address) })
 	require.GreaterOrEqual(r.t, i, 0, address)
 	return r.relay.URL() + routes[i].Path + ".git"
 }
