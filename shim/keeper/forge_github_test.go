@@ -148,6 +148,7 @@ func TestARefusedCommandWritesNothing(t *testing.T) {
 	m.exits(86, "pr", "comment", "7", "-b", "B")
 	m.exits(1, "pr", "create", "-t", strings.Repeat("t", 241))
 
+	m.set("GET /pulls/7", gitHubPull)
 	remote := `{"remote": "` + m.url + `", "heads": ["wip/x"], "title": "T"`
 	for path, body := range map[string]string{
 		"pr/merge":  remote + "}",
@@ -159,7 +160,10 @@ func TestARefusedCommandWritesNothing(t *testing.T) {
 		assert.GreaterOrEqual(t, status, 400, path)
 	}
 
-	require.NoError(t, os.Truncate(m.config.Audit, 0))
+	log, err := os.ReadFile(m.config.Audit)
+	require.NoError(t, err)
+	altered := strings.Replace(string(log), "refused", "allowed", 1)
+	require.NoError(t, os.WriteFile(m.config.Audit, []byte(altered), 0o600))
 	m.exits(1, "pr", "create", "-t", "T")
 	assert.Empty(t, m.takeWrites())
 }

@@ -178,6 +178,7 @@ func TestTheLaneIsFoundHoweverItWasPushed(t *testing.T) {
 	pull := a.answer(0, "pr", "create", "-t", "Two", "--base", "wip/from-main")
 	assert.Equal(t, []string{"wip/upstream", "wip/from-main"}, []string{pull.Head, pull.Base})
 
+	a.git(a.dir, "remote", "set-url", "origin", "git@127.0.0.1:"+a.name+".git")
 	a.git(a.dir, "checkout", "-q", "--detach", "origin/wip/from-main")
 	assert.Equal(t, 1, a.answer(0, "pr", "view").Number)
 }
@@ -225,6 +226,11 @@ func TestChecksAndAFailedJobsLogOnGitea(t *testing.T) {
 		a.owner("POST", "/statuses/"+commit, map[string]any{"context": "lint", "state": step.state})
 		assert.Contains(t, a.exits(step.code, "pr", "checks"), "lint ("+step.state+")")
 	}
+	a.owner("POST", "/statuses/"+commit, map[string]any{"context": "oldest", "state": "failure"})
+	for i := range 50 {
+		a.owner("POST", "/statuses/"+commit, map[string]any{"context": fmt.Sprint(i), "state": "success"})
+	}
+	assert.Len(t, a.answer(1, "pr", "checks").Checks, 52, "the second page counts too")
 	// This is how a checkout looks between a push and the forge's taking it in.
 	a.git(a.dir, "update-ref", "refs/remotes/origin/wip/x", a.commit(a.dir, "next", ""))
 	assert.Contains(t, a.exits(8, "pr", "checks"), "does not show your last push")
