@@ -15,7 +15,7 @@ import (
 	"github.com/imgtool/imgtool/ci/upstream"
 )
 
-// BenchmarkFirstPush times the first push of a keeper that has just started, from a shallow clone.
+// BenchmarkFirstPush times the first push of a keeper that has just started.
 func BenchmarkFirstPush(b *testing.B) {
 	host := upstream.Start(b)
 	host.Create(b, "app")
@@ -37,6 +37,10 @@ func BenchmarkFirstPush(b *testing.B) {
 	dir, lanes := b.TempDir(), 0
 	keeperClient(b, direct, dir, "git", "clone", "-q", "--depth=1", address, ".")
 	push := func(env []string) time.Duration {
+		// An earlier lane would tell the client what upstream has.
+		for ref := range strings.FieldsSeq(upstream.Git(b, origin, "for-each-ref", "--format=%(refname)", "refs/cdx")) {
+			upstream.Git(b, origin, "update-ref", "-d", ref)
+		}
 		lanes++
 		require.NoError(b, os.WriteFile(filepath.Join(dir, "README"), fmt.Append(nil, lanes), 0o600))
 		upstream.Git(b, dir, "reset", "-q", "origin/main")
@@ -46,7 +50,7 @@ func BenchmarkFirstPush(b *testing.B) {
 	measure := func(name, rules string) {
 		var ours, theirs []time.Duration
 		downloaded.Store(0)
-		for range 7 {
+		for range 5 {
 			_, through := keeperProcess(b, rules+"repositories: [{url: '"+address+"', credential: {file: '"+host.PasswordFile+"'}}]")
 			ours, theirs = append(ours, push(through)), append(theirs, push(direct))
 		}
@@ -57,8 +61,17 @@ func BenchmarkFirstPush(b *testing.B) {
 	measure("first-push", "")
 	measure("protected-paths", protecting)
 
+	// A client that knows none of upstream's tips sends all that it has, with or without a keeper.
+	shallow := dir
+	dir = b.TempDir()
+	keeperClient(b, direct, dir, "git", "clone", "-q", address, ".")
+	keeperHistory(b, origin, "refs/heads/main", 10, 1, 64)
+	measure("main-moved-full-clone", protecting)
+	dir = shallow
+	measure("main-moved", protecting)
+
 	var tags strings.Builder
-	for i, id := range strings.Fields(upstream.Git(b, origin, "rev-list", "-50000", "main~")) {
+	for i, id := range strings.Fields(upstream.Git(b, origin, "rev-list", "-50000", "main~11")) {
 		fmt.Fprintf(&tags, "%s refs/tags/v%05d\n", id, i)
 	}
 	require.NoError(b, os.WriteFile(filepath.Join(origin, "packed-refs"), []byte(tags.String()), 0o600))
