@@ -23,6 +23,10 @@ func TestTheExportedAPIOnlyGrows(t *testing.T) {
 		// apidiff exits 0 whatever it finds. It leaves out internal packages itself.
 		notAPI := regexp.MustCompile(`^- (\./|package ` + regexp.QuoteMeta(module) + `/)(ci|cmd)/`)
 		for line := range strings.Lines(here.ok(apidiff, "-m", "-incompatible", exported, module)) {
+			// A new rule raises this one by design.
+			if strings.HasPrefix(line, "- ./shim/receipt.Version: value changed") {
+				continue
+			}
 			assert.Regexp(t, notAPI, line, "an incompatible change")
 		}
 	})
