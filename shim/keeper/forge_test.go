@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -22,18 +21,6 @@ import (
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
-var forgeClient = filepath.Join(testenv.Checkout(), "bin", "test-deny-gate")
-
-var buildForgeClient = sync.OnceValue(func() error {
-	return testenv.Locked("deny-gate", func() error {
-		out, err := exec.Command("go", "build", "-o", forgeClient, "../../cmd/deny-gate").CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("building deny-gate: %w: %s", err, out)
-		}
-		return nil
-	})
-})
-
 // forgeAgent runs the real deny-gate, in dir, against a keeper with one repository on a forge.
 type forgeAgent struct {
 	*fixture
@@ -43,7 +30,6 @@ type forgeAgent struct {
 func startForgeAgent(t *testing.T, address, token, keys string) *forgeAgent {
 	t.Helper()
 	testenv.Slow(t, "builds deny-gate")
-	require.NoError(t, buildForgeClient())
 	dir := t.TempDir()
 	text := fmt.Sprintf(`
 git: {lanes: [refs/heads/wip/*], protected: [refs/heads/wip/frozen]}
@@ -65,7 +51,7 @@ repositories: [{url: %q, credential: {file: token, username: oauth2}, %s}]`, add
 // exits runs deny-gate, requires the exit code, and returns the output.
 func (a *forgeAgent) exits(code int, args ...string) string {
 	a.t.Helper()
-	out, err := a.try(a.dir, forgeClient, args...)
+	out, err := a.try(a.dir, "env", append([]string{"deny-gate"}, args...)...)
 	if code == 0 {
 		require.NoError(a.t, err, "%q: %s", args, out)
 	} else {
