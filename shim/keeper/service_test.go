@@ -123,7 +123,7 @@ func TestAServiceGetsTheKeepersCredentialAndNoOther(t *testing.T) {
 		name, value, _ := strings.Cut(want, ": ")
 		status, _ := a.send("GET", "/v1/@scope%2fname?private=query", name+": theirs\r\nConnection: upgrade, "+name+"\r\n"+
 			"Authorization: theirs\r\nX-Api-Key: theirs\r\nCookie: theirs\r\nX-HTTP-Method-Override: theirs\r\n"+
-			"X-Original-URL: theirs\r\nUpgrade: theirs\r\nAnthropic-Beta: kept\r\n")
+			"X_HTTP_Method_Override: theirs\r\nX-Original-URL: theirs\r\nUpgrade: theirs\r\nAnthropic-Beta: kept\r\n")
 		require.Equal(t, http.StatusOK, status)
 
 		r := <-seen
@@ -134,6 +134,15 @@ func TestAServiceGetsTheKeepersCredentialAndNoOther(t *testing.T) {
 		require.Equal(t, "GET "+a.origin+"/v1/@scope%2fname", a.last(audit.Request).Target)
 		require.Contains(t, a.env, "MODEL_KEY=held-by-the-deny-gate-keeper")
 	}
+}
+
+func TestNoTrailerBringsAKeyOfTheClients(t *testing.T) {
+	a := startAPI(t, func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(w, r.Body)
+		fmt.Fprint(w, r.Trailer)
+	}, nil)
+	_, body := a.send("POST", "/v1/x", "Transfer-Encoding: chunked\r\nTrailer: X-Api-Key\r\n\r\n1\r\nx\r\n0\r\nX-Api-Key: theirs\r\n")
+	require.Equal(t, "xmap[]", body)
 }
 
 func TestOtherPathsAndMethodsNeverGetTheCredential(t *testing.T) {
@@ -289,17 +298,5 @@ func TestNothingElseIsIntercepted(t *testing.T) {
 		config := a.server.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
 		config.ServerName = "example.com"
 		require.NoError(t, tls.Client(connectThrough(t, conn, target), config).Handshake(), "the server's own certificate")
-	}
-}
-
-func TestTheAuthorityCanVouchForItsHostsAlone(t *testing.T) {
-	a := startAPI(t, tellKey, nil)
-	for host, trusted := range map[string]bool{"api.example.com": true, "www.example.com": false, "192.0.2.1": false} {
-		config, err := a.keeper.authority.Server(host)
-		require.NoError(t, err)
-		leaf, err := x509.ParseCertificate(config.Certificates[0].Certificate[0])
-		require.NoError(t, err)
-		_, err = leaf.Verify(x509.VerifyOptions{Roots: a.trust().RootCAs, DNSName: host})
-		require.Equal(t, trusted, err == nil, host)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/audit"
@@ -96,8 +97,11 @@ func (s *Service) RoundTrip(request *http.Request) (*http.Response, error) {
 		request.Header.Del("Upgrade")
 		request.Header.Del("Connection")
 	}
-	for _, dropped := range droppedHeaders {
-		request.Header.Del(dropped)
+	for key := range request.Header {
+		// CGI and its heirs read "_" in a name as "-".
+		if read := http.CanonicalHeaderKey(strings.ReplaceAll(key, "_", "-")); read == name || slices.Contains(droppedHeaders, read) {
+			delete(request.Header, key)
+		}
 	}
 	request.Header.Set(name, value)
 	request.Trailer = nil
