@@ -208,6 +208,8 @@ func TestAnEchoOfTheCredentialIsMasked(t *testing.T) {
 			packer := gzip.NewWriter(w)
 			defer packer.Close()
 			fmt.Fprint(packer, "bad key ", key)
+		case "/v1/stored":
+			http.ServeContent(w, r, "", time.Time{}, strings.NewReader(key))
 		case "/v1/brotli":
 			w.Header().Set("Content-Encoding", "br")
 			fmt.Fprint(w, "what may hide the key")
@@ -234,6 +236,8 @@ func TestAnEchoOfTheCredentialIsMasked(t *testing.T) {
 
 	_, body = a.send("GET", "/v1/gzip", "Accept-Encoding: gzip, br\r\n")
 	require.Equal(t, "bad key "+stars, body)
+	_, body = a.send("GET", "/v1/stored", "Range: bytes=1-\r\n")
+	require.Equal(t, stars, body)
 	status, _ = a.send("GET", "/v1/brotli", "Accept-Encoding: br\r\n")
 	require.Equal(t, http.StatusBadGateway, status)
 	_, body = read(t, a.get("/v1/spelled"))

@@ -34,7 +34,9 @@ var droppedHeaders = strings.Fields(
 		// These make a server act on another method or URL than the one that was checked.
 		"X-Http-Method-Override X-Http-Method X-Method-Override X-Original-Url X-Rewrite-Url " +
 		// The keeper must be able to read the response to mask it. The transport asks for gzip itself.
-		"Accept-Encoding Grpc-Accept-Encoding Connect-Accept-Encoding Sec-Websocket-Extensions")
+		"Accept-Encoding Grpc-Accept-Encoding Connect-Accept-Encoding Sec-Websocket-Extensions " +
+		// A client could read an echo of the credential in parts too short to mask.
+		"Range If-Range")
 
 // Service is one of the policy's services.
 type Service struct {
