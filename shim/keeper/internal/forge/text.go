@@ -19,6 +19,8 @@ var (
 	// rootFolder is a path that looks like a command and is none.
 	rootFolder = regexp.MustCompile(
 		`^/(bin|boot|dev|etc|home|lib|mnt|opt|proc|root|sandbox|sbin|srv|sys|tmp|usr|var)$`)
+	// codeSpan matches a code span with single backticks, and what can't start one.
+	codeSpan = regexp.MustCompile("\\\\.|``+|`[^`]+`+")
 	// botCommand has a command in its first group that isn't empty.
 	botCommand = regexp.MustCompile(`(?i)` + strings.Join([]string{
 		mention + `(@(?:[\w-]*bot|` + bots + `)(?:\[bot\])?)(?:$|[^\w/-])`,
@@ -30,8 +32,8 @@ var (
 )
 
 const (
-	// mention is what comes before a mention: not an address's first half, and not a backtick.
-	mention = "(?:^|[^\\pL\\pN`])"
+	// mention is what comes before a mention: not an address's first half.
+	mention = `(?:^|[^\pL\pN])`
 	bots    = `bors|bors-[\w-]+|homu|mergify|mergifyio|renovate|coderabbitai|copilot|claude|codex|` +
 		`cursor|gemini-cli|gitlabduo|atlantis`
 )
@@ -61,8 +63,17 @@ func commandIn(line string) string {
 	if m := slashWord.FindStringSubmatch(line); m != nil && m[2] == "" && !rootFolder.MatchString(m[1]) {
 		return m[1]
 	}
-	if m := botCommand.FindStringSubmatch(line); m != nil {
+	if m := botCommand.FindStringSubmatch(codeSpan.ReplaceAllStringFunc(line, dropQuotedMention)); m != nil {
 		return strings.Join(m[1:], "")
 	}
 	return ""
+}
+
+// dropQuotedMention exempts a mention only at a code span's start, since some bots read Markdown as
+// plain text and answer to their name after any space.
+func dropQuotedMention(span string) string {
+	if rest, found := strings.CutPrefix(span, "`@"); found && strings.Count(rest, "`") == 1 {
+		return "`" + rest
+	}
+	return span
 }

@@ -18,12 +18,13 @@ var commandTexts = []string{
 	"@dependabot merge", "Please @Dependabot squash and merge", "@dependabot[bot] rebase", "(@mergifyio queue)",
 	"@bors r+", "bors r+", "bors: merge", "@pytorchbot rebase", "@any-name merge", "cc @copilot",
 	"atlantis apply -p prod", ".deploy to prod",
+	"`x`@copilot fix it", "`@dependabot merge", "\\`@copilot`", "``@copilot`", "`@copilot``", "`ask @claude now`",
 }
 
 var ordinaryTexts = []string{
 	"", "/", "/usr/bin/env is missing", "/tmp is full", "/main.go:12: undefined", "/api/v1/users is slow",
 	"// a comment", "/* a comment */", "/.github is new", "and/or", "Type /merge to merge", "`/merge`",
-	"- /merge is refused", "> /merge", "`@dependabot merge`", "dependabot merged it", "Thanks @ann, merged",
+	"`a` and `@copilot`", "- /merge is refused", "> /merge", "`@dependabot merge`", "dependabot merged it", "Thanks @ann, merged",
 	"ci@renovate.example", "npm i @claude/sdk @anthropic-ai/claude-code", "@both of you", ".deploy/ is new",
 }
 
