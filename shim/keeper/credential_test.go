@@ -1,8 +1,11 @@
 package keeper
 
 import (
+	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -33,4 +36,28 @@ func TestABearerTokenFromACommandIsFetchedAnewOnceRefused(t *testing.T) {
 	writeHook(t, host.Dir(app), "pre-receive", "echo 'token "+upstream.Password+"'")
 	require.Contains(t, r.git(dir, "push", "origin", "HEAD:refs/cdx/a"), "token ****")
 	require.Equal(t, tip, host.Ref(t, app, "refs/cdx/a"))
+}
+
+func TestATokenThatTheForgesAPIRefusesIsFetchedAnew(t *testing.T) {
+	forge := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer renewed" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		fmt.Fprint(w, `{"number": 1, "head": {"sha": "abc1"}, "check_runs": [], "statuses": []}`)
+	}))
+	defer forge.Close()
+	token := filepath.Join(t.TempDir(), "token")
+	r := start(t, testConfig(t, policyfile.Repository{
+		URL: forge.URL + "/acme/app", Forge: "github", API: forge.URL + "/api/v3",
+		Credential: policyfile.Credential{Command: &policyfile.Command{"cat", token}},
+	}), testDependencies())
+	ask := func(secret string) int {
+		require.NoError(t, os.WriteFile(token, []byte(secret), 0o600))
+		w := httptest.NewRecorder()
+		r.keeper.serveForge(w, httptest.NewRequest(http.MethodPost, "/forge/pr/checks",
+			strings.NewReader(`{"remote": "`+forge.URL+`/acme/app", "number": 1}`)))
+		return w.Code
+	}
+	require.Equal(t, http.StatusBadGateway, ask("revoked"))
+	require.Equal(t, http.StatusOK, ask("renewed"))
 }

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -33,10 +34,11 @@ func (k *Keeper) serveForge(w http.ResponseWriter, r *http.Request) {
 // addForge makes the keeper answer for the host of a repository's API.
 func (k *Keeper) addForge(entry policyfile.Repository, trusted *outbound.Trusted) error {
 	h, err := k.hosts.add(entry.API, trusted, false)
-	if err != nil || h.isForge {
+	if err != nil || h.forgeAPI != "" {
 		return err
 	}
-	h.isForge = true
+	api, _ := url.Parse(entry.API) // add has parsed it
+	h.forgeAPI = cmp.Or(api.Path[:strings.LastIndex(api.Path, "/")+1], "/")
 	// An allowed forge would refuse the dummy, even where it asks for no token.
 	if !k.rules.Lists(h.target) {
 		k.placeholders = append(k.placeholders, forgeTokens[entry.Forge]...)
@@ -70,6 +72,10 @@ func (k *Keeper) warnOfOpenForges(entries []policyfile.Repository) {
 		web, api := r.address.Name().Host, entries[i].API
 		if api == "" && web == "github.com" {
 			api = r.address.GitHubAPI()
+		} else if api == "" && r.address.Scheme == "ssh" {
+			api = "https://" + web + "/api/v"
+		} else if api == "" {
+			api = r.address.Scheme + "://" + r.address.HostPort() + "/api/v"
 		}
 		own, _ := outbound.TargetOf(&url.URL{Host: r.address.HostPort()})
 		apiURL, _ := url.Parse(api)
@@ -84,7 +90,7 @@ func (k *Keeper) warnOfOpenForges(entries []policyfile.Repository) {
 			return strings.HasPrefix(s.Path, apiURL.Path) || strings.HasPrefix(apiURL.Path, s.Path)
 		}
 		if h := k.hosts[apiTarget.Canonical()]; h != nil && slices.ContainsFunc(h.services, overlaps) {
-			warn("a service gives the agent the forge's API at %s, and all that its credential may do there", api)
+			warn("a service gives the agent the forge's API at %s, and all that its credential may do there", apiTarget)
 		}
 	}
 }

@@ -96,6 +96,25 @@ func TestChecksPassOnlyIfAllWereRead(t *testing.T) {
 	assert.Contains(t, m.exits(8, "pr", "checks"), "may not read other apps' checks")
 }
 
+func TestTheChecksOfAnEarlierPushDontPass(t *testing.T) {
+	m := startGitHub(t)
+	m.set(laneUpstream, "abc2")
+	assert.Contains(t, m.exits(8, "pr", "checks"), "does not show the last push yet")
+	m.set(laneUpstream, "abc1")
+	m.exits(0, "pr", "checks")
+}
+
+func TestWatchWaitsForTheFirstCheck(t *testing.T) {
+	m := startGitHub(t)
+	m.set("GET /commits/abc1/status", `{"statuses": []}`)
+	calls := 0
+	m.set("GET /commits/abc1/check-runs", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		calls++
+		fmt.Fprintf(w, `{"check_runs": [%s]}`, map[int]string{2: `{"name": "a", "conclusion": "success"}`}[calls])
+	}))
+	m.exits(0, "pr", "checks", "--watch", "-i", "1")
+}
+
 func TestNoRedirectGetsTheCredential(t *testing.T) {
 	m := startGitHub(t)
 	m.set("GET /commits/abc1/check-runs", `{"check_runs": [{"name": "unit", "conclusion": "failure"}]}`)

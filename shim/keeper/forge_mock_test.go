@@ -15,9 +15,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
 )
 
 const forgeToken = "made-up-forge-token"
+
+// laneUpstream is the key in forgeMock.answers of the commit that git shows for wip/x.
+const laneUpstream = "wip/x"
 
 // forgeOperation is what a forge's published description says of one call.
 type forgeOperation struct {
@@ -50,6 +55,15 @@ func startForgeMock(t *testing.T, forge, path, root, id string, answers map[stri
 	mux := http.NewServeMux()
 	mux.HandleFunc("/", func(_ http.ResponseWriter, r *http.Request) {
 		t.Errorf("%s %s is not in the description", r.Method, r.URL)
+	})
+	mux.HandleFunc(path+"/info/refs", func(w http.ResponseWriter, _ *http.Request) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		w.Header().Set("Content-Type", "application/x-git-upload-pack-advertisement")
+		if id, pushed := m.answers[laneUpstream].(string); pushed {
+			fmt.Fprint(w, pkt.Line(id+" refs/heads/wip/x\x00ofs-delta"))
+		}
+		fmt.Fprint(w, pkt.Flush)
 	})
 	for pattern, operation := range description {
 		mux.HandleFunc(strings.Replace(pattern, " ", " "+root, 1), func(w http.ResponseWriter, r *http.Request) {

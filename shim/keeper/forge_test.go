@@ -154,7 +154,8 @@ func TestAPullRequestsLifeOnGitea(t *testing.T) {
 
 func TestTheLaneIsFoundHoweverItWasPushed(t *testing.T) {
 	a := startGiteaAgent(t)
-	a.pushLane("wip/from-main")
+	a.dir = a.clone(a.url, "--depth=1")
+	first := a.pushLane("wip/from-main")
 	assert.Equal(t, "wip/from-main", a.answer(0, "pr", "create", "-t", "One").Head)
 
 	a.git(a.dir, "checkout", "-qb", "local")
@@ -164,7 +165,7 @@ func TestTheLaneIsFoundHoweverItWasPushed(t *testing.T) {
 	assert.Equal(t, []string{"wip/upstream", "wip/from-main"}, []string{pull.Head, pull.Base})
 
 	a.git(a.dir, "remote", "set-url", "origin", "git@127.0.0.1:"+a.name+".git")
-	a.git(a.dir, "checkout", "-q", "--detach", "origin/wip/from-main")
+	a.git(a.dir, "checkout", "-q", "--detach", first)
 	assert.Equal(t, 1, a.answer(0, "pr", "view").Number)
 }
 
@@ -216,9 +217,6 @@ func TestChecksAndAFailedJobsLogOnGitea(t *testing.T) {
 		a.owner("POST", "/statuses/"+commit, map[string]any{"context": fmt.Sprint(i), "state": "success"})
 	}
 	assert.Len(t, a.answer(1, "pr", "checks").Checks, 52, "the second page counts too")
-	// This is how a checkout looks between a push and the forge's taking it in.
-	a.git(a.dir, "update-ref", "refs/remotes/origin/wip/x", a.commit(a.dir, "next", ""))
-	assert.Contains(t, a.exits(8, "pr", "checks"), "does not show your last push")
 
 	require.NoError(t, os.MkdirAll(filepath.Join(a.dir, ".gitea/workflows"), 0o700))
 	a.commit(a.dir, ".gitea/workflows/ci.yaml",

@@ -119,6 +119,7 @@ func TestSymbolicRefUpstreamDoesNotMoveMain(t *testing.T) {
 		require.Equal(t, before, host.Ref(t, app, mainRef))
 		if strings.HasSuffix(t.Name(), "git-only_sshd") {
 			require.Contains(t, out, "[rule undecided]")
+			require.Contains(t, r.last(audit.Request).Detail, "wip/alias is a symbolic ref")
 		} else {
 			require.Contains(t, out, "(refs/heads/main) [rule push-protected]")
 		}

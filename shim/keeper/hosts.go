@@ -26,8 +26,8 @@ type host struct {
 	services []*service.Service
 	// alias is set if the policy names the host only with another scheme or port.
 	alias bool
-	// isForge is set if a forge's API is there.
-	isForge bool
+	// forgeAPI is the folder that holds a forge's APIs, if they are there: / or one that ends in /api/.
+	forgeAPI string
 	// tls is made on first use. It is nil for plain HTTP.
 	tls func() (*tls.Config, error)
 }

@@ -87,7 +87,7 @@ func (k *Keeper) serveURL(w http.ResponseWriter, r *http.Request, h *host) {
 // refuseRequest refuses a request to one of the keeper's hosts that no repository or service covers.
 func (k *Keeper) refuseRequest(w http.ResponseWriter, r *http.Request, h *host) {
 	request := fmt.Sprintf("%.20s %s://%s%.500s", r.Method, r.URL.Scheme, r.URL.Host, r.URL.EscapedPath())
-	if h.isForge {
+	if h.forgeAPI != "" && strings.HasPrefix(r.URL.Path, h.forgeAPI) {
 		k.refuseForgeCall(w, request)
 		return
 	}

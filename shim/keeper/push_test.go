@@ -93,6 +93,23 @@ func TestAPushDownloadsNoHistory(t *testing.T) {
 	upstream.Git(t, host.Dir(app), "fsck", "--strict")
 }
 
+func TestAFailedFetchIsNotRepeatedForAllRefs(t *testing.T) {
+	host := upstream.Start(t)
+	host.Create(t, app)
+	grow(t, host, mainRef, mainRef, "file", 1500)
+	upstream.Git(t, host.Dir(app), "config", "uploadpack.allowFilter", "true")
+	r := startProtecting(t, host, host.HTTP(app))
+	dir, cut := r.clone(host.HTTP(app), "--depth=1"), t.TempDir()
+	r.commit(dir, "a", "a")
+	r.commit(dir, "b", "b")
+	r.git(cut, "clone", "-q", "--depth=1", "file://"+dir, ".")
+	// The first try looks for the missing parent among upstream's commits, which the keeper then has.
+	r.gitFails(cut, "push", host.HTTP(app), "HEAD:refs/cdx/a")
+	downloaded := countDownloads(host)
+	r.gitFails(cut, "push", host.HTTP(app), "HEAD:refs/cdx/a")
+	require.Less(t, downloaded.Load(), int64(10<<10))
+}
+
 func TestAFastForwardThroughCommitsThatThePushLacks(t *testing.T) {
 	eachTransport(t, func(t *testing.T, host *upstream.Host, r *fixture, address string) {
 		upstream.Git(t, host.Dir(app), "update-ref", "refs/cdx/behind", mainRef+"~")

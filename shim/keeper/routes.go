@@ -57,14 +57,14 @@ func (k *Keeper) newRoutes(config Config, network *outbound.Network, masked *sec
 		if err != nil {
 			return nil, fmt.Errorf("repository %s: %w", entry.URL, err)
 		}
+		m := mirror.New(git, config.StateDir, upstream)
 		r := &repository{
 			upstream: upstream,
 			pushes: &push.Gate{
-				Lifetime: k.lifetime, Policy: rules, Upstream: upstream, Journal: k.journal, Slots: slots,
-				Mirror: mirror.New(git, config.StateDir, upstream),
+				Lifetime: k.lifetime, Policy: rules, Upstream: upstream, Journal: k.journal, Slots: slots, Mirror: m,
 			},
 			lfs:   &lfs.Server{Policy: rules, Upstream: upstream, Journal: k.journal},
-			forge: forge.New(entry, upstream, rules),
+			forge: forge.New(entry, upstream, m, rules),
 		}
 		r.address, _ = giturl.Parse(entry.URL) // remote.New has parsed it
 		name := r.address.Name()
@@ -74,6 +74,11 @@ func (k *Keeper) newRoutes(config Config, network *outbound.Network, masked *sec
 			}
 		}
 		rs.all, rs.byName[name] = append(rs.all, r), append(rs.byName[name], r)
+	}
+	for i, r := range rs.all {
+		if name := r.address.NameOverSSH(config.Policy.Repositories[i].API); rs.byName[name] == nil {
+			rs.byName[name] = []*repository{r}
+		}
 	}
 	return rs, nil
 }

@@ -88,6 +88,17 @@ func TestOtherUsesOfSSHGetTheRealOne(t *testing.T) {
 	require.Equal(t, host.Ref(t, "own", mainRef)+"\t"+mainRef, r.git("/", "ls-remote", address, "main"))
 }
 
+func TestAnSSHRemoteLacksTheWebServersPrefix(t *testing.T) {
+	config := testConfig(t, policyfile.Repository{URL: "https://h.example/a/app"},
+		policyfile.Repository{URL: "https://h.example/gitea/acme/app", API: "https://h.example/gitea/api/v1"},
+		policyfile.Repository{URL: "https://h.example/bitbucket/scm/key/app"},
+		policyfile.Repository{URL: "https://h.example/a/own"}, policyfile.Repository{URL: "https://h.example/own"})
+	routes := start(t, config, testDependencies()).keeper.routes
+	for path, entry := range map[string]int{"app": 0, "acme/app": 1, "key/app": 2, "own": 4} {
+		require.Same(t, routes.all[entry], routes.lookUp("ssh://git@h.example:2222/"+path), path)
+	}
+}
+
 func TestTheEntryThatIsSpelledMostAlikeWins(t *testing.T) {
 	listed := []string{"https://git.example.com/a/B", "https://git.example.com/a/b", "https://git.example.com:8443/a/b"}
 	config := testConfig(t)

@@ -3,6 +3,7 @@ package giturl
 import (
 	"cmp"
 	"net/url"
+	"regexp"
 	"strings"
 )
 
@@ -37,4 +38,23 @@ func (u URL) Name() Name {
 		path = strings.TrimPrefix(path, "scm/") // Bitbucket Data Center
 	}
 	return Name{host, path}
+}
+
+// webPrefix matches Gerrit's prefix for a login, and Bitbucket Data Center's below a path.
+var webPrefix = regexp.MustCompile(`^a/|^.+/scm/`)
+
+// NameOverSSH is Name without the start of the path that may belong to the web server alone. api is
+// the forge's, if known, and tells whether the site is served below a path.
+func (u URL) NameOverSSH(api string) Name {
+	name := u.Name()
+	if u.Scheme == "ssh" {
+		return name
+	}
+	parsed, _ := Parse(api)
+	if site, _, found := strings.Cut(parsed.Name().Path, "/api/"); found {
+		name.Path = strings.TrimPrefix(name.Path, site+"/")
+	} else {
+		name.Path = webPrefix.ReplaceAllString(name.Path, "")
+	}
+	return name
 }

@@ -53,17 +53,13 @@ func forgeMain(args []string) int {
 		return 2
 	}
 	answer, code, err := c.post()
-	for err == nil && c.watch && (has(answer.Checks, message.Pending) || c.lags(answer)) {
+	for tries := 0; err == nil && c.watch && isUnsettled(answer, tries); tries++ {
 		time.Sleep(time.Duration(c.interval) * time.Second)
 		answer, code, err = c.post()
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "deny-gate:", oneline.Text(err.Error()))
 		return code
-	}
-	if c.name == "pr checks" && c.lags(answer) {
-		answer.Checks, answer.Logs = nil, nil
-		answer.Incomplete = "the pull request does not show your last push yet"
 	}
 	if _, err := io.WriteString(os.Stdout, c.format(answer)); err != nil {
 		return 1
@@ -77,6 +73,12 @@ func forgeMain(args []string) int {
 		return exitPending
 	}
 	return 0
+}
+
+// isUnsettled reports whether --watch should ask again. A repository may have no checks at all, so
+// it waits only a little for the first.
+func isUnsettled(answer message.Answer, tries int) bool {
+	return answer.Behind || has(answer.Checks, message.Pending) || len(answer.Checks) == 0 && tries < 6
 }
 
 func has(checks []message.Check, result string) bool {

@@ -21,8 +21,6 @@ type forgeCommand struct {
 	json, watch bool
 	interval    uint
 	bodyFile    string
-	// tracking starts the names of the remote's branches in the checkout, if that named the remote.
-	tracking string
 }
 
 // forgeFlags lists each command's own flags.

@@ -64,7 +64,11 @@ func (c *command) send(e *endpoint, values fields, body map[string]any) (*http.R
 	if err := c.announce(method + " " + request.URL.RequestURI()); err != nil {
 		return nil, err
 	}
-	return c.upstream.Trusted.RoundTrip(request)
+	response, err := c.upstream.Trusted.RoundTrip(request)
+	if err == nil && response.StatusCode == http.StatusUnauthorized {
+		c.upstream.Credential.Expire()
+	}
+	return response, err
 }
 
 func (c *command) authorize(request *http.Request) error {

@@ -3,6 +3,7 @@ package forge
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -22,6 +23,30 @@ func isBranch(name string) bool { return len(name) <= 1000 && !notABranch.MatchS
 func (c *command) isLane(branch string) bool {
 	push := policy.Action{Updates: []policy.Update{{Ref: "refs/heads/" + branch}}}
 	return isBranch(branch) && c.policy.Decide(push) == nil
+}
+
+// preferPushed puts the branches under which the checkout's commit was pushed first. Upstream is
+// asked, since a shallow clone keeps no record of a push.
+func (c *command) preferPushed() error {
+	if c.Commit == "" {
+		return nil
+	}
+	refs, err := c.mirror.Refs(c.ctx, "refs/heads/")
+	if err != nil {
+		return fmt.Errorf("asking upstream for its branches: %w", err)
+	}
+	var pushed []string
+	for name, ref := range refs {
+		if branch, found := strings.CutPrefix(name, "refs/heads/"); found && ref.ID == c.Commit {
+			pushed = append(pushed, branch)
+		}
+	}
+	slices.Sort(pushed)
+	if len(c.Heads) > 0 && refs["refs/heads/"+c.Heads[0]].ID != "" {
+		pushed = slices.Insert(pushed, 0, c.Heads[0])
+	}
+	c.Heads = append(pushed, c.Heads...)
+	return nil
 }
 
 // head returns the first lane among the request's branches, or else the first branch.

@@ -15,6 +15,10 @@ func (c *command) checks() (*message.Answer, error) {
 		return nil, err
 	}
 	answer := summary(pull)
+	if answer.Behind, err = c.isBehind(pull); answer.Behind || err != nil {
+		c.incomplete = "the pull request does not show the last push yet"
+		return answer, err
+	}
 	if c.dialect.merge != nil {
 		if current, err := c.hasCurrentPipeline(pull); !current {
 			return answer, err
@@ -35,6 +39,21 @@ func (c *command) checks() (*message.Answer, error) {
 		answer.Logs = c.failedLogs(pull)
 	}
 	return answer, err
+}
+
+// isBehind reports whether the branch has moved on from an open pull request's head. A forge takes
+// a moment over a push, and meanwhile reports the checks of the push before.
+func (c *command) isBehind(pull fields) (bool, error) {
+	if !isLocal(pull) || summary(pull).State != "open" {
+		return false, nil
+	}
+	name := "refs/heads/" + pull["head"]
+	refs, err := c.mirror.Refs(c.ctx, name)
+	if err != nil {
+		return false, fmt.Errorf("asking upstream for %s: %w", name, err)
+	}
+	ref, exists := refs[name]
+	return exists && ref.ID != pull["sha"], nil
 }
 
 // hasCurrentPipeline reports whether the pull request's pipeline tests its present head, alone or

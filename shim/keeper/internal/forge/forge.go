@@ -17,6 +17,7 @@ import (
 	"github.com/imgtool/imgtool/shim/internal/toolgap"
 	"github.com/imgtool/imgtool/shim/keeper/internal/forge/message"
 	"github.com/imgtool/imgtool/shim/keeper/internal/journal"
+	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"
 	"github.com/imgtool/imgtool/shim/keeper/internal/remote"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policy"
@@ -50,6 +51,7 @@ func refuse(rule, format string, args ...any) error {
 type Repository struct {
 	entry    policyfile.Repository
 	upstream *remote.Remote
+	mirror   *mirror.Mirror
 	policy   policy.Policy
 	dialect  *dialect
 	// slots bounds the memory that the forge's answers take. Further commands wait.
@@ -57,11 +59,11 @@ type Repository struct {
 }
 
 // New returns nil for an entry with no forge.
-func New(entry policyfile.Repository, upstream *remote.Remote, rules policy.Policy) *Repository {
+func New(entry policyfile.Repository, upstream *remote.Remote, m *mirror.Mirror, rules policy.Policy) *Repository {
 	if dialects[entry.Forge] == nil || upstream.Credential == nil {
 		return nil
 	}
-	return &Repository{entry, upstream, rules, dialects[entry.Forge], make(chan struct{}, maxCommands)}
+	return &Repository{entry, upstream, m, rules, dialects[entry.Forge], make(chan struct{}, maxCommands)}
 }
 
 // Server answers the requests below message.Path.
@@ -140,6 +142,9 @@ func (c *command) run(ctx context.Context) (answer *message.Answer, err error) {
 	}
 	c.ctx = ctx
 	if c.base, c.owner, err = c.dialect.locate(c.entry); err != nil {
+		return nil, err
+	}
+	if err := c.preferPushed(); err != nil {
 		return nil, err
 	}
 	return commands[c.name](c)

@@ -3,7 +3,6 @@ package mirror
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -42,8 +41,7 @@ func (q *Quarantine) fetchTrees(ctx context.Context, id string) error {
 
 func (q *Quarantine) fetch(ctx context.Context, request query) error {
 	err := q.mirror.fetch(ctx, request)
-	if err != nil && len(q.refs) > 0 {
-		// Without protocol version 2, upstream may serve only the tips of its refs.
+	if err != nil && len(q.refs) > 0 && !q.mirror.servesAnyObject(ctx) {
 		tips := slices.Compact(slices.Sorted(maps.Values(q.refs)))
 		err = q.mirror.fetch(ctx, query{wants: tips, haves: request.haves})
 	}
@@ -51,6 +49,14 @@ func (q *Quarantine) fetch(ctx context.Context, request query) error {
 		return fmt.Errorf("fetching from upstream to check the push: %w", err)
 	}
 	return nil
+}
+
+// servesAnyObject reports whether upstream is git with protocol version 2. Any other may serve only
+// the tips of its refs.
+func (m *Mirror) servesAnyObject(ctx context.Context) bool {
+	offered, _ := m.offered(ctx)
+	return slices.Contains(offered, version2) &&
+		slices.ContainsFunc(offered, func(c string) bool { return strings.HasPrefix(c, "agent=git/") })
 }
 
 func (m *Mirror) fetch(ctx context.Context, request query) error {
@@ -89,7 +95,7 @@ func (r query) encode(offered []string, format string) (protocol, body string) {
 	}
 	haves.WriteString(pkt.Line("done"))
 	if slices.Contains(offered, version2) {
-		return remote.Version2, Command("fetch", format) + pkt.Line("ofs-delta") + pkt.Line("no-progress") +
+		return remote.Version2, command("fetch", format) + pkt.Line("ofs-delta") + pkt.Line("no-progress") +
 			pkt.Line("want "+r.wants[0]) + wants.String() + haves.String() + pkt.Flush
 	}
 	used := slices.DeleteFunc([]string{
@@ -98,53 +104,4 @@ func (r query) encode(offered []string, format string) (protocol, body string) {
 	}, func(capability string) bool { return !slices.Contains(offered, capability) })
 	first := pkt.Line("want " + r.wants[0] + " " + strings.Join(used, " "))
 	return "", first + wants.String() + pkt.Flush + haves.String()
-}
-
-// Command returns the start of a request in protocol version 2, up to its arguments.
-func Command(name, format string) string {
-	start := pkt.Line("command=" + name)
-	if format != "sha1" {
-		start += pkt.Line("object-format=" + format)
-	}
-	return start + pkt.Delim
-}
-
-const version2 = "version 2"
-
-// SpeaksVersion2 reports whether upstream serves fetches in protocol version 2.
-func (m *Mirror) SpeaksVersion2(ctx context.Context) (bool, error) {
-	offered, err := m.offered(ctx)
-	return slices.Contains(offered, version2), err
-}
-
-// offered returns the capabilities of upstream's fetches, with version2 among them if it applies.
-func (m *Mirror) offered(ctx context.Context) ([]string, error) {
-	if known := m.capabilities.Load(); known != nil {
-		return *known, nil
-	}
-	opening, err := m.upstream.Advertise(ctx, remote.UploadPack, remote.Version2)
-	if err != nil {
-		return nil, err
-	}
-	defer opening.Close()
-	var offered []string
-	err = pkt.NewReader(opening).Lines(func(line string) error {
-		if _, list, found := strings.Cut(line, "\x00"); found {
-			offered = strings.Fields(list)
-			return io.EOF // The rest is refs.
-		}
-		if list, found := strings.CutPrefix(line, "fetch="); found {
-			offered = append(offered, strings.Fields(list)...)
-		} else if line == version2 {
-			offered = append(offered, line)
-		}
-		return nil
-	})
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	if offered != nil {
-		m.capabilities.Store(&offered)
-	}
-	return offered, nil
 }

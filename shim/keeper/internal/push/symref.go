@@ -1,7 +1,6 @@
 package push
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +10,6 @@ import (
 
 	"github.com/imgtool/imgtool/shim/audit"
 	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"
-	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
-	"github.com/imgtool/imgtool/shim/keeper/internal/remote"
 	"github.com/imgtool/imgtool/shim/keeper/internal/verdict"
 	"github.com/imgtool/imgtool/shim/policy"
 )
@@ -35,13 +32,13 @@ func (g *Gate) checkSymbolic(ctx context.Context, q *mirror.Quarantine, a *adver
 	if len(existing) == 0 {
 		return nil
 	}
-	targets, err := g.resolve(ctx, a, existing)
+	resolved, err := g.resolve(ctx, existing)
 	if err != nil {
 		return fmt.Errorf("asking upstream for symbolic refs: %w", err)
 	}
 	for _, ref := range refs {
-		if target, known := targets[ref.Name]; known {
-			err = verdict.Check(g.Policy, []policy.Update{{Ref: target}})
+		if upstream, known := resolved[ref.Name]; known {
+			err = verdict.Check(g.Policy, []policy.Update{{Ref: upstream.Target}})
 		} else if !isZero(ref.Old) && !g.lastPushedByKeeper(ref) {
 			err = g.checkTwins(ctx, q, a, ref)
 		}
@@ -96,7 +93,10 @@ func (g *Gate) isApart(ctx context.Context, q *mirror.Quarantine, a *advertiseme
 		updates = append(updates, audit.Ref{Name: name, Old: a.zero[1:] + "2", New: ref.Old})
 	}
 	pack, err := q.Pack(ctx, nil, false)
-	if err != nil {
+	if err != nil || g.Journal.Record(audit.Record{
+		Kind: audit.Request, Outcome: audit.Allowed, Target: g.Upstream.URL,
+		Detail: "updates that can't apply, to learn whether " + ref.Name + " is a symbolic ref to " + twins[0],
+	}) != nil {
 		return false
 	}
 	reason, _ := errors.AsType[rejection](g.exchange(ctx, a, updates, false, pack).failures[ref.Name])
@@ -104,33 +104,11 @@ func (g *Gate) isApart(ctx context.Context, q *mirror.Quarantine, a *advertiseme
 	return slices.Contains([]rejection{"failed to update ref", "incorrect old value provided", "bad ref"}, reason)
 }
 
-// resolve returns the target of each ref, which is the ref itself unless it is symbolic. Only
-// protocol version 2 can tell; without it the result is empty.
-func (g *Gate) resolve(ctx context.Context, a *advertisement, names []string) (map[string]string, error) {
+// resolve returns these refs with their targets. Only protocol version 2 can tell; without it the
+// result is empty.
+func (g *Gate) resolve(ctx context.Context, names []string) (map[string]mirror.Ref, error) {
 	if speaks, err := g.Mirror.SpeaksVersion2(ctx); !speaks {
 		return nil, err
 	}
-	query := mirror.Command("ls-refs", a.format) + pkt.Line("symrefs")
-	for _, name := range names {
-		query += pkt.Line("ref-prefix " + name)
-	}
-	response, err := g.Upstream.Call(ctx, remote.UploadPack, remote.Version2, strings.NewReader(query+pkt.Flush))
-	if err != nil {
-		return nil, err
-	}
-	defer response.Close()
-	targets := map[string]string{}
-	return targets, pkt.NewReader(bufio.NewReader(response)).Lines(func(line string) error {
-		words := strings.Split(line, " ")
-		if len(words) < 2 || !isObjectID(words[0]) {
-			return fmt.Errorf("it answers %q", line)
-		}
-		targets[words[1]] = words[1]
-		for _, attribute := range words[2:] {
-			if target, found := strings.CutPrefix(attribute, "symref-target:"); found {
-				targets[words[1]] = target
-			}
-		}
-		return nil
-	})
+	return g.Mirror.Refs(ctx, names...)
 }

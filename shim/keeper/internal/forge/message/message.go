@@ -16,7 +16,9 @@ type Request struct {
 	Number uint32 `json:"number,omitempty"`
 	// Heads are the branches that may be meant, the likeliest first. The first lane counts.
 	Heads []string `json:"heads,omitempty"`
-	Base  string   `json:"base,omitempty"`
+	// Commit is the checkout's HEAD, if Heads are its current branch and that one's upstream.
+	Commit string `json:"commit,omitempty"`
+	Base   string `json:"base,omitempty"`
 	// Title and Body are nil if they are to stay as they are.
 	Title *string `json:"title,omitempty"`
 	Body  *string `json:"body,omitempty"`
@@ -43,6 +45,8 @@ type Answer struct {
 	Comments []Comment `json:"comments,omitempty"`
 	Checks   []Check   `json:"checks,omitempty"`
 	Logs     []Log     `json:"logs,omitempty"`
+	// Behind is set if checks are left out because the forge has yet to take in the last push.
+	Behind bool `json:"behind,omitempty"`
 	// Incomplete says why something is left out.
 	Incomplete string `json:"incomplete,omitempty"`
 }
