@@ -81,7 +81,7 @@ repositories: [{url: %[2]q, ca_file: %[3]q, credential: {env: GIT_TOKEN}}]`, api
 	log := h.read("audit.jsonl")
 	require.NotContains(h, stderr+log, upstream.Password)
 	require.NotContains(h, stderr, "PRIVATE KEY")
-	require.NotContains(h, log, "other.example.com", "a lookup left the container")
+	require.Contains(h, stderr, `egress: {allow: ["other.example.com:PORT"]}`)
 }
 
 // runClients borrows this machine's programs. Each reaches a service, and an allowed host that the

@@ -109,11 +109,11 @@ func runExec(h *runHost) {
 		enter = append(enter, strings.TrimSpace(id))
 	}
 	stdout, _ := h.finish(exec.Command(enter[0], append(enter[1:], "bash", "-c", `id -u; env; grep -E '^(Cap|NoNew)' /proc/self/status
-		/usr/bin/git ls-remote `+url+` 2>&1; true`)...), 0)
+		/usr/bin/git clone -q `+url+` app && /usr/bin/git -C app push origin :main 2>&1; true`)...), 0)
 	require.True(h, strings.HasPrefix(stdout, "1000\n"), stdout)
 	require.NotRegexp(h, `Cap...:\t0*[1-9a-f]|NoNewPrivs:\t0|GIT_TOKEN`, stdout)
 	require.Contains(h, stdout, "NoNewPrivs:\t1")
-	require.Contains(h, stdout, "Failed to connect")
+	require.Contains(h, stdout, "[remote rejected] main", "it reaches the keeper, under the same rules")
 
 	require.NoError(h, cmd.Process.Signal(syscall.SIGTERM))
 	h.ends(cmd, 143)

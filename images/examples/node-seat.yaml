@@ -1,4 +1,5 @@
 # A seat with Node and a coding agent's command-line tool: imgtool build node-seat.yaml
+# List the model's API under services in the run's policy, so that its key stays outside.
 version: 1
 extends: seat
 packages: [nodejs, npm, ripgrep]
@@ -11,6 +12,3 @@ env:
 command: [claude]
 labels:
   org.opencontainers.image.title: Node seat
-policy:
-  egress:
-    allow: [api.anthropic.com:443]

@@ -18,7 +18,7 @@ import (
 
 // forgeTokens are the variables without which a forge's own command stops before it has sent
 // anything, and so before the keeper could name the command to use.
-var forgeTokens = map[string][]string{"github": {"GH_TOKEN", "GH_ENTERPRISE_TOKEN"}, "gitlab": {"GITLAB_TOKEN"}}
+var forgeTokens = map[string][]string{"github": {"GH_TOKEN"}, "gitlab": {"GITLAB_TOKEN"}}
 
 // serveForge answers deny-gate pr and deny-gate issue.
 func (k *Keeper) serveForge(w http.ResponseWriter, r *http.Request) {
@@ -42,6 +42,9 @@ func (k *Keeper) addForge(entry policyfile.Repository, trusted *outbound.Trusted
 	// An allowed forge would refuse the dummy, even where it asks for no token.
 	if !k.rules.Lists(h.target) {
 		k.placeholders = append(k.placeholders, forgeTokens[entry.Forge]...)
+		// An agent tries gh on any forge, and gh calls only a host that it was told of.
+		site, _ := url.Parse(entry.URL)
+		k.placeholders = append(k.placeholders, "GH_ENTERPRISE_TOKEN", "GH_HOST="+site.Hostname())
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ func TestADirectCallOfTheAPINamesTheCommandToUse(t *testing.T) {
 	}
 	_, body := a.send("GET", "/acme/app/raw/main/file", "")
 	require.Contains(t, body, "egress.allow")
-	require.Contains(t, a.env, "GH_TOKEN=held-by-the-deny-gate-keeper")
+	require.Subset(t, a.env, []string{"GH_TOKEN=held-by-the-deny-gate-keeper", "GH_HOST=git.example.com"})
 }
 
 func TestAWayToTheForgeAroundTheRulesGetsOneWarning(t *testing.T) {

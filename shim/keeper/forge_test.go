@@ -123,7 +123,7 @@ func TestAPullRequestsLifeOnGitea(t *testing.T) {
 	assert.Contains(t, a.exits(0, "issue", "view", "--json", "#1"), `\u001b[2J\u202e ****`)
 
 	a.git(a.dir, "checkout", "-qb", "wip/é#1&x", "origin/main")
-	assert.Contains(t, a.exits(1, "pr", "create", "-t", "Early"), "pushed")
+	assert.Contains(t, a.exits(1, "pr", "create", "-t", "Early"), "is not pushed")
 	commit := a.pushLane("wip/é#1&x")
 	assert.Contains(t, a.exits(1, "pr", "view"), "no pull request comes from wip/é#1&x")
 	page := a.exits(0, "pr", "create", "--title=Fix it", "-b", "/usr/bin/env was missing", "--draft")
@@ -132,7 +132,8 @@ func TestAPullRequestsLifeOnGitea(t *testing.T) {
 	assert.Equal(t, "forge allowed "+a.url+" pr create (POST /api/v1/repos/"+a.name+"/pulls)",
 		records[len(records)-2].Describe())
 	assert.Equal(t, audit.Accepted, a.last(audit.Forge).Outcome)
-	assert.Contains(t, a.exits(1, "pr", "create", "-t", "Again"), "already exists")
+	assert.Contains(t, a.exits(1, "pr", "create", "-t", "Again"), "already exists: "+page)
+	assert.Contains(t, a.exits(1, "pr", "create", "-t", "Astray", "-B", "none"), "has no branch none")
 
 	a.exits(0, "pr", "edit", "--title", "Fix add")
 	assert.Equal(t, message.Answer{

@@ -100,10 +100,22 @@ func (k *Keeper) refuseRequest(w http.ResponseWriter, r *http.Request, h *host) 
 	http.Error(w, oneline.Text("deny-gate: refused "+request+": "+refusal.Error()), http.StatusForbidden)
 }
 
+// noteLookup logs a name that the entrypoint refused to resolve. A lookup tells no port.
+func (k *Keeper) noteLookup(name string) {
+	refusal := outbound.Unlisted(outbound.Target{Host: name, Port: 443})
+	k.journal.Note(audit.Record{
+		Kind: audit.Connect, Outcome: audit.Refused, Target: name, Rule: refusal.Rule,
+		Detail: "a client looked up this name, which is not in egress.allow",
+		Allow:  strings.Replace(refusal.Allow, `:443"`, `:PORT"`, 1),
+	})
+}
+
 // serveOwn answers a request for the relay's own address.
 func (k *Keeper) serveOwn(w http.ResponseWriter, r *http.Request) {
 	if path, found := strings.CutPrefix(r.URL.EscapedPath(), wire.SSHPath); found {
 		k.serveSSH(w, r, path)
+	} else if name, found := strings.CutPrefix(r.URL.Path, wire.LookupPath); found {
+		k.noteLookup(name)
 	} else if strings.HasPrefix(r.URL.Path, message.Path) {
 		k.serveForge(w, r)
 	} else if original, found := k.routes.original(r.URL); found {

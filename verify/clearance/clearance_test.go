@@ -134,7 +134,7 @@ func TestABoxWithABadReceiptIsNotCleared(t *testing.T) {
 		`it is the receipt of the box "B"`:               func(r *receipt.Receipt) { r.Box = "B" },
 		"too old":                                        func(r *receipt.Receipt) { r.Time = now.Add(-24*time.Hour - time.Second) },
 		"in the future":                                  func(r *receipt.Receipt) { r.Time = now.Add(6 * time.Minute) },
-		"upgrade imgtool":                                func(r *receipt.Receipt) { r.Version++ },
+		"upgrade imgtool":                                func(r *receipt.Receipt) { r.Version = receipt.Version + 1 },
 		"the launch failed: refused":                     func(r *receipt.Receipt) { r.LaunchError = "refused" },
 		"its gate differs":                               func(r *receipt.Receipt) { r.GateDigest = otherDigest },
 		"its policy differs": func(r *receipt.Receipt) {

@@ -77,7 +77,7 @@ func GoModules(layer v1.Layer) ([]Component, error) {
 
 func modulesOf(program io.Reader) ([]Component, error) {
 	data, err := io.ReadAll(program)
-	if err != nil {
+	if err != nil || bytes.HasPrefix(data, []byte("#!")) {
 		return nil, err
 	}
 	info, err := buildinfo.Read(bytes.NewReader(data))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
@@ -21,6 +22,10 @@ func Main(args []string) int {
 	}
 	if len(args) > 0 && (args[0] == "pr" || args[0] == "issue") {
 		return forgeMain(args)
+	}
+	if len(args) == 1 && slices.Contains([]string{"help", "-h", "--help"}, args[0]) {
+		fmt.Print(usage)
+		return 0
 	}
 	fmt.Fprint(os.Stderr, usage)
 	return 2

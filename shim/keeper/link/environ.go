@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -53,9 +54,9 @@ func (r *Relay) Environ(base []string) []string {
 		const options = "JAVA_TOOL_OPTIONS"
 		env.set(options, strings.TrimSpace("-Djavax.net.ssl.trustStore="+r.trust.javaStore+" "+env.get(options)))
 	}
-	for _, name := range r.session.reply.Placeholders {
-		if env.get(name) == "" {
-			env.set(name, placeholder)
+	for _, entry := range r.session.reply.Placeholders {
+		if name, value, _ := strings.Cut(entry, "="); env.get(name) == "" {
+			env.set(name, cmp.Or(value, placeholder))
 		}
 	}
 	r.rewriteURLs(&env)

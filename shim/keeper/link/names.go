@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
 
@@ -24,14 +26,17 @@ type names struct {
 	rules    []egress.Rule
 	hostname string
 	listen   func(host string, at netip.AddrPort) error
+	// report is called once for each name that is not allowed.
+	report func(name string)
 
+	reported  map[string]bool
 	addresses map[string]netip.Addr
 	// listening is false for a port that was taken at the last try.
 	listening map[netip.AddrPort]bool
 }
 
-func newNames(rules []egress.Rule, hostname string, listen func(string, netip.AddrPort) error) *names {
-	return &names{rules, hostname, listen, map[string]netip.Addr{}, map[netip.AddrPort]bool{}}
+func newNames(rules []egress.Rule, hostname string, listen func(string, netip.AddrPort) error, report func(string)) *names {
+	return &names{rules, hostname, listen, report, map[string]bool{}, map[string]netip.Addr{}, map[netip.AddrPort]bool{}}
 }
 
 // serveNames answers on port 53 of the relay's address, if the launcher allows low ports.
@@ -42,7 +47,7 @@ func (r *Relay) serveNames(rules []egress.Rule, hostname string) {
 	}
 	context.AfterFunc(r.lifetime, func() { _ = conn.Close() })
 	go func() {
-		n, query := newNames(rules, hostname, r.listenFor), make([]byte, 1500)
+		n, query := newNames(rules, hostname, r.listenFor, r.reportLookup), make([]byte, 1500)
 		for {
 			size, client, err := conn.ReadFrom(query)
 			if errors.Is(err, net.ErrClosed) {
@@ -53,6 +58,18 @@ func (r *Relay) serveNames(rules []egress.Rule, hostname string) {
 			}
 		}
 	}()
+}
+
+// reportLookup has the keeper log a refused name, which the client would only call unknown.
+func (r *Relay) reportLookup(name string) {
+	keeper, err := r.dial()
+	if err != nil {
+		return
+	}
+	defer keeper.Close()
+	_ = keeper.SetDeadline(time.Now().Add(time.Second))
+	fmt.Fprintf(keeper, "GET %s%s HTTP/1.0\r\n\r\n", wire.LookupPath, url.PathEscape(name))
+	_, _ = keeper.Read(make([]byte, 1))
 }
 
 func (n *names) answer(query []byte) ([]byte, error) {
@@ -101,6 +118,10 @@ func (n *names) resolve(name string) (netip.Addr, dnsmessage.RCode) {
 	}
 	switch {
 	case !allowed:
+		if !n.reported[name] && len(n.reported) < maxNames && !strings.HasSuffix(name, ".arpa") {
+			n.reported[name] = true
+			n.report(name)
+		}
 		return netip.Addr{}, dnsmessage.RCodeNameError
 	case !open:
 		// The address would lead to the agent's own server.

@@ -14,7 +14,7 @@ import (
 func testNames(t testing.TB, listen func(string, netip.AddrPort) error) *names {
 	rules, err := egress.ParseAll([]string{"db.example.com:5432", "*.example.org:443", "*.example.org:22"})
 	require.NoError(t, err)
-	return newNames(rules, "sandbox", listen)
+	return newNames(rules, "sandbox", listen, func(string) {})
 }
 
 func TestOnlyAllowedNamesResolveEachToItsOwnPorts(t *testing.T) {
@@ -35,6 +35,16 @@ func TestOnlyAllowedNamesResolveEachToItsOwnPorts(t *testing.T) {
 		require.Equal(t, dnsmessage.RCodeNameError, code, name)
 	}
 	require.Equal(t, []string{"db.example.com 127.86.0.1:5432", "a.example.org 127.86.0.2:443", "a.example.org 127.86.0.2:22"}, opened)
+}
+
+func TestARefusedNameIsReportedOnce(t *testing.T) {
+	var reported []string
+	n := testNames(t, func(string, netip.AddrPort) error { return nil })
+	n.report = func(name string) { reported = append(reported, name) }
+	for _, name := range []string{"db.example.com", "other.example.com", "other.example.com", "1.0.0.127.in-addr.arpa"} {
+		n.resolve(name)
+	}
+	require.Equal(t, []string{"other.example.com"}, reported)
 }
 
 func TestANameDoesNotLeadToTheAgentsOwnServer(t *testing.T) {

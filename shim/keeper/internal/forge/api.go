@@ -129,7 +129,8 @@ func (c *command) failure(status int, answer any) error {
 		advice = fmt.Sprintf("%.500s; check that the lane is pushed, has new commits and has no "+
 			"pull request yet", c.upstream.Secrets.Mask(said))
 	case http.StatusUnauthorized, http.StatusForbidden:
-		advice = "the keeper's credential lacks the right, has expired or is past its rate limit"
+		advice = "the keeper's credential lacks a right to pull requests, issues or checks, has expired " +
+			"or is past its rate limit"
 	case http.StatusNotFound, http.StatusGone:
 		advice = "check the number, that the branches are pushed, and the credential's rights"
 	}

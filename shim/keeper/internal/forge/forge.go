@@ -123,7 +123,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (c *command) refuseUnlisted(w http.ResponseWriter) {
-	const reason = "list its clone URL under repositories in the policy, with forge set"
+	const reason = "set forge in its entry under repositories in the policy"
 	name := fmt.Sprintf("%.500s", toolgap.Redact([]string{c.Remote})[0])
 	c.Journal.Note(audit.Record{Kind: audit.Forge, Outcome: audit.Refused, Target: name,
 		Argv: strings.Split(c.name, "/"), Rule: ruleUnlisted, Detail: reason})

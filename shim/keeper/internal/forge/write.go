@@ -42,7 +42,26 @@ func (c *command) create() (*message.Answer, error) {
 	body["repo_id"], body["draft"] = json.Number(repository["repo_id"]), c.Draft
 	c.markDraft(body, c.Draft)
 	pull, err := c.write(c.dialect.create, nil, body)
+	if failed, ok := errors.AsType[*statusError](err); ok && failed.status/100 == 4 {
+		err = cmp.Or(c.whyNotCreated(cmp.Or(c.Base, repository["base"])), err)
+	}
 	return summary(pull), err
+}
+
+// whyNotCreated looks for the usual causes, which a forge's answer leaves vague.
+func (c *command) whyNotCreated(base string) error {
+	if pull, err := c.find(); err == nil && summary(pull).State == "open" && pull["base"] == base {
+		return fmt.Errorf("a pull request from %s already exists: %s", c.head(), pull["url"])
+	}
+	refs, err := c.mirror.Refs(c.ctx, "refs/heads/"+c.head(), "refs/heads/"+base)
+	switch {
+	case err != nil || len(refs) == 0:
+	case refs["refs/heads/"+c.head()].ID == "":
+		return fmt.Errorf("%s is not pushed; first run git push origin HEAD:%[1]s", c.head())
+	case refs["refs/heads/"+base].ID == "":
+		return fmt.Errorf("the repository has no branch %s; give --base another", base)
+	}
+	return nil
 }
 
 func (c *command) edit() (*message.Answer, error) {

@@ -113,6 +113,9 @@ func advice(response *http.Response) string {
 	case http.StatusOK:
 		return "it does not speak git's smart HTTP; check the URL in the policy"
 	case http.StatusUnauthorized, http.StatusForbidden:
+		if response.Request.Header.Get("Authorization") == "" {
+			return "it wants a login; give the repository a credential in the policy"
+		}
 		return "it refuses the keeper's credential; check the policy's credential, its username or scheme, and its rights"
 	case http.StatusNotFound:
 		return "check the URL in the policy, and that the credential may see that repository"

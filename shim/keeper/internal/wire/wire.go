@@ -90,7 +90,8 @@ type Reply struct {
 	Authority string `json:"authority,omitempty"`
 	// Reachable are the keeper's own hosts and then the allowed ones, as egress.allow spells them.
 	Reachable []string `json:"reachable,omitempty"`
-	// Placeholders are the variables that hold a dummy in place of a secret.
+	// Placeholders are the variables that hold a dummy in place of a secret, or NAME=VALUE. Each
+	// applies only if the variable is not set yet.
 	Placeholders []string `json:"placeholders,omitempty"`
 	// Network is the keeper's NetworkNamespace.
 	Network string `json:"network,omitempty"`
@@ -160,3 +161,6 @@ func Endpoint(address string) (network, name string) {
 	}
 	return "tcp", address
 }
+
+// LookupPath, followed by a name, is asked of the relay to log that the name was not resolved.
+const LookupPath = "/lookup/"
