@@ -45,10 +45,12 @@ func (h *host) address(r *http.Request) *http.Request {
 
 func (k *Keeper) serveConnect(w http.ResponseWriter, r *http.Request, c *client) {
 	target, err := outbound.TargetOf(r.URL)
+	isGit := strings.HasPrefix(r.UserAgent(), "git/")
 	switch h := k.hosts[target.Canonical()]; {
 	case h != nil && c.realURLs:
-		k.terminate(w, c, h)
-	case err == nil && strings.HasPrefix(r.UserAgent(), "git/") && !k.rules.Lists(target):
+		// Over HTTP/2, a large push stalls now and then in some releases of curl, such as 7.88.
+		k.terminate(w, c, h, h.services != nil && !isGit)
+	case err == nil && isGit && !k.rules.Lists(target):
 		// The repository's path is inside TLS, which the keeper can't end for this host.
 		k.refuseRepository(w, "https://"+strings.TrimSuffix(target.String(), ":443")+"/PATH")
 	default:

@@ -304,3 +304,19 @@ func TestNothingElseIsIntercepted(t *testing.T) {
 		require.NoError(t, tls.Client(connectThrough(t, conn, target), config).Handshake(), "the server's own certificate")
 	}
 }
+
+func TestGitIsNotOfferedHTTP2(t *testing.T) {
+	for _, c := range []struct {
+		agent, want string
+		service     bool
+	}{{"curl/8", "h2", true}, {"git/2.39", "", true}, {"curl/8", "", false}} {
+		a := startAPI(t, tellKey, func(a *api, file *policyfile.File, _ *dependencies) {
+			if file.Repositories = []policyfile.Repository{{URL: a.origin + "/app"}}; !c.service {
+				file.Services = nil
+			}
+		})
+		transport := a.client.Transport.(*http.Transport)
+		transport.ProxyConnectHeader = http.Header{"User-Agent": {c.agent}}
+		require.Equal(t, c.want, a.get("/v1/x").TLS.NegotiatedProtocol, c)
+	}
+}

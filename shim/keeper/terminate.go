@@ -42,7 +42,7 @@ func withPeer(ctx context.Context, conn net.Conn) context.Context {
 func peerOf(r *http.Request) *peer { return r.Context().Value(peerKey{}).(*peer) }
 
 // terminate answers a CONNECT as the host itself, and gives the connection back to the HTTP server.
-func (k *Keeper) terminate(w http.ResponseWriter, c *client, h *host) {
+func (k *Keeper) terminate(w http.ResponseWriter, c *client, h *host, offerHTTP2 bool) {
 	_, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return
@@ -50,7 +50,7 @@ func (k *Keeper) terminate(w http.ResponseWriter, c *client, h *host) {
 	pending, _ := buffered.Peek(buffered.Reader.Buffered())
 	// A write that fails here fails the next read too.
 	_, _ = io.WriteString(c, "HTTP/1.1 200 Connection established\r\n\r\n")
-	conn, err := k.handshake(&peer{c, h, pending})
+	conn, err := k.handshake(&peer{c, h, pending}, offerHTTP2)
 	if err != nil && !errors.Is(err, io.EOF) && k.lifetime.Err() == nil {
 		k.journal.Note(audit.Record{
 			Kind: audit.Connect, Outcome: audit.Failed, Target: h.target.String(),
@@ -62,13 +62,17 @@ func (k *Keeper) terminate(w http.ResponseWriter, c *client, h *host) {
 	}
 }
 
-func (k *Keeper) handshake(p *peer) (net.Conn, error) {
+func (k *Keeper) handshake(p *peer, offerHTTP2 bool) (net.Conn, error) {
 	if p.host.tls == nil {
 		return p, nil
 	}
 	config, err := p.host.tls()
 	if err != nil {
 		return nil, err
+	}
+	if offerHTTP2 {
+		config = config.Clone()
+		config.NextProtos = []string{"h2", "http/1.1"}
 	}
 	ctx, cancel := context.WithTimeout(k.lifetime, k.headerTimeout)
 	defer cancel()

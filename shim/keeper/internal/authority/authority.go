@@ -55,7 +55,7 @@ func New(hosts []string) (*Authority, error) {
 	return &Authority{pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), root, key}, err
 }
 
-// Server returns the configuration of a TLS server for one host. It offers HTTP/2.
+// Server returns the configuration of a TLS server for one host.
 func (a *Authority) Server(host string) (*tls.Config, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -70,10 +70,7 @@ func (a *Authority) Server(host string) (*tls.Config, error) {
 		leaf.DNSNames = []string{host}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, leaf, a.root, &key.PublicKey, a.key)
-	return &tls.Config{
-		Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}},
-		NextProtos:   []string{"h2", "http/1.1"},
-	}, err
+	return &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}, err
 }
 
 // template is valid for longer than any keeper runs, also for a container whose clock is behind.
