@@ -130,8 +130,10 @@ func requireNoSecret(t *testing.T, text string) {
 
 // try runs a program as the agent.
 func (r *fixture) try(dir, program string, args ...string) (string, error) {
-	cmd := exec.CommandContext(r.t.Context(), program, args...)
-	cmd.Dir, cmd.Env = dir, r.env
+	ctx, cancel := context.WithTimeout(r.t.Context(), hangTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = dir, r.env, hangTimeout
 	out, err := cmd.CombinedOutput()
 	return strings.TrimSpace(string(out)), err
 }

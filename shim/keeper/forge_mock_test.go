@@ -73,7 +73,10 @@ func startForgeMock(t *testing.T, forge, path, root, id string, answers map[stri
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
 	m.url = server.URL + path
-	m.forgeAgent = startForgeAgent(t, m.url, forgeToken, "forge: "+forge+", api: "+server.URL+root)
+	agent := startForgeAgent(t, m.url, forgeToken, "forge: "+forge+", api: "+server.URL+root)
+	m.mu.Lock()
+	m.forgeAgent = agent
+	m.mu.Unlock()
 	m.git(m.dir, "init", "-qb", "wip/x")
 	m.git(m.dir, "remote", "add", "upstream", m.url+".git")
 	return m
