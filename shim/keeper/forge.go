@@ -73,11 +73,14 @@ func (k *Keeper) warnOfOpenForges(entries []policyfile.Repository) {
 	}
 	for i, r := range k.routes.all {
 		web, api := r.address.Name().Host, entries[i].API
-		if api == "" && web == "github.com" {
+		switch {
+		case api != "":
+		case web == "github.com":
 			api = r.address.GitHubAPI()
-		} else if api == "" && r.address.Scheme == "ssh" {
+		case r.address.Scheme == "ssh":
 			api = "https://" + web + "/api/v"
-		} else if api == "" {
+		default:
+			// The APIs of GitHub, GitLab and Gitea all start so.
 			api = r.address.Scheme + "://" + r.address.HostPort() + "/api/v"
 		}
 		own, _ := outbound.TargetOf(&url.URL{Host: r.address.HostPort()})
