@@ -26,17 +26,16 @@ type Session struct {
 
 // Relay is a loopback port that leads to the keeper. It adds the token to each connection.
 type Relay struct {
+	// The pointer keeps a Relay comparable, as release 1's is.
+	*relayState
+}
+
+type relayState struct {
 	session  *Session
 	listener net.Listener
 	// lifetime ends at Close, and every listener with it.
 	lifetime context.Context
 	stop     context.CancelFunc
-	// The pointer keeps a Relay comparable, as release 1's is.
-	*settings
-}
-
-// settings are what clients are told.
-type settings struct {
 	// local are the hosts that clients reach without the proxy.
 	local []string
 	trust trust
@@ -46,7 +45,7 @@ type settings struct {
 // serves the clients that ignore proxy variables, and writes the files that make clients trust the
 // keeper.
 func (s *Session) Relay(ctx context.Context) (*Relay, error) {
-	r := &Relay{session: s, settings: &settings{local: s.reply.Local}}
+	r := &Relay{&relayState{session: s, local: s.reply.Local}}
 	r.lifetime, r.stop = context.WithCancel(context.WithoutCancel(ctx))
 	var err error
 	if r.listener, err = r.listen(wire.RelayHost+":"+wire.RelayPort, r.forward); err != nil {
