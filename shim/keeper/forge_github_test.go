@@ -189,6 +189,13 @@ func TestARefusedCommandWritesNothing(t *testing.T) {
 
 func TestAForgesErrorsSayWhatToDoAndHoldNoSecret(t *testing.T) {
 	m := startGitHub(t)
+	for status, want := range map[int]string{422: "already exists", 403: "Forbidden"} {
+		m.set("POST /pulls", forgeStatus(status, "{}"))
+		assert.Contains(t, m.exits(1, "pr", "create", "-t", "T"), want)
+	}
+	m.takeWrites()
+
+	m.set("GET /pulls", "[]")
 	padding := strings.Repeat("x", 490)
 	for want, answer := range map[string]http.HandlerFunc{
 		"No commits":               forgeStatus(422, `{"errors": [{"message": "No commits"}]}`),

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -13,6 +15,9 @@ import (
 
 // maxTitle leaves room for a draft's prefix within every forge's limit.
 const maxTitle = 240
+
+// vagueStatuses are those with which forges refuse a pull request for its branches.
+var vagueStatuses = []int{http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, http.StatusUnprocessableEntity}
 
 func (c *command) create() (*message.Answer, error) {
 	// With no body at all, a forge may fill in a template, commands included.
@@ -42,7 +47,7 @@ func (c *command) create() (*message.Answer, error) {
 	body["repo_id"], body["draft"] = json.Number(repository["repo_id"]), c.Draft
 	c.markDraft(body, c.Draft)
 	pull, err := c.write(c.dialect.create, nil, body)
-	if failed, ok := errors.AsType[*statusError](err); ok && failed.status/100 == 4 {
+	if failed, ok := errors.AsType[*statusError](err); ok && slices.Contains(vagueStatuses, failed.status) {
 		err = cmp.Or(c.whyNotCreated(cmp.Or(c.Base, repository["base"])), err)
 	}
 	return summary(pull), err
