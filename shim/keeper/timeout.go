@@ -1,74 +1,86 @@
 package keeper
 
 import (
+	"bufio"
 	"io"
+	"net"
 	"net/http"
+	"sync"
 	"time"
 )
 
-// withStallTimeout gives each read of a request's body and each write of its response a deadline. A
-// deadline for the whole would cut off a large push or clone.
+// withStallTimeout bounds each read of a request's body and each write of its response. A deadline
+// for the whole would cut off a large push or clone.
 func withStallTimeout(timeout time.Duration, next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
-		writer := deadlineWriter{w, control, timeout}
-		// After the handler returns, the server still writes the end of the response and drains the
-		// body.
-		defer writer.extend()
+		read, write := &deadline{set: control.SetReadDeadline}, &deadline{set: control.SetWriteDeadline}
+		// After the handler returns, the server still drains the body and ends the response.
+		defer read.in(timeout)
+		defer write.in(2 * timeout)
+		// The server inspects the body of its own request, so the wrapper goes on a copy.
 		if r.Body != http.NoBody {
-			body := &deadlineBody{ReadCloser: r.Body, control: control, timeout: timeout}
-			body.extend()
-			// The server inspects the body of its own request, so the wrapper goes on a copy.
 			r = r.WithContext(r.Context())
-			r.Body = body
+			r.Body = watchedBody{r.Body, read, timeout}
 		}
-		next(writer, r)
+		next(watchedWriter{w, control, read, write, timeout}, r)
 	}
 }
 
-// deadlineBody is a request body that renews the read deadline before each read.
-type deadlineBody struct {
+// deadline is set at most once: at a stall, or when the handler returns. Over HTTP/2 each change is
+// costly, and one after the handler's return panics.
+type deadline struct {
+	set  func(time.Time) error
+	once sync.Once
+}
+
+func (d *deadline) in(wait time.Duration) { d.once.Do(func() { _ = d.set(time.Now().Add(wait)) }) }
+
+func (d *deadline) never() { d.once.Do(func() {}) }
+
+// expireAfter makes the deadlines pass, unless the timer is stopped first.
+func expireAfter(timeout time.Duration, deadlines ...*deadline) *time.Timer {
+	return time.AfterFunc(timeout, func() {
+		for _, d := range deadlines {
+			d.in(0)
+		}
+	})
+}
+
+type watchedBody struct {
 	io.ReadCloser
-	control *http.ResponseController
+	read    *deadline
 	timeout time.Duration
-	// ended stops the renewals. After the body the server watches the connection, and a deadline
-	// would cancel the request.
-	ended bool
 }
 
-func (b *deadlineBody) extend() { _ = b.control.SetReadDeadline(time.Now().Add(b.timeout)) }
-
-func (b *deadlineBody) Read(p []byte) (int, error) {
-	if !b.ended {
-		b.extend()
-	}
-	n, err := b.ReadCloser.Read(p)
-	b.ended = b.ended || err != nil
-	return n, err
+func (b watchedBody) Read(p []byte) (int, error) {
+	defer expireAfter(b.timeout, b.read).Stop()
+	return b.ReadCloser.Read(p)
 }
 
-// deadlineWriter is a response writer that gives each write a deadline.
-type deadlineWriter struct {
+// watchedWriter bounds reads too, since the server may drain the request's body before it writes.
+type watchedWriter struct {
 	http.ResponseWriter
-	control *http.ResponseController
-	timeout time.Duration
+	control     *http.ResponseController
+	read, write *deadline
+	timeout     time.Duration
 }
 
-func (w deadlineWriter) extend() { _ = w.control.SetWriteDeadline(time.Now().Add(w.timeout)) }
-
-// lift ends the deadline. HTTP/2 would otherwise reset a stream whose server is only silent.
-func (w deadlineWriter) lift() { _ = w.control.SetWriteDeadline(time.Time{}) }
-
-func (w deadlineWriter) Write(p []byte) (int, error) {
-	w.extend()
-	defer w.lift()
+func (w watchedWriter) Write(p []byte) (int, error) {
+	defer expireAfter(w.timeout, w.read, w.write).Stop()
 	return w.ResponseWriter.Write(p)
 }
 
-func (w deadlineWriter) FlushError() error {
-	w.extend()
-	defer w.lift()
+func (w watchedWriter) FlushError() error {
+	defer expireAfter(w.timeout, w.read, w.write).Stop()
 	return w.control.Flush()
 }
 
-func (w deadlineWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+// Hijack leaves the connection with no deadline, as it outlives the handler.
+func (w watchedWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	w.read.never()
+	w.write.never()
+	return w.control.Hijack()
+}
+
+func (w watchedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
