@@ -61,3 +61,21 @@ func TestATokenThatTheForgesAPIRefusesIsFetchedAnew(t *testing.T) {
 	require.Equal(t, http.StatusBadGateway, ask("revoked"))
 	require.Equal(t, http.StatusOK, ask("renewed"))
 }
+
+func TestATokenThatAServiceRefusesIsFetchedAnew(t *testing.T) {
+	token := filepath.Join(t.TempDir(), "token")
+	a := startAPI(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer renewed" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}, func(_ *api, file *policyfile.File, _ *dependencies) {
+		file.Services[0].Credential = policyfile.Credential{Command: &policyfile.Command{"cat", token}}
+	})
+	ask := func(secret string) int {
+		require.NoError(t, os.WriteFile(token, []byte(secret), 0o600))
+		status, _ := a.send("GET", "/v1/models", "")
+		return status
+	}
+	require.Equal(t, http.StatusUnauthorized, ask("revoked"))
+	require.Equal(t, http.StatusOK, ask("renewed"))
+}
