@@ -8,6 +8,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imgtool/imgtool/ci/testenv"
 	"github.com/imgtool/imgtool/ci/testimage"
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/layers/harden"
@@ -100,6 +101,7 @@ func TestARootImageGetsAUser(t *testing.T) {
 }
 
 func TestWhichUserRuns(t *testing.T) {
+	testenv.Slow(t, "hardens many images")
 	named := &policyfile.File{Policy: policy.Default(), NamesUser: true}
 	named.Launch.User = "7"
 	for _, c := range []struct {
@@ -125,6 +127,7 @@ func TestWhichUserRuns(t *testing.T) {
 }
 
 func TestHome(t *testing.T) {
+	testenv.Slow(t, "hardens many images")
 	for _, c := range []struct{ files, set, want, folder string }{
 		{"", "/root", "/home/agent", "/home/agent"},
 		{"", "/usr", "/home/agent", "/home/agent"},
@@ -149,6 +152,7 @@ func TestHome(t *testing.T) {
 }
 
 func TestTheRealGitIsFoundWhereverItIs(t *testing.T) {
+	testenv.Slow(t, "hardens many images")
 	for _, c := range []struct{ files, path, want string }{
 		{withGit + " | s bin usr/bin", "/bin", "/usr/bin/git"},
 		{withGit + " | f usr/local/bin/git " + program, "", "/usr/local/bin/git"},
@@ -175,6 +179,7 @@ func TestFoldersInTheGatesWay(t *testing.T) {
 }
 
 func TestTheGatesScriptRunsAfterScriptsThatPutGitFirst(t *testing.T) {
+	testenv.Slow(t, "hardens many images")
 	for _, files := range []string{
 		" | f etc/profile PATH=/usr/bin",
 		" | f etc/profile PATH=/usr/bin | f etc/profile.d/tools.sh PATH=/usr/bin:$PATH",
