@@ -36,20 +36,20 @@ func startWithStallTimeout(t *testing.T, http2 bool, handler http.HandlerFunc) f
 func TestAStalledReadOrWriteFails(t *testing.T) {
 	t.Parallel()
 	for _, http2 := range []bool{false, true} {
-		failures := make(chan error, 2)
+		failed := make(chan struct{}, 2)
 		post := startWithStallTimeout(t, http2, func(w http.ResponseWriter, r *http.Request) {
 			_, err := io.Copy(io.Discard, r.Body)
 			for err == nil {
 				_, err = w.Write(make([]byte, 1<<20))
 			}
-			failures <- err
+			failed <- struct{}{}
 		})
 		silent, writer := io.Pipe()
 		defer writer.Close()
 		for _, body := range []io.Reader{silent, nil} {
 			response := post(body)
 			select {
-			case <-failures:
+			case <-failed:
 			case <-time.After(hangTimeout / 2):
 				assert.Fail(t, "the handler still waits", "HTTP/2: %v, reading: %v", http2, body != nil)
 			}
