@@ -17,7 +17,7 @@ func withStallTimeout(timeout time.Duration, next http.HandlerFunc) http.Handler
 		read, write := &deadline{set: control.SetReadDeadline}, &deadline{set: control.SetWriteDeadline}
 		// After the handler returns, the server still drains the body and ends the response.
 		defer read.in(timeout)
-		defer write.in(2 * timeout)
+		defer write.in(timeout)
 		// The server inspects the body of its own request, so the wrapper goes on a copy.
 		if r.Body != http.NoBody {
 			r = r.WithContext(r.Context())
@@ -56,6 +56,12 @@ type watchedBody struct {
 func (b watchedBody) Read(p []byte) (int, error) {
 	defer expireAfter(b.timeout, b.read).Stop()
 	return b.ReadCloser.Read(p)
+}
+
+// Close drains the body over HTTP/1.1.
+func (b watchedBody) Close() error {
+	defer expireAfter(b.timeout, b.read).Stop()
+	return b.ReadCloser.Close()
 }
 
 // watchedWriter bounds reads too, since the server may drain the request's body before it writes.

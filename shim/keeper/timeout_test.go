@@ -58,6 +58,16 @@ func TestAStalledReadOrWriteFails(t *testing.T) {
 	}
 }
 
+// Over HTTP/1.1, Close waits for the rest of the body.
+func TestClosingAStalledBodyEnds(t *testing.T) {
+	t.Parallel()
+	post := startWithStallTimeout(t, false, func(_ http.ResponseWriter, r *http.Request) { _ = r.Body.Close() })
+	silent, writer := io.Pipe()
+	defer time.AfterFunc(hangTimeout/2, func() { _ = writer.CloseWithError(io.ErrNoProgress) }).Stop()
+	defer writer.Close()
+	require.NoError(t, post(silent).Body.Close())
+}
+
 // A transport goes on reading a request's body when the service has answered early.
 func TestABodyCanBeReadAfterItsHandlerHasReturned(t *testing.T) {
 	t.Parallel()
