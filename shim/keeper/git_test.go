@@ -17,6 +17,7 @@ import (
 	"github.com/imgtool/imgtool/ci/testenv"
 	"github.com/imgtool/imgtool/ci/upstream"
 	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/keeper/internal/pkt"
 )
 
 // onlyGit makes sshd run git-shell, as a git-only account does. It then speaks no version 2.
@@ -130,6 +131,23 @@ func TestSymbolicRefUpstreamDoesNotMoveMain(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, "refs/heads/wip/twin\n", string(received))
 	})
+}
+
+func TestAMalformedListOfSymbolicRefsStopsThePush(t *testing.T) {
+	host, r, dir := startHTTP(t)
+	upstream.Git(t, host.Dir(app), "symbolic-ref", "refs/heads/wip/alias", mainRef)
+	before := host.Ref(t, app, mainRef)
+	host.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		if !strings.HasSuffix(req.URL.Path, "/git-upload-pack") {
+			next.ServeHTTP(w, req)
+			return
+		}
+		w.Header().Set("Content-Type", "application/x-git-upload-pack-result")
+		fmt.Fprint(w, pkt.Line("unknown refs/heads/wip/alias")+pkt.Flush)
+	})
+	r.commit(dir, "a", "a")
+	require.Contains(t, r.gitFails(dir, "push", "origin", "HEAD:wip/alias"), "it answers")
+	require.Equal(t, before, host.Ref(t, app, mainRef))
 }
 
 func TestRulesHoldForGoGit(t *testing.T) {

@@ -110,5 +110,11 @@ func (g *Gate) resolve(ctx context.Context, names []string) (map[string]mirror.R
 	if speaks, err := g.Mirror.SpeaksVersion2(ctx); !speaks {
 		return nil, err
 	}
-	return g.Mirror.Refs(ctx, names...)
+	refs, err := g.Mirror.Refs(ctx, names...)
+	for name, ref := range refs {
+		if !isObjectID(ref.ID) {
+			return nil, fmt.Errorf("it answers %q", ref.ID+" "+name)
+		}
+	}
+	return refs, err
 }
