@@ -43,12 +43,13 @@ func (c *command) create() (*message.Answer, error) {
 	if repository["repo_id"] == "" {
 		return nil, errNoAPI
 	}
-	body["head"], body["base"] = c.head(), cmp.Or(c.Base, repository["base"])
+	base := cmp.Or(c.Base, repository["base"])
+	body["head"], body["base"] = c.head(), base
 	body["repo_id"], body["draft"] = json.Number(repository["repo_id"]), c.Draft
 	c.markDraft(body, c.Draft)
 	pull, err := c.write(c.dialect.create, nil, body)
 	if failed, ok := errors.AsType[*statusError](err); ok && slices.Contains(vagueStatuses, failed.status) {
-		err = cmp.Or(c.whyNotCreated(cmp.Or(c.Base, repository["base"])), err)
+		err = cmp.Or(c.whyNotCreated(base), err)
 	}
 	return summary(pull), err
 }

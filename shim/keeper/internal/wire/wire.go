@@ -114,6 +114,9 @@ func NetworkNamespace() string {
 // repository, and 421 for one that a real ssh may reach.
 const SSHPath = "/ssh/"
 
+// LookupPath, followed by a name, is asked of the relay to log that the name was not resolved.
+const LookupPath = "/lookup/"
+
 // ErrNoFrame is returned for bytes of some other protocol.
 var ErrNoFrame = errors.New("not the keeper's protocol")
 
@@ -161,6 +164,3 @@ func Endpoint(address string) (network, name string) {
 	}
 	return "tcp", address
 }
-
-// LookupPath, followed by a name, is asked of the relay to log that the name was not resolved.
-const LookupPath = "/lookup/"
