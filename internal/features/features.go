@@ -15,8 +15,10 @@ type Set []string
 var (
 	// Release1 is what every gate and keeper can do. It never changes.
 	Release1 = Set{"egress.allow", "git.lanes", "git.protected", "git.real", "git.workspaces", "launch.allow_sockets", "launch.user"}
+	// Release2 never changes either.
+	Release2 = slices.Concat(Release1, Set{"git.protected_paths", RealURLs, Services, Forge})
 	// Current is what this release's gate and keeper can do. A new feature is added here.
-	Current = slices.Concat(Release1, Set{"git.protected_paths", RealURLs, Services, Forge})
+	Current = slices.Concat(Release2, Set{Home, Publish})
 )
 
 // The features that are no keys of policy.json.
@@ -28,6 +30,10 @@ const (
 	Services = "services"
 	// Forge is a gate that has deny-gate pr.
 	Forge = "repositories.forge"
+	// Home is a gate that makes the command's home, and copies gate.HomeFiles into it.
+	Home = "home"
+	// Publish is a gate that takes connections from the keeper to the container's ports.
+	Publish = "publish"
 )
 
 // Of returns the features that an encoded policy needs of a gate: the keys that it holds. A key

@@ -26,6 +26,12 @@ var Earlier = []Release{{
 		"amd64": "sha256:3fbec9718e1b9d66ca5c3feae057980a473f0143d3b9a30a98265e3d93b78fe7",
 		"arm64": "sha256:fe44bb6ae4d8d897a913f2cb23540cd2b7d61926b7af01534b03573465dad871",
 	},
+}, {
+	Number: 2, Commit: "1767a37e9cf304fa6f6514e09837317f25b3849a", Go: "go1.26.8", Features: features.Release2,
+	Gates: map[string]string{
+		"amd64": "sha256:6c12a64574e582c7747fdac54709faeb3ff9ecc1332a8dbae2cada68383dd22d",
+		"arm64": "sha256:92a9045f5953dd5b6b446a91b5dd70767b1d74c34007dbc901b5344c326775ab",
+	},
 }}
 
 // OfGate returns the earlier release that a gate layer is from.

@@ -23,8 +23,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imgtool/imgtool/ci/upstream"
+	"github.com/imgtool/imgtool/internal/giturl"
 	"github.com/imgtool/imgtool/shim/audit"
-	"github.com/imgtool/imgtool/shim/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 	"github.com/imgtool/imgtool/shim/keeper/link"
 	"github.com/imgtool/imgtool/shim/policy"

@@ -9,8 +9,8 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/imgtool/imgtool/internal/giturl"
 	"github.com/imgtool/imgtool/shim/audit"
-	"github.com/imgtool/imgtool/shim/internal/giturl"
 	"github.com/imgtool/imgtool/shim/internal/toolgap"
 	"github.com/imgtool/imgtool/shim/keeper/internal/fetch"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"

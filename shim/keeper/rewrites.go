@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/imgtool/imgtool/shim/internal/giturl"
+	"github.com/imgtool/imgtool/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/imgtool/imgtool/shim/internal/giturl"
+	"github.com/imgtool/imgtool/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/forge"
 	"github.com/imgtool/imgtool/shim/keeper/internal/lfs"
 	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"

@@ -7,7 +7,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/imgtool/imgtool/shim/internal/giturl"
+	"github.com/imgtool/imgtool/internal/giturl"
 )
 
 // resolveForge checks forge and api, and fills in the API's usual URL.

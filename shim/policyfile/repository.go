@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/imgtool/imgtool/shim/internal/giturl"
+	"github.com/imgtool/imgtool/internal/giturl"
 )
 
 // Repository is an upstream that the agent reaches through the keeper. Its paths are absolute once

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/imgtool/imgtool/internal/giturl"
 	"github.com/imgtool/imgtool/shim/egress"
-	"github.com/imgtool/imgtool/shim/internal/giturl"
 )
 
 // Service is an HTTP API whose credential the keeper holds.

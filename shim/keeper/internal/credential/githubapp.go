@@ -21,7 +21,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/imgtool/imgtool/shim/internal/giturl"
+	"github.com/imgtool/imgtool/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
 	"github.com/imgtool/imgtool/shim/keeper/internal/shared"
 	"github.com/imgtool/imgtool/shim/policyfile"

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/imgtool/imgtool/internal/giturl"
 	"github.com/imgtool/imgtool/shim/audit"
-	"github.com/imgtool/imgtool/shim/internal/giturl"
 	"github.com/imgtool/imgtool/shim/internal/toolgap"
 	"github.com/imgtool/imgtool/shim/keeper/internal/forge/message"
 	"github.com/imgtool/imgtool/shim/keeper/internal/journal"

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/imgtool/imgtool/shim/internal/giturl"
+	"github.com/imgtool/imgtool/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/credential"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
 	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
