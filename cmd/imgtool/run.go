@@ -54,5 +54,6 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 	flags.StringArrayVarP(&options.Mounts, "mount", "v", nil, "share a file or folder, as `SOURCE[:TARGET][:ro]`")
 	flags.StringVarP(&options.WorkDir, "workdir", "w", "", "start the command in this `DIR` of the container")
 	flags.StringVar(&engineName, "engine", "", "`ENGINE`: runc, podman or docker (default: the first that works)")
+	addLimitFlags(cmd, &options)
 	return cmd
 }

@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -42,6 +43,9 @@ type Options struct {
 	// WorkDir, if relative, starts at the workspace.
 	WorkDir string
 	Command []string
+	// Limits bounds the container. Timeout, unless zero, stops the command, with the exit code 124.
+	Limits  engine.Limits
+	Timeout time.Duration
 
 	// The keeper writes to Stderr too, at any time.
 	Stdin          io.Reader
@@ -126,7 +130,7 @@ func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked p
 		return 0, err
 	}
 	launch.Signals = signals
-	code, err = WithKeeper(running, prepared, launch, Keeper{
+	code, err = WithKeeper(running, timed{prepared, p.options.Timeout}, launch, Keeper{
 		Config: keeper.Config{Policy: file, Audit: p.options.Audit, Notices: notices(p.options.Stderr, launch.TTY)},
 		Launch: keeper.Launch{Image: p.options.Image, Digest: digest.String(), Command: p.options.Command},
 	})
@@ -138,7 +142,7 @@ func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked p
 
 func (p *Plan) launch(config *v1.ConfigFile, rules policy.Policy) (launch engine.Launch, err error) {
 	launch = engine.Launch{
-		Command: p.options.Command, Env: p.env,
+		Command: p.options.Command, Env: p.env, Limits: p.options.Limits,
 		Stdin: p.options.Stdin, Stdout: p.options.Stdout, Stderr: p.options.Stderr,
 		TTY: isTerminal(p.options.Stdin) && isTerminal(p.options.Stdout) && isTerminal(p.options.Stderr),
 	}

@@ -32,6 +32,8 @@ type Launch struct {
 	Network      Network
 	// DropCaps drops every capability and sets no_new_privs.
 	DropCaps bool
+	// Limits bounds the container. If it fails after reaching one, a line on Stderr says so.
+	Limits Limits
 
 	// Stdin is empty when nil. Unless it is a file, Run waits for a pending read of it.
 	Stdin          io.Reader
@@ -41,6 +43,8 @@ type Launch struct {
 	// Signals are passed to the container's first process. It gets no others, not even the Ctrl-C
 	// of the caller's terminal, unless TTY is set.
 	Signals <-chan os.Signal
+	// Started, unless nil, is called once, when the container has been made and is being started.
+	Started func()
 }
 
 // Mount shows a file, folder or socket of this machine in the container.
