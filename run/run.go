@@ -14,6 +14,7 @@ import (
 	"github.com/imgtool/imgtool/images/agentrun"
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/images/store"
+	"github.com/imgtool/imgtool/internal/cache"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/verify"
 )
@@ -31,7 +32,10 @@ func Agent(ctx context.Context, engineName string, options agentrun.Options) (in
 		return 0, err
 	}
 	check := func(subject verify.Subject) (policy.Policy, error) {
-		report, err := verify.Images(ctx, []verify.Subject{subject}, verify.Options{Engine: eng.Name(), Progress: options.Stderr})
+		reader := verify.NewReader()
+		reader.Notes = cache.Listings
+		how := verify.Options{Engine: eng.Name(), Progress: options.Stderr, Reader: reader}
+		report, err := verify.Images(ctx, []verify.Subject{subject}, how)
 		if err == nil {
 			err = report.Err()
 		}

@@ -1,6 +1,7 @@
 package agentrun
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"github.com/moby/sys/atomicwriter"
 
 	"github.com/imgtool/imgtool/internal/cache"
+	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
@@ -45,4 +47,10 @@ func cacheEntry(img v1.Image) (string, error) {
 		return "", err
 	}
 	return cache.Path("verified", digest.Hex+"-"+build)
+}
+
+// imageFiles returns a verified image's file tree, with the contents of its user database. It reads
+// only the layers whose listings the cache has lost.
+func imageFiles(ctx context.Context, img v1.Image) (*tree.Tree, error) {
+	return new(tree.Reader).ReadWithNotes(ctx, img, "", cache.Listings)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/gob"
 	"fmt"
+	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -21,6 +22,12 @@ type Notes interface {
 // that layer before. Such a layer's blob is not opened, so this is only for blobs that the caller
 // wrote, and that are checked again on their way out.
 func (r *Reader) ReadWithNotes(ctx context.Context, image v1.Image, origin string, notes Notes) (*Tree, error) {
+	return r.readNoted(ctx, image, origin, notes, []string{origin})
+}
+
+// readNoted reads an image with the help of notes. A noted layer's blob is hashed unless its origin
+// is among the trusted.
+func (r *Reader) readNoted(ctx context.Context, image v1.Image, origin string, notes Notes, trusted []string) (*Tree, error) {
 	blobs, err := blobsOf(image)
 	if err != nil {
 		return nil, err
@@ -34,12 +41,12 @@ func (r *Reader) ReadWithNotes(ctx context.Context, image v1.Image, origin strin
 		layer := layerKey{b.digest, b.diffID, b.size}
 		key := fmt.Sprintln("listing", self, layer)
 		if l := r.recall(notes, key); l != nil {
-			r.layers.LoadOrStore(layer, &readLayer{listing: l, origins: []string{origin}})
+			r.layers.LoadOrStore(layer, &readLayer{listing: l, origins: slices.Clip(trusted)})
 		} else {
 			uncached[key] = layer
 		}
 	}
-	t, err := r.Read(ctx, image, origin)
+	t, err := r.read(ctx, image, origin)
 	if err != nil {
 		return nil, err
 	}

@@ -69,3 +69,23 @@ func TestACachedListingIsNotReadAgain(t *testing.T) {
 	_, err = read(unopenable{layer}, true)
 	assert.ErrorIs(t, err, errOpened, "a damaged note is no listing")
 }
+
+func TestANotedLayerIsStillHashed(t *testing.T) {
+	layer, err := layers.FromEntries([]layers.Entry{{Header: tar.Header{Name: "file"}}})
+	require.NoError(t, err)
+	notes := notesInMemory{}
+	read := func(layer v1.Layer) error {
+		image, err := mutate.AppendLayers(empty.Image, layer)
+		require.NoError(t, err)
+		_, err = (&Reader{Notes: notes}).Read(t.Context(), image, "origin")
+		return err
+	}
+	require.NoError(t, read(layer))
+	require.Len(t, notes, 1)
+	require.NoError(t, read(layer))
+	assert.ErrorContains(t, read(emptied{layer}), "the blob has 0 bytes")
+}
+
+type emptied struct{ v1.Layer }
+
+func (emptied) Compressed() (io.ReadCloser, error) { return io.NopCloser(io.MultiReader()), nil }

@@ -24,6 +24,9 @@ type Reader struct {
 	// Keep chooses the regular files, by Entry.Name, whose contents stay in memory, beside the user
 	// database and the policy.
 	Keep func(name string) bool
+	// Notes, if set, remembers layers from one run to the next. Read hashes the stored bytes of such
+	// a layer, and doesn't unpack them.
+	Notes Notes
 
 	layers sync.Map // layerKey → *readLayer
 }
@@ -47,6 +50,13 @@ type readLayer struct {
 // known layer is not read again from the same origin. From another its stored bytes are hashed,
 // because that copy may be corrupt.
 func (r *Reader) Read(ctx context.Context, image v1.Image, origin string) (*Tree, error) {
+	if r.Notes != nil {
+		return r.readNoted(ctx, image, origin, r.Notes, nil)
+	}
+	return r.read(ctx, image, origin)
+}
+
+func (r *Reader) read(ctx context.Context, image v1.Image, origin string) (*Tree, error) {
 	blobs, err := blobsOf(image)
 	if err != nil {
 		return nil, err
