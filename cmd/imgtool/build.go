@@ -14,6 +14,7 @@ import (
 
 	"github.com/imgtool/imgtool/images"
 	"github.com/imgtool/imgtool/images/store"
+	"github.com/imgtool/imgtool/internal/agents"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/verify"
@@ -38,7 +39,7 @@ func buildCommand() *cobra.Command {
 		Long: `Build images with BuildKit, put the gate on them, check them as verify --static does, and save them.
 
 With no argument it builds the built-in sandbox and seat, to out/sandbox and out/seat.
-It prints each image's place and digest.`,
+The other built-in specs are claude and codex. It prints each image's place and digest.`,
 		Example: `  imgtool build
   imgtool build my.yaml --locked --sbom
   imgtool build --platform linux/amd64,linux/arm64 --to docker://registry.example.com/team/{name}:1`,
@@ -79,7 +80,7 @@ func newPlan(cmd *cobra.Command, specs []string, options images.Options) (*image
 }
 
 func completeSpecs(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	return []cobra.Completion{"sandbox", "seat"}, cobra.ShellCompDirectiveDefault
+	return append(agents.Names(), "sandbox", "seat"), cobra.ShellCompDirectiveDefault
 }
 
 func (f *buildFlags) run(cmd *cobra.Command, specs []string) error {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/imgtool/imgtool/internal/agents"
 	"github.com/imgtool/imgtool/shim/egress"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/yamlfile"
@@ -16,14 +17,19 @@ import (
 type File struct {
 	// Policy has the default for every key that the file leaves out.
 	policy.Policy `yaml:",inline"`
-	// Repositories and Services are never baked into an image.
+	// Repositories, Services and Agent are never baked into an image.
 	Repositories []Repository `yaml:"repositories"`
 	Services     []Service    `yaml:"services"`
+	// Agent names a built-in agent. Once loaded, Services includes its service.
+	Agent string `yaml:"agent"`
 
 	// NamesRealGit and NamesUser tell a value that the user gave from a default that build and
 	// harden should fill in.
 	NamesRealGit bool `yaml:"-"`
 	NamesUser    bool `yaml:"-"`
+
+	// listed is Services as the user wrote them, once an agent has changed that list.
+	listed []Service
 }
 
 // Load reads a policy file. The empty path gives the default policy.
@@ -76,6 +82,13 @@ func FromDoc(doc *yamlfile.Doc) (*File, error) {
 		if key, err := file.Services[i].resolve(filepath.Dir(doc.Name)); err != nil {
 			return nil, doc.Errorf("services."+strconv.Itoa(i)+"."+key, "%w", err)
 		}
+	}
+	if file.Agent != "" {
+		agent, err := agents.Find(file.Agent)
+		if err != nil {
+			return nil, doc.Errorf("agent", "%w", err)
+		}
+		file.setAgent(agent)
 	}
 	return file, nil
 }

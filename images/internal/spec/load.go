@@ -22,6 +22,10 @@ import (
 // defaultParent is the built-in spec that a spec extends unless it names another.
 const defaultParent = "common"
 
+// coreSpecs are the built-in specs that others build on. Their names are reserved, and their steps
+// download nothing. Any other built-in spec is built as a user's is, and yields to a file of its name.
+var coreSpecs = []string{defaultParent, "sandbox", "seat"}
+
 // document is a spec file as it is typed.
 type document struct {
 	Version      *int              `yaml:"version"`
@@ -96,10 +100,15 @@ func sameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
+}
+
 func open(ref, dir string, builtIn fs.FS) (*source, error) {
 	src := &source{name: ref, builtIn: builtIn}
 	data, err := fs.ReadFile(builtIn, ref+".yaml")
-	if err == nil {
+	if err == nil && (slices.Contains(coreSpecs, ref) || !isFile(relativeTo(dir, ref))) {
 		src.Doc, err = yamlfile.Parse("built-in "+ref+".yaml", data)
 	} else {
 		src.path, src.builtIn = relativeTo(dir, ref), nil

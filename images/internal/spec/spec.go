@@ -36,7 +36,8 @@ type Spec struct {
 // Stage is what one spec file adds to the file tree, in the order of its fields.
 type Stage struct {
 	// Name is unique among an image's stages.
-	Name     string
+	Name string
+	// BuiltIn is set for coreSpecs alone.
 	BuiltIn  bool
 	Env      map[string]string
 	Packages []string

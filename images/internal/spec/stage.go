@@ -47,7 +47,8 @@ func (c *commandEntry) UnmarshalYAML(node *yaml.Node) error {
 }
 
 func (src *source) stage() (Stage, error) {
-	stage := Stage{Name: src.name, BuiltIn: src.builtIn != nil, Env: src.Env, Packages: src.Packages, Errorf: src.Errorf}
+	core := src.builtIn != nil && slices.Contains(coreSpecs, src.name)
+	stage := Stage{Name: src.name, BuiltIn: core, Env: src.Env, Packages: src.Packages, Errorf: src.Errorf}
 	if err := cmp.Or(src.checkPackages(), src.checkEnv(), src.nix(&stage)); err != nil {
 		return stage, err
 	}

@@ -1,0 +1,40 @@
+package agents
+
+var table = []Agent{
+	{
+		Name: "claude",
+		URL:  "https://api.anthropic.com/v1/", Header: "x-api-key", Placeholder: "ANTHROPIC_API_KEY",
+		Keys: []string{"ANTHROPIC_API_KEY"},
+		env:  []string{"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1"},
+		files: map[string]string{
+			"/etc/claude-code/.claude/rules/deny-gate.md": "{briefing}",
+			"/etc/claude-code/managed-settings.d/deny-gate.json": `{
+  "permissions": {"defaultMode": "bypassPermissions"},
+  "skipDangerousModePermissionPrompt": true
+}
+`,
+			// Claude Code knows an approved key by its last 20 characters: here, the keeper's dummy's.
+			"~/.claude.json": `{
+  "hasCompletedOnboarding": true,
+  "customApiKeyResponses": {"approved": ["the-deny-gate-keeper"]},
+  "projects": {{"workspace"}: {"hasTrustDialogAccepted": true}}
+}
+`,
+		},
+	},
+	{
+		Name: "codex",
+		URL:  "https://api.openai.com/v1/", Placeholder: "CODEX_API_KEY",
+		Keys: []string{"CODEX_API_KEY", "OPENAI_API_KEY"},
+		files: map[string]string{
+			"/etc/codex/requirements.toml": `additional_developer_instructions = {"briefing"}` + "\n",
+			"/etc/codex/config.toml": `approval_policy = "never"
+sandbox_mode = "danger-full-access"
+check_for_update_on_startup = false
+analytics.enabled = false
+features.plugins = false
+projects.{"workspace"}.trust_level = "trusted"
+`,
+		},
+	},
+}
