@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -26,54 +27,58 @@ func (t timed) Run(ctx context.Context, launch engine.Launch) (int, error) {
 		return t.Prepared.Run(ctx, launch)
 	}
 	running, kill := context.WithCancel(ctx)
-	defer kill()
-	expired, signals := make(chan struct{}), make(chan os.Signal, 16)
-	outer := launch
+	outer, signals := launch, make(chan os.Signal)
+	var timer sync.WaitGroup
+	var expired bool
 	launch.Signals = signals
 	launch.Started = func() {
-		go t.relay(running, outer.Signals, signals, func() {
-			close(expired)
-			time.AfterFunc(gracePeriod, kill)
-		})
+		go passSignals(running, outer.Signals, signals)
+		timer.Go(func() { expired = t.stopLater(running, signals, kill) })
 		if outer.Started != nil {
 			outer.Started()
 		}
 	}
 	code, err := t.Prepared.Run(running, launch)
-	select {
-	case <-expired:
-		if err != nil && !errors.Is(err, context.Canceled) {
-			return code, err
-		}
-		if launch.Stderr != nil {
-			fmt.Fprintf(launch.Stderr, "imgtool: the command ran out of time and was stopped (--timeout %s)\n", t.timeout)
-		}
-		return exitTimeout, nil
-	default:
+	kill()
+	timer.Wait()
+	if !expired || err != nil && !errors.Is(err, context.Canceled) {
 		return code, err
+	}
+	if launch.Stderr != nil {
+		fmt.Fprintf(launch.Stderr, "imgtool: the command ran out of time and was stopped (--timeout %s)\n", t.timeout)
+	}
+	return exitTimeout, nil
+}
+
+// stopLater stops the command at the timeout, and reports whether it had to. An engine that is only
+// removing the container takes no more signals.
+func (t timed) stopLater(running context.Context, signals chan<- os.Signal, kill func()) bool {
+	select {
+	case <-running.Done():
+		return false
+	case <-time.After(t.timeout):
+	}
+	grace := time.AfterFunc(gracePeriod, kill)
+	select {
+	case signals <- syscall.SIGTERM:
+		return true
+	case <-running.Done():
+		return !grace.Stop()
 	}
 }
 
-// relay passes signals on until ctx ends. At the timeout it calls expire, and adds SIGTERM.
-func (t timed) relay(ctx context.Context, from <-chan os.Signal, to chan<- os.Signal, expire func()) {
-	deadline := time.After(t.timeout)
-	for {
-		var next os.Signal
+func passSignals(running context.Context, from <-chan os.Signal, to chan<- os.Signal) {
+	for running.Err() == nil {
 		select {
-		case <-ctx.Done():
-			return
-		case next = <-from:
-		case <-deadline:
-			expire()
-			next = syscall.SIGTERM
-		}
-		if next == nil {
-			from = nil // it was closed
-			continue
-		}
-		select {
-		case to <- next:
-		default: // an engine that takes no signals must not hold up the timeout
+		case <-running.Done():
+		case next, open := <-from:
+			if !open {
+				return
+			}
+			select {
+			case <-running.Done():
+			case to <- next:
+			}
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/imgtool/imgtool/images/engine/internal/limits"
 	"github.com/imgtool/imgtool/images/internal/tempfile"
 )
 
@@ -30,6 +31,7 @@ type client struct {
 	rootless bool
 	// joinsNamespaces means that a container can be put in a network namespace of this process.
 	joinsNamespaces bool
+	machine         limits.Machine
 }
 
 func (c *client) Name() string                            { return c.name }

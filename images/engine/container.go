@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -52,7 +53,7 @@ func (p *loadedImage) Run(ctx context.Context, l Launch) (code int, err error) {
 		defer cleanUp(mapped.removal.run)
 		needed = append(needed, mapped.removal)
 	}
-	container, err := p.createContainer(ctx, l, name, network, access, needed)
+	container, limited, err := p.createContainer(ctx, l, name, network, access, needed)
 	if err != nil && mapped != nil && strings.Contains(err.Error(), mapped.path) {
 		return 0, p.errRootOwned(mapped.source, errors.New("its daemon does not see the mounts that are made here"))
 	} else if err != nil {
@@ -60,7 +61,7 @@ func (p *loadedImage) Run(ctx context.Context, l Launch) (code int, err error) {
 	}
 	defer cleanUp(container.run)
 	defer context.AfterFunc(ctx, func() { _ = container.run() })()
-	return p.start(ctx, l, name)
+	return limited.watch(ctx, l, func() (int, error) { return p.start(ctx, l, name) })
 }
 
 func (p *loadedImage) createNetwork(ctx context.Context, name string) (*removal, error) {
@@ -88,6 +89,9 @@ func (p *loadedImage) start(ctx context.Context, l Launch, name string) (int, er
 		args = append(args, "--interactive")
 	}
 	cmd := p.command(ctx, append(args, name)...)
+	if p.name == "podman" && runtime.GOOS == "linux" {
+		cmd.Dir = "/proc" // anywhere else, conmon leaves a file "oom" when memory runs out
+	}
 	streams := connect(cmd, l)
 	if err := cmd.Start(); err != nil {
 		return 0, fmt.Errorf("starting %s: %w", p.name, err)

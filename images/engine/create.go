@@ -3,17 +3,26 @@ package engine
 import (
 	"context"
 	"encoding/csv"
+	"errors"
 	"fmt"
 	"os"
 	"path"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/imgtool/imgtool/images/engine/internal/limits"
 )
 
 // createContainer creates a container, and arranges for it to be removed before the things in
 // needed.
-func (p *loadedImage) createContainer(ctx context.Context, l Launch, name, network string, access []string, needed []*removal) (*removal, error) {
+func (p *loadedImage) createContainer(
+	ctx context.Context, l Launch, name, network string, access []string, needed []*removal,
+) (*removal, limited, error) {
+	set, err := limits.Asked(l.Limits).On(p.machine)
+	if err != nil {
+		return nil, limited{}, err
+	}
 	file, envFlags, inherited := passEnv(mergeEnv([]string{defaultPath}, p.config.Config.Env, l.Env), l.Env)
 	if p.name == "docker" {
 		envFlags = append(envFlags, unsetProxies(slices.Concat(p.config.Config.Env, l.Env))...)
@@ -22,16 +31,22 @@ func (p *loadedImage) createContainer(ctx context.Context, l Launch, name, netwo
 		"create", "--name=" + name, "--network=" + network,
 		"--pull=never", "--log-driver=none", "--stop-timeout=0", "--env-file=/dev/stdin",
 	}
-	cmd := p.command(ctx, slices.Concat(args, p.create, p.flags(l), access, envFlags, []string{p.tag}, l.Command)...)
+	args = slices.Concat(args, p.create, p.flags(l), limitFlags(set), access, envFlags, []string{p.tag}, l.Command)
+	cmd := p.command(ctx, args...)
+	var id strings.Builder
+	cmd.Stdout = &id
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), isProxyVariable), inherited...)
 	container, err := p.removeLater([]string{"rm", "--force", "--volumes", name}, needed...)
 	if err == nil {
 		err = container.create(cmd, strings.NewReader(file))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s could not make the container: %w", p.name, err)
+		return nil, limited{}, fmt.Errorf("%s could not make the container: %w", p.name, err)
 	}
-	return container, nil
+	if err := p.checkLimits(ctx, name, l.Limits, set); err != nil {
+		return nil, limited{}, errors.Join(err, container.run())
+	}
+	return container, limited{p.client, strings.TrimSpace(id.String()), set}, nil
 }
 
 // passEnv splits the variables into an env file, flags and the client's environment, so that the

@@ -10,6 +10,7 @@ import (
 func openDocker(ctx context.Context) (Engine, error) {
 	c := &client{name: "docker"}
 	var info struct {
+		dockerMachine
 		ID, ServerVersion             string
 		ServerErrors, SecurityOptions []string
 	}
@@ -21,6 +22,7 @@ func openDocker(ctx context.Context) (Engine, error) {
 	}
 	c.storage = info.ID
 	c.version, c.rootless = info.ServerVersion, slices.Contains(info.SecurityOptions, "name=rootless")
+	c.machine = info.machine(c.rootless)
 	return c, nil
 }
 

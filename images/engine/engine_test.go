@@ -32,6 +32,7 @@ var behaviours = map[string]func(*testing.T, Prepared){
 	"signals":      testSignals,
 	"cancellation": testCancellation,
 	"failure":      testFailureToStart,
+	"limits":       testLimits,
 }
 
 func TestEngines(t *testing.T) {

@@ -93,6 +93,9 @@ func (l Launch) complete(image v1.Config) (Launch, error) {
 	l.Hostname = cmp.Or(l.Hostname, "sandbox")
 	var err error
 	l.Mounts, err = completeMounts(l.Mounts)
+	if l.Limits.ShmSize > 0 && slices.ContainsFunc(l.Mounts, func(m Mount) bool { return m.Target == "/dev/shm" }) {
+		return l, errors.New("--shm-size can't be enforced: a mount covers /dev/shm; leave one of them out")
+	}
 	return l, err
 }
 

@@ -17,8 +17,8 @@ func openPodman(ctx context.Context) (Engine, error) {
 		Version struct{ Version string }
 		Store   struct{ GraphRoot string }
 		Host    struct {
+			podmanMachine
 			Hostname        string
-			CgroupManager   string
 			ServiceIsRemote bool
 			OCIRuntime      struct{ Name string }
 			Security        struct{ Rootless, SELinuxEnabled, AppArmorEnabled bool }
@@ -29,6 +29,7 @@ func openPodman(ctx context.Context) (Engine, error) {
 	}
 	c.storage = info.Host.Hostname + ":" + info.Store.GraphRoot
 	c.version, c.rootless = info.Version.Version, info.Host.Security.Rootless
+	c.machine = info.Host.machine(c.rootless)
 	if info.Host.Security.SELinuxEnabled {
 		// The other way to make mounts usable is to relabel the user's files.
 		c.create = append(c.create, "--security-opt=label=disable")

@@ -131,7 +131,7 @@ func (p *runcImage) container(ctx context.Context, l Launch) (runc.Container, er
 		Runc: p.program, Unpacked: p.tree.Path,
 		Args: l.Command, Env: mergeEnv(env, p.config.Config.Env, l.Env),
 		User: l.User, WorkDir: l.WorkDir, Hostname: l.Hostname,
-		DeadEnd: l.Network == DeadEnd, DropCaps: l.DropCaps, TTY: l.TTY,
+		DeadEnd: l.Network == DeadEnd, DropCaps: l.DropCaps, TTY: l.TTY, Limits: runc.Limits(l.Limits),
 	}
 	for _, m := range l.Mounts {
 		c.Mounts = append(c.Mounts, runc.Mount(m))

@@ -78,9 +78,12 @@ func (s *streams) execFailure(code int, program, arch string) error {
 	return fmt.Errorf("starting the container: %q", line)
 }
 
-// relay hands the launch's signals, and changes of the terminal's size, to send until stop is
-// called.
+// relay reports that the launch has started. It then hands its signals, and changes of the terminal's
+// size, to send until stop is called.
 func relay(l Launch, send func(syscall.Signal)) (stop func()) {
+	if l.Started != nil {
+		l.Started()
+	}
 	resized, done := make(chan os.Signal, 1), make(chan struct{})
 	if l.TTY {
 		signal.Notify(resized, syscall.SIGWINCH)

@@ -11,9 +11,11 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
+	"github.com/imgtool/imgtool/images/engine/internal/limits"
 	"github.com/imgtool/imgtool/images/engine/internal/netns"
 )
 
@@ -27,6 +29,7 @@ type Container struct {
 	// Layer is a tar stream to apply first.
 	Layer                  []byte
 	DeadEnd, DropCaps, TTY bool
+	Limits                 Limits
 }
 
 // Mount is engine.Mount.
@@ -50,6 +53,12 @@ func (c *Container) run(rootless bool, requests *gob.Decoder) (code int, err err
 			err = errors.Join(err, c.removeBundle())
 		}
 	}()
+	var set limits.Set
+	if c.Limits != (Limits{}) {
+		if set, err = c.Limits.On(limits.ThisMachine(id, rootless)); err != nil {
+			return 0, err
+		}
+	}
 	if err := c.mountRoot(rootless); err != nil {
 		return 0, err
 	}
@@ -60,21 +69,30 @@ func (c *Container) run(rootless bool, requests *gob.Decoder) (code int, err err
 	if err := netns.SetUp(c.DeadEnd); err != nil {
 		return 0, err
 	}
-	if err := c.writeSpec(rootless); err != nil {
+	if err := c.writeSpec(set, rootless); err != nil {
 		return 0, err
 	}
-	args := []string{"--root", root, "--log", "log.json", "--log-format", "json", "run", "--pid-file", pidFile, id}
+	args := []string{"--root", root, "--log", "log.json", "--log-format", "json", "run", "--pid-file", pidFile}
+	if set.Counted() {
+		args = append(args, "--keep")
+	}
 	if rootless {
 		args = append([]string{"--rootless=true"}, args...)
 	}
-	cmd := exec.Command(c.Runc, args...)
+	cmd := exec.Command(c.Runc, append(args, id)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	// Given a socket to notify, runc would mount it in the container.
 	_ = os.Unsetenv("NOTIFY_SOCKET")
 	if err := cmd.Start(); err != nil {
 		return 0, fmt.Errorf("starting runc: %w", err)
 	}
-	go func() { _ = publishPID(state, awaitPID(), hostProc) }() // the run itself doesn't need it
+	var stateFile sync.Mutex
+	go func() {
+		pid := awaitPID()
+		stateFile.Lock()
+		defer stateFile.Unlock()
+		_ = publishPID(state, pid, hostProc) // the run itself doesn't need it
+	}()
 	go forwardSignals(requests, cmd.Process)
 	_ = cmd.Wait() // the exit code is read below
 	if !cmd.ProcessState.Exited() {
@@ -83,15 +101,28 @@ func (c *Container) run(rootless bool, requests *gob.Decoder) (code int, err err
 	if _, err := os.Stat(pidFile); err != nil {
 		return 0, fmt.Errorf("runc could not start the container: %q", loggedError())
 	}
-	return cmd.ProcessState.ExitCode(), nil
+	code = cmd.ProcessState.ExitCode()
+	if set.Counted() {
+		stateFile.Lock()
+		defer stateFile.Unlock()
+		_ = explainAndRemove(state, set, code) // the parent removes what is left
+	}
+	return code, nil
 }
 
 // forwardSignals passes the parent's signals to runc. When the parent closes the pipe or sends
 // SIGKILL, it kills the container.
 func forwardSignals(requests *gob.Decoder, runc *os.Process) {
+	pending := make(chan syscall.Signal, 64)
+	go func() {
+		awaitPID() // until then, a signal could end runc itself
+		for number := range pending {
+			_ = runc.Signal(number)
+		}
+	}()
 	var number syscall.Signal
 	for requests.Decode(&number) == nil && number != syscall.SIGKILL {
-		_ = runc.Signal(number)
+		pending <- number
 	}
 	// Killing runc is the last resort, since runc is what restores the terminal and removes the
 	// cgroups.

@@ -2,6 +2,7 @@ package runc
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/imgtool/imgtool/images/engine/internal/limits"
 	"github.com/imgtool/imgtool/images/engine/internal/owner"
 )
 
@@ -28,21 +30,22 @@ const (
 	readOnlyPaths = "/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger"
 )
 
-func systemMounts() []specs.Mount {
-	mount := func(target, kind, options string) specs.Mount {
-		return specs.Mount{Destination: target, Type: kind, Source: kind, Options: strings.Split(options, ",")}
-	}
+func systemMount(target, kind, options string) specs.Mount {
+	return specs.Mount{Destination: target, Type: kind, Source: kind, Options: strings.Split(options, ",")}
+}
+
+func systemMounts(shmSize int64) []specs.Mount {
 	return []specs.Mount{
-		mount("/proc", "proc", "nosuid,noexec,nodev"),
-		mount("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),
-		mount("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
-		mount("/dev/shm", "tmpfs", "nosuid,noexec,nodev,mode=1777,size=65536k"),
-		mount("/dev/mqueue", "mqueue", "nosuid,noexec,nodev"),
-		mount("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
+		systemMount("/proc", "proc", "nosuid,noexec,nodev"),
+		systemMount("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),
+		systemMount("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
+		systemMount("/dev/shm", "tmpfs", fmt.Sprint("nosuid,noexec,nodev,mode=1777,size=", cmp.Or(shmSize, 64<<20))),
+		systemMount("/dev/mqueue", "mqueue", "nosuid,noexec,nodev"),
+		systemMount("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
 	}
 }
 
-func (c *Container) writeSpec(rootless bool) error {
+func (c *Container) writeSpec(set limits.Set, rootless bool) error {
 	who, err := c.lookUpUser()
 	if err != nil {
 		return err
@@ -55,7 +58,7 @@ func (c *Container) writeSpec(rootless bool) error {
 		Version:  "1.0.2",
 		Hostname: c.Hostname,
 		Root:     &specs.Root{Path: rootfs},
-		Mounts:   append(systemMounts(), mounts...),
+		Mounts:   append(systemMounts(set.ShmSize), mounts...),
 		Process: &specs.Process{
 			Args: c.Args, Env: c.Env, Cwd: c.WorkDir, User: who, Terminal: c.TTY,
 			Capabilities: c.capabilities(who), NoNewPrivileges: c.DropCaps,
@@ -72,6 +75,7 @@ func (c *Container) writeSpec(rootless bool) error {
 			Resources:     &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}},
 		},
 	}
+	c.applyLimits(spec, set)
 	if spec.Linux.Seccomp, err = seccomp.GetDefaultProfile(spec); err != nil {
 		return fmt.Errorf("making the seccomp profile: %w", err)
 	}
