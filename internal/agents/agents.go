@@ -16,12 +16,15 @@ type Agent struct {
 	Name string
 	// URL, Header and Placeholder are those of its service, as in a policy.
 	URL, Header, Placeholder string
+	// SettingsURL, if set, is where it reads the settings of the key's organisation. Only GET gets
+	// the key there.
+	SettingsURL string
 	// Keys are the operator's variables that may hold the key, in the order in which they are tried.
 	Keys []string
 
 	env []string
-	// In a file's text, {workspace} and {briefing} stand for those values, and {"workspace"} and
-	// {"briefing"} for the same as a string of JSON or TOML.
+	// In a file's text, {briefing} stands for the briefing. {"briefing"} and {"workspace"} stand for
+	// those values as strings of JSON or TOML.
 	files map[string]string
 }
 

@@ -4,8 +4,12 @@ var table = []Agent{
 	{
 		Name: "claude",
 		URL:  "https://api.anthropic.com/v1/", Header: "x-api-key", Placeholder: "ANTHROPIC_API_KEY",
-		Keys: []string{"ANTHROPIC_API_KEY"},
-		env:  []string{"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1"},
+		SettingsURL: "https://api.anthropic.com/api/claude_code/",
+		Keys:        []string{"ANTHROPIC_API_KEY"},
+		env: []string{
+			"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
+			"CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1",
+		},
 		files: map[string]string{
 			"/etc/claude-code/.claude/rules/deny-gate.md": "{briefing}",
 			"/etc/claude-code/managed-settings.d/deny-gate.json": `{
@@ -33,8 +37,12 @@ sandbox_mode = "danger-full-access"
 check_for_update_on_startup = false
 analytics.enabled = false
 features.plugins = false
+features.api_key_model_discovery = false
+features.daemon_auto_start = false
 projects.{"workspace"}.trust_level = "trusted"
 `,
+			// The TUI ignores the variable, and without this file asks how to sign in.
+			"~/.codex/auth.json": `{"OPENAI_API_KEY": "held-by-the-deny-gate-keeper"}` + "\n",
 		},
 	},
 }

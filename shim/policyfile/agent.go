@@ -20,36 +20,48 @@ func (f *File) UseAgent(name string) error {
 	if err != nil {
 		return err
 	}
-	added := f.setAgent(agent)
-	if variable, found := agent.Key(); added && !found {
+	usualKey := f.setAgent(agent)
+	if variable, found := agent.Key(); usualKey && !found {
 		return fmt.Errorf("%s needs an API key; export %s, which stays outside the container "+
 			"(sudo passes it on only with --preserve-env=%s)", name, strings.Join(agent.Keys, " or "), variable)
 	}
 	return nil
 }
 
-// setAgent adds the agent's service, and reports whether it did. A listed service takes its place
-// if it has the agent's placeholder, as a gateway does, or covers the agent's URL.
-func (f *File) setAgent(agent agents.Agent) (added bool) {
+// setAgent adds the agent's services, and reports whether they take the key from its usual variable.
+// A listed service comes first if it covers the agent's URL, or has its placeholder, as a gateway does.
+func (f *File) setAgent(agent agents.Agent) (usualKey bool) {
 	if f.listed == nil {
 		f.listed = append([]Service{}, f.Services...)
 	}
 	f.Agent, f.Services = agent.Name, slices.Clone(f.listed)
-	if slices.ContainsFunc(f.Services, func(s Service) bool { return s.Placeholder == agent.Placeholder }) {
-		return false
+	if f.serviceFor(agent.URL) == nil {
+		if slices.ContainsFunc(f.Services, func(s Service) bool { return s.Placeholder == agent.Placeholder }) {
+			return false
+		}
+		variable, _ := agent.Key()
+		f.Services = append(f.Services, Service{URL: agent.URL, Credential: Credential{Env: variable}})
+		usualKey = true
 	}
+	model := f.serviceFor(agent.URL)
+	if model.Placeholder == "" {
+		model.Header, model.Placeholder = cmp.Or(model.Header, agent.Header), agent.Placeholder
+	}
+	if agent.SettingsURL != "" && f.serviceFor(agent.SettingsURL) == nil {
+		settings := *model
+		settings.URL, settings.Methods, settings.Placeholder = agent.SettingsURL, []string{"GET"}, ""
+		f.Services = append(f.Services, settings)
+	}
+	return usualKey
+}
+
+// serviceFor returns the service with the longest URL that covers url, or nil.
+func (f *File) serviceFor(url string) (found *Service) {
 	for i, s := range f.Services {
-		if !strings.HasPrefix(agent.URL, strings.TrimSuffix(s.URL, "/")+"/") {
-			continue
+		covers := strings.HasPrefix(url, strings.TrimSuffix(s.URL, "/")+"/")
+		if covers && (found == nil || len(s.URL) > len(found.URL)) {
+			found = &f.Services[i]
 		}
-		if s.Placeholder == "" {
-			f.Services[i].Header, f.Services[i].Placeholder = cmp.Or(s.Header, agent.Header), agent.Placeholder
-		}
-		return false
 	}
-	variable, _ := agent.Key()
-	f.Services = append(f.Services, Service{
-		URL: agent.URL, Credential: Credential{Env: variable}, Header: agent.Header, Placeholder: agent.Placeholder,
-	})
-	return true
+	return found
 }

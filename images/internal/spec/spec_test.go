@@ -195,3 +195,24 @@ func TestExamplesLoad(t *testing.T) {
 		assert.NoError(t, err)
 	}
 }
+
+func TestAFileWinsOverAnAgentsSpec(t *testing.T) {
+	s, err := load(t, "my.yaml", "extends: claude", "claude", "extends: seat\ncommand: [mine]", "seat", "broken")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"mine"}, s.Command)
+
+	s, err = load(t, "claude.yaml", "extends: claude\npolicy: {agent: claude}", "claude/notes.txt", "")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"claude"}, s.Command)
+	assert.Empty(t, s.Policy.Agent)
+	assert.Empty(t, s.Policy.Services)
+}
+
+// Only such steps trust a company's certificates, without which npm can't download behind its proxy.
+func TestAnAgentsStepsCountAsTheUsers(t *testing.T) {
+	s, err := spec.Load("codex", os.DirFS("../.."))
+	require.NoError(t, err)
+	require.Len(t, s.Stages, 3)
+	assert.True(t, s.Stages[1].BuiltIn)
+	assert.False(t, s.Stages[2].BuiltIn)
+}
