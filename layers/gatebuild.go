@@ -28,12 +28,15 @@ var profileScript []byte
 // sshScript makes the kernel run deny-gate, with no shell in between.
 const sshScript = "#!" + gate.Client + " ssh\n"
 
+// pageSource is the manual's page that ships in the gate, since every denial names it.
+const pageSource = "docs/" + gate.RulesPage
+
 const linkFlags = "-s -w -buildid="
 
 var errNoGo = errors.New("go is not on PATH; install Go, or install imgtool from a release archive")
 
 // gatePrograms lists the gate's programs in the order of their builds. The entrypoint comes last:
-// it is linked with the SHA-256 of every other file, each in the variable named here, which is how
+// it is linked with the SHA-256 of every other program and script, each in the variable named here, which is how
 // it knows a genuine gate.
 var gatePrograms = []struct{ source, path, sumVariable string }{
 	{"cmd/deny-gate-git", gate.Shim, "shimSum"},
@@ -86,6 +89,13 @@ func compileGate(ctx context.Context, source, arch string) ([]byte, error) {
 		return nil, err
 	}
 	if err := writeBelow(root, gate.File{Path: gate.SSH, Mode: 0o755}, []byte(sshScript)); err != nil {
+		return nil, err
+	}
+	page, err := os.ReadFile(filepath.Join(source, pageSource))
+	if err != nil {
+		return nil, err
+	}
+	if err := writeBelow(root, gate.File{Path: gate.Page, Mode: 0o644}, page); err != nil {
 		return nil, err
 	}
 	keepSignals, err := runtimeHasSignalVariables(ctx, source, arch)

@@ -24,7 +24,7 @@ type listedPackage struct {
 }
 
 // hashInputs hashes all that a build of the gate from a checkout depends on: the toolchain, the
-// build's settings, the two scripts, and each package that the gate's programs import.
+// build's settings, the two scripts, the page, and each package that the gate's programs import.
 func hashInputs(ctx context.Context, checkout, arch string) (string, error) {
 	version, err := runGo(ctx, checkout, arch, "env", "GOVERSION")
 	if err != nil {
@@ -38,8 +38,9 @@ func hashInputs(ctx context.Context, checkout, arch string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	page, _ := os.ReadFile(filepath.Join(checkout, pageSource)) // the build reports a missing one
 	sum := sha256.New()
-	fmt.Fprintf(sum, "%q\n", []any{version, goEnv(arch), gatePrograms, profileScript, sshScript,
+	fmt.Fprintf(sum, "%q\n", []any{version, goEnv(arch), gatePrograms, profileScript, sshScript, page,
 		linkFlags, keepSignalsLinkFlag, signalVariables})
 	for decoder := json.NewDecoder(bytes.NewReader(listing)); decoder.More(); {
 		var p listedPackage

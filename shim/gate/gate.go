@@ -15,6 +15,10 @@ const (
 	Client     = Bin + "/deny-gate"
 	SSH        = Bin + "/ssh"
 	Profile    = "/etc/profile.d/deny-gate.sh"
+	Page       = Dir + "/" + RulesPage
+	// HomeFiles is a folder that a launcher may mount. The entrypoint copies each of its files to the
+	// command's home, unless the home has one of that name.
+	HomeFiles = "/run/deny-gate/home"
 	// PolicyFile differs between images, so it is no part of the gate layer.
 	PolicyFile = "/etc/deny-gate/policy.json"
 )
@@ -54,5 +58,6 @@ func Files() []File {
 		{Shim, 0o755},
 		{Entrypoint, 0o755},
 		{SSH, 0o755},
+		{Page, 0o644},
 	}
 }

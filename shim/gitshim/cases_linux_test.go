@@ -77,7 +77,7 @@ func (c gitCase) checkDenied(t *testing.T) {
 	prepare(t, c.dir, c.setup)
 	before := c.guarded(t)
 	got := run(t, gatedPath, c.dir, c.command)
-	assert.Regexp(t, `deny-gate: denied git .*\[rule `+c.expect+`\]; instead, .*; see deny-gate.md`, got.Stderr)
+	assert.Regexp(t, `deny-gate: denied git .*\[rule `+c.expect+`\]; instead, .*; see deny-gate rules and /opt/deny-gate/deny-gate.md`, got.Stderr)
 	if !c.nested {
 		assert.Equal(t, gate.ExitDenied, got.Code)
 		assert.Equal(t, 1, strings.Count(got.Stderr, "\n"))

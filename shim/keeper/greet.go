@@ -17,7 +17,7 @@ import (
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )
 
-// greet runs the handshake that opens a connection, and reports whether HTTP follows.
+// greet runs the handshake that opens a connection, and reports whether more follows.
 func (k *Keeper) greet(c *client) bool {
 	_ = c.SetDeadline(time.Now().Add(k.greetingTimeout))
 	var greeting wire.Greeting
@@ -38,6 +38,9 @@ func (k *Keeper) greet(c *client) bool {
 		reply = wire.Reply{Error: wire.BadToken, Detail: "the keeper refuses the token"}
 	case greeting.Purpose == wire.Relay:
 		c.realURLs = slices.Contains(greeting.Features, features.RealURLs)
+		return k.admitRelay(c)
+	case greeting.Purpose == wire.Accept:
+		c.accepts = true
 		return k.admitRelay(c)
 	case greeting.Purpose == wire.Hello:
 		k.whileRunning(func() { reply = k.hello(greeting.Features) })
@@ -111,6 +114,7 @@ func (k *Keeper) hello(offered features.Set) wire.Reply {
 	return wire.Reply{
 		Features: agreed, Local: unclaimedLoopback(reachable), Authority: string(k.Authority()),
 		Reachable: reachable, Placeholders: k.placeholders, Network: wire.NetworkNamespace(),
+		Publishes: k.publishes.Load(),
 	}
 }
 

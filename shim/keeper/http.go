@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 
@@ -118,6 +119,8 @@ func (k *Keeper) serveOwn(w http.ResponseWriter, r *http.Request) {
 		k.serveSSH(w, r, path)
 	} else if name, found := strings.CutPrefix(r.URL.Path, wire.LookupPath); found {
 		k.noteLookup(name)
+	} else if r.URL.Path == wire.RulesPath {
+		_, _ = io.WriteString(w, k.briefing)
 	} else if strings.HasPrefix(r.URL.Path, message.Path) {
 		k.serveForge(w, r)
 	} else if original, found := k.routes.original(r.URL); found {

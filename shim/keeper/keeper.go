@@ -95,6 +95,11 @@ type Keeper struct {
 	allowed, placeholders []string
 	// needed is what the policy needs of a gate.
 	needed features.Set
+	// briefing is the text of deny-gate rules.
+	briefing string
+	// visitors holds the connections to published ports, if publishes is set.
+	visitors  chan visitor
+	publishes atomic.Bool
 
 	lifetime context.Context
 	stop     context.CancelFunc
@@ -129,6 +134,8 @@ func newKeeper(config Config, deps dependencies) (*Keeper, error) {
 	k := &Keeper{
 		dependencies: deps, token: config.Token, rules: rules, allowed: config.Policy.Egress.Allow,
 		needed:          needs.Of(config.Policy),
+		briefing:        Rules(config.Policy),
+		visitors:        make(chan visitor),
 		connectionSlots: make(chan struct{}, deps.maxConnections),
 		reportSlots:     make(chan struct{}, 8),
 	}
@@ -167,6 +174,15 @@ func (k *Keeper) RecordLaunch(launch Launch) error {
 		Kind: audit.Launch, Outcome: audit.Allowed, Target: launch.Image, Digest: launch.Digest,
 		Argv: toolgap.Redact(launch.Command[:min(1, len(launch.Command))]),
 	})
+}
+
+// Pushed returns the refs that have arrived at the policy's repository of that URL, each with its
+// last value. It works after Close too.
+func (k *Keeper) Pushed(url string) map[string]string {
+	if r := k.routes.lookUp(url); r != nil {
+		return r.pushes.Pushed()
+	}
+	return nil
 }
 
 // Close stops every Serve, ends all connections and git processes, and removes the keeper's files.

@@ -57,6 +57,9 @@ func (k *Keeper) newRoutes(config Config, network *outbound.Network, masked *sec
 		if err != nil {
 			return nil, fmt.Errorf("repository %s: %w", entry.URL, err)
 		}
+		if entry.Checkout != "" {
+			upstream.UseCheckout(entry.Checkout, rules.Git.Lanes)
+		}
 		m := mirror.New(git, config.StateDir, upstream)
 		r := &repository{
 			upstream: upstream,

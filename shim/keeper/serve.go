@@ -93,7 +93,10 @@ func (k *Keeper) Serve(listener net.Listener) error {
 		go func() {
 			relayed := k.greet(c)
 			slot.CompareAndSwap(c, nil)
-			if !relayed || !admitted.add(&peer{client: c}) {
+			if relayed && c.accepts {
+				k.handOver(c)
+			}
+			if !relayed || c.accepts || !admitted.add(&peer{client: c}) {
 				_ = c.Close()
 			}
 		}()
@@ -107,7 +110,9 @@ type client struct {
 	// queue leads to the HTTP server.
 	queue *connQueue
 	// realURLs is set if the client trusts the keeper's certificate authority.
-	realURLs    bool
+	realURLs bool
+	// accepts is set if it waits for a visitor of a published port, and speaks no HTTP.
+	accepts     bool
 	unwatch     func() bool
 	releaseSlot func()
 	once        sync.Once

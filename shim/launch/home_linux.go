@@ -2,12 +2,14 @@ package launch
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/moby/sys/user"
 	"golang.org/x/sys/unix"
 
+	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
@@ -35,7 +37,7 @@ func ensureHome(launch policy.Launch) {
 	if uid, _, _ := launch.IDs(); uid == os.Getuid() {
 		return
 	}
-	if !writable(os.Getenv("HOME")) {
+	if home := os.Getenv("HOME"); !writable(home) || os.MkdirAll(home, 0o700) != nil {
 		if home, err := os.MkdirTemp("", "home-"); err == nil {
 			_ = os.Setenv("HOME", home)
 		}
@@ -43,6 +45,29 @@ func ensureHome(launch policy.Launch) {
 	if !writable(os.Getenv("XDG_CACHE_HOME")) {
 		_ = os.Unsetenv("XDG_CACHE_HOME")
 	}
+}
+
+// copyHomeFiles copies those of the launcher's files that the home lacks. Unlike mounted ones, the
+// command can change them.
+func copyHomeFiles() error {
+	files, home := os.DirFS(gate.HomeFiles), os.Getenv("HOME")
+	if _, err := os.Stat(gate.HomeFiles); err != nil || home == "" {
+		return nil
+	}
+	return fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
+		target := filepath.Join(home, name)
+		if _, missing := os.Lstat(target); err != nil || missing == nil {
+			return err
+		}
+		if entry.IsDir() {
+			return os.Mkdir(target, 0o700)
+		}
+		text, err := fs.ReadFile(files, name)
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(target, text, 0o600)
+	})
 }
 
 // writable reports whether this user can write a path, or make it in the folder above.

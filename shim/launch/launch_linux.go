@@ -75,6 +75,9 @@ func prepare(sums Sums, keeper *link.Keeper) *Refusal {
 		return refusal
 	}
 	ensureHome(p.Launch)
+	if err := copyHomeFiles(); err != nil {
+		warn("some settings are missing from the home: %v", err)
+	}
 	if keeper == nil {
 		return nil
 	}

@@ -35,9 +35,9 @@ func WriteGate(w io.Writer, root fs.FS) error {
 	written := map[string]bool{}
 	for _, file := range gate.Files() {
 		name := file.Path[1:]
-		if file.Path == gate.Client || file.Path == gate.SSH {
+		if file.Path == gate.Client || file.Path == gate.SSH || file.Path == gate.Page {
 			if _, err := fs.Stat(root, name); errors.Is(err, fs.ErrNotExist) {
-				continue // the gate of release 1 has neither
+				continue // an earlier release's gate lacks it
 			}
 		}
 		for i, c := range name {

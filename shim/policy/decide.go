@@ -123,13 +123,22 @@ func (p Policy) InWorkspace(place string) bool {
 	return slices.ContainsFunc(p.Git.Workspaces, func(workspace string) bool { return paths.Below(place, workspace) })
 }
 
+// SuggestedLanes returns the lanes with the branches first, since a forge shows no other ref.
+func (p Policy) SuggestedLanes() []string {
+	rank := func(lane string) int {
+		starts := []string{"refs/heads/wip/", "refs/heads/", ""}
+		return slices.IndexFunc(starts, func(start string) bool { return strings.HasPrefix(lane, start) })
+	}
+	return slices.SortedStableFunc(slices.Values(p.Git.Lanes), func(a, b string) int { return rank(a) - rank(b) })
+}
+
 func (p Policy) expand(text string) string {
 	var workspaces []string
 	for _, folder := range p.Git.Workspaces {
 		workspaces = append(workspaces, path.Join(folder, "*"))
 	}
 	return strings.NewReplacer(
-		"{lanes}", cmp.Or(strings.Join(p.Git.Lanes, ", "), "a lane (this policy has none)"),
+		"{lanes}", cmp.Or(strings.Join(p.SuggestedLanes(), ", "), "a lane (this policy has none)"),
 		"{workspaces}", cmp.Or(strings.Join(workspaces, ", "), "a workspace (this policy has none)"),
 	).Replace(text)
 }

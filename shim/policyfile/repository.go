@@ -24,6 +24,9 @@ type Repository struct {
 	// API is the URL of the forge's API. Once loaded, it is set whenever Forge is, and has no
 	// trailing slash.
 	API string `yaml:"api"`
+	// Checkout, if set, is a checkout on the keeper's machine that is served at URL. No policy file
+	// can name one.
+	Checkout string `yaml:"-"`
 }
 
 // resolve checks the repository and makes its paths absolute. An error comes with its key, and

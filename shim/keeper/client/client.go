@@ -13,7 +13,8 @@ import (
 )
 
 const usage = `Usage: deny-gate COMMAND
-` + forgeUsage
+
+  rules                                    what this run may do, and what to do instead` + forgeUsage
 
 // Main runs deny-gate with these arguments and returns the code to exit with.
 func Main(args []string) int {
@@ -22,6 +23,9 @@ func Main(args []string) int {
 	}
 	if len(args) > 0 && (args[0] == "pr" || args[0] == "issue") {
 		return forgeMain(args)
+	}
+	if len(args) == 1 && args[0] == "rules" {
+		return printRules()
 	}
 	if len(args) == 1 && slices.Contains([]string{"help", "-h", "--help"}, args[0]) {
 		fmt.Print(usage)

@@ -27,8 +27,8 @@ const forgeUsage = `
   issue view N
 
 PR is a number, a URL or a branch; the default is the branch that you pushed. --body-file FILE
-stands for --body, and - is standard input. Each command takes --json, and -R URL for a repository
-other than this checkout's. Merging and approving are left to people.
+stands for --body, and - is standard input. Each pr or issue command takes --json, and -R URL for a
+repository other than this checkout's. Merging and approving are left to people.
 `
 
 const (

@@ -62,6 +62,9 @@ func (s *Session) Relay(ctx context.Context) (*Relay, error) {
 	if slices.Contains(s.reply.Features, features.RealURLs) && s.reply.Network != wire.NetworkNamespace() {
 		r.serveDirect()
 	}
+	if s.reply.Publishes {
+		go r.servePublished()
+	}
 	return r, nil
 }
 

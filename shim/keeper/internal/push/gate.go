@@ -48,6 +48,15 @@ type Gate struct {
 	pushed sync.Map
 }
 
+// Pushed returns the value that this keeper last gave each ref.
+func (g *Gate) Pushed() map[string]string {
+	refs := map[string]string{}
+	for name, value := range g.pushed.Range {
+		refs[name.(string)] = value.(string)
+	}
+	return refs
+}
+
 func (g *Gate) advertisement(ctx context.Context) (*advertisement, error) {
 	fetchedAt, sent := time.Now(), g.sent.Load()
 	response, err := g.Upstream.Advertise(ctx, remote.ReceivePack, "")

@@ -1,5 +1,6 @@
-// Package remote talks to one upstream repository, over HTTP or ssh. It alone holds the credential:
-// no child process gets it, and no request is built from anything that a client sent but a body.
+// Package remote talks to one upstream repository, over HTTP or ssh, or to a checkout on this machine.
+// It alone holds the credential: no child process gets it, and no request is built from anything
+// that a client sent but a body.
 package remote
 
 import (
@@ -82,11 +83,17 @@ func New(repository policyfile.Repository, network *outbound.Network, masked *se
 	return r, err
 }
 
+// UseCheckout makes a checkout on this machine the upstream. It shows its branches, tags and lanes.
+func (r *Remote) UseCheckout(folder string, lanes []string) { r.Transport = newLocal(folder, lanes) }
+
 // RoundTrip sends one request to a URL that the policy or upstream has named. It follows no
 // redirect and adds no credential. Any host but the repository's own must pass the check for
 // private addresses. The request fails once upstream has been silent for too long, and a 401 from
 // the repository's host expires the credential.
 func (r *Remote) RoundTrip(request *http.Request) (*http.Response, error) {
+	if local, ok := r.Transport.(*localTransport); ok {
+		return local.RoundTrip(request)
+	}
 	if strings.EqualFold(request.URL.Hostname(), r.address.Host) {
 		response, err := watchedRoundTrip(r.Trusted, request, r.maxSilence)
 		if err == nil && response.StatusCode == http.StatusUnauthorized {

@@ -52,6 +52,9 @@ const (
 	Relay = "relay"
 	// Denial is followed by a frame with a toolgap record, and answered with a Reply.
 	Denial = "denial"
+	// Accept is answered with a Reply once somebody connects to a published port. That connection's
+	// bytes follow.
+	Accept = "accept"
 )
 
 // Greeting is a connection's first frame.
@@ -95,6 +98,9 @@ type Reply struct {
 	Placeholders []string `json:"placeholders,omitempty"`
 	// Network is the keeper's NetworkNamespace.
 	Network string `json:"network,omitempty"`
+	// Publishes asks the entrypoint to Accept, and Port answers that.
+	Publishes bool   `json:"publishes,omitempty"`
+	Port      uint16 `json:"port,omitempty"`
 }
 
 // Route says at which path the keeper serves the URLs that start with a prefix.
@@ -116,6 +122,9 @@ const SSHPath = "/ssh/"
 
 // LookupPath, followed by a name, is asked of the relay to log that the name was not resolved.
 const LookupPath = "/lookup/"
+
+// RulesPath is where the keeper serves the text of deny-gate rules.
+const RulesPath = "/rules"
 
 // ErrNoFrame is returned for bytes of some other protocol.
 var ErrNoFrame = errors.New("not the keeper's protocol")

@@ -1,14 +1,18 @@
 // Package sockets finds the Unix sockets that a launcher has let into a container. Nothing in the
 // container has run yet, so whatever listens on one is outside it, whatever the socket is called.
-// No socket is ever connected to.
+// No listener ever gets a connection.
 package sockets
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/imgtool/imgtool/shim/launch/internal/mounts"
 )
@@ -33,7 +37,7 @@ var searchFirst = []string{
 	"ssh-", "tmux-", "docker", "podman", "containerd", "buildkit", "k3s", "crio", "dbus", "systemd",
 }
 
-// usualNames are tried in a folder that can be entered but not listed.
+// usualNames are those of the daemons' sockets. They are tried in a folder that can be entered but not listed.
 var usualNames = []string{
 	"docker.sock", "podman.sock", "containerd.sock", "buildkitd.sock", "agent.sock",
 	"bus", "system_bus_socket", "private", "default",
@@ -81,7 +85,28 @@ func Mounted(table mounts.Table) []string {
 	for _, start := range slices.Compact(starts) {
 		found = append(found, search(start)...)
 	}
-	return found
+	// A daemon that is down may come back, and make its socket anew in a mounted folder.
+	return slices.DeleteFunc(found, func(name string) bool {
+		return !slices.Contains(usualNames, filepath.Base(name)) && isDead(name)
+	})
+}
+
+// isDead reports whether no socket is bound to the file any more. The probe is a datagram
+// socket, which the kernel turns away from a listener as of the wrong type, so it starts no service.
+func isDead(name string) bool {
+	// A descriptor spares the limit on the length of a socket's path.
+	file, err := unix.Open(name, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(file)
+	probe, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(probe)
+	err = unix.Connect(probe, &unix.SockaddrUnix{Name: "/proc/self/fd/" + strconv.Itoa(file)})
+	return errors.Is(err, unix.ECONNREFUSED)
 }
 
 // search returns the sockets at or below a path. It follows no link below it: a link leads into the
