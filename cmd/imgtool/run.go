@@ -13,17 +13,19 @@ import (
 
 func runCommand() *cobra.Command {
 	options := agentrun.Options{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
-	var engineName string
+	var engineName, entrypoint string
 	cmd := &cobra.Command{
-		Use:   "run IMAGE [flags] [-- COMMAND...]",
+		Use:   "run IMAGE|claude|codex|sandbox|seat [flags] [-- COMMAND...]",
 		Short: "Run an agent with no network and no credential, behind the keeper",
 		Long: `Run verifies an image, starts the keeper, and starts the container with no network and no
 capabilities. The keeper holds the credentials and is the container's one way out.
+claude, codex, sandbox and seat are built-in images, which run builds on first use.
 
 The exit code is the command's. Before the command starts, 1 means that the image failed
 verification, 2 that the run was refused or could not start, and 12 that the entrypoint refused.`,
-		Example: `  imgtool run out/seat --policy policy.yaml
-  imgtool run out/sandbox --policy policy.yaml --workspace app --mount app/.git/hooks:ro -e CI=1 -- make test`,
+		Example: `  imgtool run claude --clone .
+  imgtool run codex --clone . --timeout 1h -- codex exec 'Fix the failing test'
+  imgtool run out/seat --policy policy.yaml --workspace app -p 3000 -e CI=1`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash == 1 || dash < 0 && len(args) == 1 {
 				return nil
@@ -32,12 +34,16 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// An unset variable in a script must not drop the policy, the log or the agent's work.
-			for _, name := range []string{"policy", "audit", "workspace"} {
+			for _, name := range []string{"policy", "audit", "workspace", "clone"} {
 				if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
 					return fmt.Errorf("--%s is empty; give it a path, or leave the flag out", name)
 				}
 			}
 			options.Image, options.Command = args[0], args[1:]
+			if cmd.Flag("entrypoint").Changed {
+				// As in Docker, an empty one drops the image's.
+				options.Entrypoint = []string{entrypoint}[:min(len(entrypoint), 1)]
+			}
 			code, err := run.Agent(cmd.Context(), engineName, options)
 			if err != nil {
 				// Standard output is the command's.
@@ -47,11 +53,14 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Policy, "policy", "", "policy `FILE`, laid over the image's own")
+	flags.StringVar(&options.Policy, "policy", "", "policy `FILE`, laid over the image's own (default: the one that imgtool init wrote)")
+	flags.StringVar(&options.Clone, "clone", "", "give the agent a clone of the checkout in `DIR`, which only its pushes to lanes can change")
 	flags.StringVar(&options.Workspace, "workspace", "", "`DIR` that the agent works in and may change (default: a disposable one)")
 	flags.StringVar(&options.Audit, "audit", "", "append the keeper's audit log to `FILE`")
 	flags.StringArrayVarP(&options.Env, "env", "e", nil, "pass a variable, as `NAME[=VALUE]`")
 	flags.StringArrayVarP(&options.Mounts, "mount", "v", nil, "share a file or folder, as `SOURCE[:TARGET][:ro]`")
+	flags.StringArrayVarP(&options.Publish, "publish", "p", nil, "publish a port on this machine's loopback, as `[HOST_PORT:]PORT`")
+	flags.StringVar(&entrypoint, "entrypoint", "", "run this `PROGRAM` in place of the image's own entrypoint; the gate's stays")
 	flags.StringVarP(&options.WorkDir, "workdir", "w", "", "start the command in this `DIR` of the container")
 	flags.StringVar(&engineName, "engine", "", "`ENGINE`: runc, podman or docker (default: the first that works)")
 	addLimitFlags(cmd, &options)

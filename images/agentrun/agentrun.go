@@ -7,24 +7,23 @@
 package agentrun
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
-	"slices"
+	"sync"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/imgtool/imgtool/images/agentrun/internal/clone"
 	"github.com/imgtool/imgtool/images/engine"
-	"github.com/imgtool/imgtool/shim/gate"
-	"github.com/imgtool/imgtool/shim/keeper"
+	"github.com/imgtool/imgtool/internal/checkout"
+	"github.com/imgtool/imgtool/internal/userpolicy"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policy"
+	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
 // exitKilled is the exit code of a command that outlasted its grace period.
@@ -34,8 +33,17 @@ const exitKilled = 128 + 9
 type Options struct {
 	// Image is the image's name in the audit log.
 	Image string
-	// Policy and Audit are files. Workspace is a folder that the command may change.
+	// Policy and Audit are files, and Workspace is a folder that the command may change. The default
+	// policy is the one that imgtool init has written for the checkout, if there is one.
 	Policy, Audit, Workspace string
+	// Clone, in place of Workspace, is a checkout of which the command gets a clone, or a kept clone.
+	Clone string
+	// Agent is a built-in agent, in place of the one that the policy names.
+	Agent string
+	// Publish holds [HOST_PORT:]PORT.
+	Publish []string
+	// Entrypoint, unless nil, replaces the image's own entrypoint and command, but not the gate's.
+	Entrypoint []string
 	// Env holds NAME=VALUE, or NAME for this process's value.
 	Env []string
 	// Mounts holds SOURCE[:TARGET][:ro|rw], or Docker's type=bind,source=…,target=….
@@ -58,134 +66,100 @@ type Plan struct {
 	policy  *runPolicy
 	env     []string
 	shares  shares
+	ports   []port
+	// clone is nil without Options.Clone. checkouts are then the repositories that it is made from.
+	clone     *clone.Clone
+	checkouts []policyfile.Repository
+	// identity returns the operator's git name and email.
+	identity func() (name, email string)
 }
 
 // NewPlan reads the policy and checks the options. It needs no image, so a mistake shows at once.
-func NewPlan(options Options) (*Plan, error) {
+func NewPlan(options Options) (p *Plan, err error) {
 	if options.Stderr == nil {
 		options.Stderr = io.Discard
 	}
-	p := &Plan{options: options}
-	var err error
-	if p.policy, err = loadPolicy(options.Policy); err != nil {
+	p = &Plan{options: options}
+	folder := cmp.Or(options.Workspace, ".")
+	if options.Clone != "" {
+		if options.Workspace != "" {
+			return nil, errors.New("--clone and --workspace both give the agent its folder; choose one")
+		}
+		if p.clone, err = clone.Open(options.Clone); err != nil {
+			return nil, fmt.Errorf("--clone: %w", err)
+		}
+		folder = p.clone.Top
+	}
+	p.identity = sync.OnceValues(func() (string, string) { return checkout.Identity(context.Background(), folder) })
+	go p.identity()
+	if err := p.readPolicy(folder); err != nil {
 		return nil, err
+	}
+	if p.clone != nil {
+		if p.checkouts, err = p.clone.Inspect(context.Background(), p.policy.Repositories); err != nil {
+			return nil, fmt.Errorf("--clone: %w", err)
+		}
 	}
 	if p.shares, err = parseShares(options.Workspace, options.Mounts); err != nil {
 		return nil, err
 	}
-	if err := p.shares.keepOut(privateFiles(options, p.policy.File)); err != nil {
+	if err := p.shares.keepOut(p.privateFiles()); err != nil {
 		return nil, err
 	}
 	if p.env, err = parseEnv(options.Env); err != nil {
 		return nil, err
 	}
-	return p, p.refuseCredentialCopies()
+	if p.ports, err = parsePorts(options.Publish); err != nil {
+		return nil, err
+	}
+	return p, p.refuseCredentialCopies(p.exposedTexts)
+}
+
+// readPolicy reads the policy that the options name, or else that of the folder's checkout.
+func (p *Plan) readPolicy(folder string) (err error) {
+	if p.options.Policy == "" {
+		if p.options.Policy, err = userpolicy.Find(folder); err != nil {
+			return err
+		}
+		if p.options.Policy != "" {
+			p.say("using the checkout's policy, %s", p.options.Policy)
+		}
+	}
+	if p.policy, err = loadPolicy(p.options.Policy); err != nil {
+		return err
+	}
+	return p.policy.UseAgent(p.options.Agent)
 }
 
 // Run runs the command in a verified image and returns its exit code. baked is the image's policy.
 // Once the container starts, this process's signals go to it, and cancelling ctx has no effect.
 func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked policy.Policy) (code int, err error) {
-	digest, err := img.Digest()
-	if err != nil {
+	s := &session{Plan: p, image: img, baked: baked}
+	if err := s.describe(ctx); err != nil {
 		return 0, err
 	}
-	config, err := img.ConfigFile()
-	if err != nil {
+	if s.prepared, err = eng.Prepare(ctx, img); err != nil {
 		return 0, err
 	}
-	file, policyWarnings, err := p.policy.over(baked)
-	if err != nil {
-		return 0, err
-	}
-	gateWarnings, err := checkGate(ctx, config, file, baked)
-	if err != nil {
-		return 0, err
-	}
-	launch, err := p.launch(config, file.Policy)
-	if err != nil {
-		return 0, err
-	}
-	prepared, err := eng.Prepare(ctx, img)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, prepared.Close()) }()
+	defer func() { err = errors.Join(err, s.prepared.Close()) }()
 
-	unmount, err := mountPolicy(&launch, file.Policy, baked)
-	if err != nil {
-		return 0, err
-	}
-	defer unmount()
-	removeMountPoints, err := makeMountPoints(launch.Mounts)
-	defer removeMountPoints()
-	if err != nil {
-		return 0, err
-	}
-	for _, warning := range slices.Concat(gateWarnings, policyWarnings, p.shares.warnings()) {
-		fmt.Fprintln(p.options.Stderr, "imgtool: warning:", oneline.Text(warning))
-	}
+	// From here on, not even a closed pipe may end this process before it has cleaned up.
 	running, signals, stop := forwardSignals(ctx)
 	defer stop()
-	if err := ctx.Err(); err != nil {
+	defer s.undo.run()
+	if err := cmp.Or(s.setUp(ctx), ctx.Err()); err != nil {
 		return 0, err
 	}
-	launch.Signals = signals
-	code, err = WithKeeper(running, timed{prepared, p.options.Timeout}, launch, Keeper{
-		Config: keeper.Config{Policy: file, Audit: p.options.Audit, Notices: notices(p.options.Stderr, launch.TTY)},
-		Launch: keeper.Launch{Image: p.options.Image, Digest: digest.String(), Command: p.options.Command},
-	})
+	s.launch.Signals = signals
+	code, err = s.run(running)
 	if running.Err() != nil && errors.Is(err, context.Canceled) {
 		return exitKilled, nil
 	}
 	return code, err
 }
 
-func (p *Plan) launch(config *v1.ConfigFile, rules policy.Policy) (launch engine.Launch, err error) {
-	launch = engine.Launch{
-		Command: p.options.Command, Env: p.env, Limits: p.options.Limits,
-		Stdin: p.options.Stdin, Stdout: p.options.Stdout, Stderr: p.options.Stderr,
-		TTY: isTerminal(p.options.Stdin) && isTerminal(p.options.Stdout) && isTerminal(p.options.Stderr),
-	}
-	if p.policy.NamesUser {
-		launch.User = rules.Launch.User
-	}
-	workspaces := policy.Default().Git.Workspaces[0]
-	if len(rules.Git.Workspaces) > 0 {
-		workspaces = rules.Git.Workspaces[0]
-	}
-	start := cmp.Or(config.Config.WorkingDir, workspaces)
-	if p.shares.workspace != "" {
-		start = filepath.Join(workspaces, filepath.Base(p.shares.workspace))
-	}
-	launch.WorkDir = resolveIn(start, p.options.WorkDir)
-	launch.Mounts, err = p.shares.layOut(start)
-	return launch, err
+func (p *Plan) say(format string, args ...any) {
+	fmt.Fprintln(p.options.Stderr, "imgtool:", oneline.Text(fmt.Sprintf(format, args...)))
 }
 
-// mountPolicy gives the shim and the entrypoint the run's rules where they differ from the image's,
-// so that the shim and the keeper never disagree.
-func mountPolicy(launch *engine.Launch, rules, baked policy.Policy) (remove func(), err error) {
-	// The keeper applies the egress rules and the engine sets the user, so neither needs a mount.
-	rules.Egress, rules.Launch.User = baked.Egress, baked.Launch.User
-	if bytes.Equal(rules.Encode(), baked.Encode()) {
-		return func() {}, nil
-	}
-	folder, err := os.MkdirTemp("", scratchPrefix)
-	if err != nil {
-		return nil, err
-	}
-	remove = func() { _ = os.RemoveAll(folder) }
-	if err := mountText(launch, folder, gate.PolicyFile, rules.Encode()); err != nil {
-		remove()
-		return nil, err
-	}
-	return remove, nil
-}
-
-// resolveIn returns a path in the container, taking a relative one from the folder.
-func resolveIn(folder, name string) string {
-	if filepath.IsAbs(name) {
-		return filepath.Clean(name)
-	}
-	return filepath.Join(folder, name)
-}
+func (p *Plan) warn(text string) { p.say("warning: %s", text) }

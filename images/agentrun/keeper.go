@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"github.com/imgtool/imgtool/images/engine"
-	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/shim/keeper"
 	"github.com/imgtool/imgtool/shim/keeper/link"
 )
@@ -33,6 +32,9 @@ type Keeper struct {
 	Config keeper.Config
 	// Launch is what the audit log says of the launch.
 	Launch keeper.Launch
+
+	// started, if set, gets the keeper before the container starts.
+	started func(*keeper.Keeper)
 }
 
 // WithKeeper runs a launch with no network and no capabilities, beside a keeper that no other
@@ -60,14 +62,17 @@ func WithKeeper(ctx context.Context, prepared engine.Prepared, launch engine.Lau
 	if err := k.RecordLaunch(with.Launch); err != nil {
 		return 0, err
 	}
+	if with.started != nil {
+		with.started(k)
+	}
 	// If the keeper stops, the container is left with no way out, which it reports itself.
 	go func() { _ = k.Serve(listener) }()
 
 	// Podman would copy this machine's hosts file, whose addresses have no route in the container.
 	hosts := "127.0.0.1\tlocalhost " + cmp.Or(launch.Hostname, "sandbox") + "\n::1\tlocalhost\n"
-	err = errors.Join(mountText(&launch, folder, "/etc/hosts", []byte(hosts)),
-		mountText(&launch, folder, "/etc/resolv.conf", []byte(resolverConfig)),
-		mountText(&launch, folder, authorityFile, k.Authority()))
+	files := texts{folder, &launch}
+	err = errors.Join(files.mount("/etc/hosts", []byte(hosts)), files.mount("/etc/resolv.conf", []byte(resolverConfig)),
+		files.mount(authorityFile, k.Authority()))
 	if err != nil {
 		return 0, err
 	}
@@ -75,16 +80,4 @@ func WithKeeper(ctx context.Context, prepared engine.Prepared, launch engine.Lau
 	launch.Mounts = append(slices.Clip(launch.Mounts), engine.Mount{Source: socket, Target: keeperSocket, ReadOnly: true})
 	launch.Env = append(slices.Clip(launch.Env), link.EnvAddress+"="+keeperSocket, link.EnvToken+"="+with.Config.Token)
 	return prepared.Run(ctx, launch)
-}
-
-// mountText shows a text at target, unless it is empty or a mount of the user's covers that place.
-func mountText(launch *engine.Launch, folder, target string, text []byte) error {
-	covers := func(mount engine.Mount) bool { return paths.Within(target, mount.Target) }
-	if len(text) == 0 || slices.ContainsFunc(launch.Mounts, covers) {
-		return nil
-	}
-	name := filepath.Join(folder, filepath.Base(target))
-	launch.Mounts = append(slices.Clip(launch.Mounts), engine.Mount{Source: name, Target: target, ReadOnly: true})
-	// The container's user must read it whatever the umask.
-	return errors.Join(os.WriteFile(name, text, 0o600), os.Chmod(name, 0o444))
 }

@@ -2,10 +2,7 @@ package agentrun
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,8 +19,13 @@ var reserved = []string{gate.Dir, gate.Profile, filepath.Dir(gate.PolicyFile), f
 func (s shares) layOut(start string) ([]engine.Mount, error) {
 	mounts := slices.Clone(s.all())
 	for i, mount := range mounts {
-		rest, inWorkspace := strings.CutPrefix(mount.Source+"/", s.workspace+"/")
-		if mount.Target == "" && s.workspace != "" && inWorkspace {
+		rest, inWorkspace := strings.CutPrefix(mount.Source+"/", cmp.Or(s.cloned, s.workspace)+"/")
+		switch {
+		case mount.Own && mount.Source == s.gitDir:
+			mount.Target = s.gitDirTarget(start)
+		case mount.Own:
+			mount.Target = start
+		case mount.Target == "" && s.workspace != "" && inWorkspace:
 			mount.Target = "./" + rest
 		}
 		mounts[i].Target = resolveIn(start, cmp.Or(mount.Target, mount.Source))
@@ -81,55 +83,21 @@ func parentMount(mounts []engine.Mount, place string) engine.Mount {
 	return nearest
 }
 
-// makeMountPoints creates the missing mount points that lie inside other mounts. An engine would make
-// them too, and leave them on this machine. remove removes those that are still empty.
-func makeMountPoints(mounts []engine.Mount) (remove func(), err error) {
-	var undo []func()
-	remove = func() {
-		for _, step := range slices.Backward(undo) {
-			step()
-		}
+// resolveIn returns a path in the container, taking a relative one from the folder.
+func resolveIn(folder, name string) string {
+	if filepath.IsAbs(name) {
+		return filepath.Clean(name)
 	}
-	for _, mount := range mounts {
-		outer := parentMount(mounts, mount.Target)
-		if outer.Source == "" {
-			continue
-		}
-		// Through a Root, no link that the agent makes can lead the clean-up elsewhere.
-		root, err := os.OpenRoot(outer.Source)
-		if err != nil {
-			return remove, err
-		}
-		made, err := makeMountPoint(root, strings.TrimPrefix(mount.Target, outer.Target+"/"), mount.Source)
-		undo = append(undo, func() { removeEmpty(root, made) })
-		if err != nil {
-			return remove, fmt.Errorf("making the place for the mount at %q in %q: %w", mount.Target, outer.Source, err)
-		}
-	}
-	return remove, nil
+	return filepath.Join(folder, name)
 }
 
-func makeMountPoint(root *os.Root, name, source string) (missing []string, err error) {
-	for part := name; part != "."; part = filepath.Dir(part) {
-		if _, err := root.Lstat(part); errors.Is(err, fs.ErrNotExist) {
-			missing = append(missing, part)
-		}
+// gitDirTarget returns the place of a linked worktree's repository. Where it can, that lies as it does
+// on this machine, since submodules link to it by relative paths. It is below the workspaces, where
+// destructive git commands work.
+func (s shares) gitDirTarget(start string) string {
+	way, _ := filepath.Rel(s.workspace, s.gitDir) // both are absolute
+	if target := filepath.Join(start, way); paths.Below(target, filepath.Dir(start)) && !paths.Within(target, start) {
+		return target
 	}
-	info, err := os.Stat(source)
-	switch {
-	case err != nil || len(missing) == 0:
-		return nil, err
-	case info.IsDir():
-		return missing, root.MkdirAll(name, 0o755)
-	}
-	return missing, errors.Join(root.MkdirAll(filepath.Dir(name), 0o755), root.WriteFile(name, nil, 0o644))
-}
-
-func removeEmpty(root *os.Root, names []string) {
-	defer root.Close()
-	for _, name := range names {
-		if info, err := root.Lstat(name); err == nil && (info.IsDir() || info.Size() == 0) {
-			_ = root.Remove(name) // fails for a folder that now holds the agent's work
-		}
-	}
+	return start + ".git"
 }

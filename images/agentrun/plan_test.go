@@ -225,11 +225,15 @@ func TestOnlyAPassIsRemembered(t *testing.T) {
 	require.ErrorIs(t, err, failure)
 }
 
-func TestNoticesOnATerminal(t *testing.T) {
+func TestHeldNoticesAreShownOnceAtTheEnd(t *testing.T) {
 	var screen strings.Builder
-	out := notices(&screen, true)
-	for _, line := range []string{"a", "b", "a"} {
-		fmt.Fprintln(out, line)
+	out := &heldNotices{screen: &screen}
+	fmt.Fprintln(out, "before")
+	out.hold(true)
+	for i := range 100 {
+		fmt.Fprintln(out, i/2)
 	}
-	require.Equal(t, "a\r\nb\r\n", screen.String())
+	require.Equal(t, "before\n", screen.String())
+	out.show()
+	require.Regexp(t, `^before\n0\n1\n2\n(\d+\n){26}29\nimgtool: 40 more notices`, screen.String())
 }

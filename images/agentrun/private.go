@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/imgtool/imgtool/internal/cache"
+	"github.com/imgtool/imgtool/internal/userdirs"
+	"github.com/imgtool/imgtool/internal/userpolicy"
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
@@ -24,7 +26,8 @@ type private struct {
 
 const moveOut = "move it out, or share a smaller folder"
 
-func privateFiles(options Options, file *policyfile.File) []private {
+func (p *Plan) privateFiles() []private {
+	options, file := p.options, p.policy.File
 	files := []private{
 		{what: "the policy", name: options.Policy, remedy: moveOut},
 		{what: "the audit log", name: options.Audit, remedy: moveOut},
@@ -40,8 +43,21 @@ func privateFiles(options Options, file *policyfile.File) []private {
 		files = append(files, private{what: "the CA file", name: u.caFile, remedy: moveOut, readable: true})
 	}
 	files = append(files, private{what: "the keeper's temporary folder", name: os.TempDir(), remedy: "set TMPDIR to another folder, or share a smaller one"})
-	if root, err := cache.Path(); err == nil {
-		files = append(files, private{what: "imgtool's cache", name: root, remedy: "set XDG_CACHE_HOME to another folder, or share a smaller one", readable: true, whole: true})
+	// Later runs trust these. A folder that can't be named can't be trusted either.
+	trusted := func(what, name, remedy string) {
+		files = append(files, private{what: what, name: name, remedy: remedy, readable: true, whole: true})
+	}
+	cacheRoot, _ := cache.Path()
+	trusted("imgtool's cache", cacheRoot, "set XDG_CACHE_HOME to another folder, or share a smaller one")
+	policies, _ := userpolicy.Folder()
+	trusted("the folder of your checkouts' policies", policies, "share a smaller folder, or add :ro")
+	state, _ := userdirs.State()
+	trusted("imgtool's state", state, "share a smaller folder; for a kept clone, use --clone")
+	if p.clone != nil {
+		// This machine's git obeys their settings.
+		for _, name := range append(p.clone.GitFiles(), p.clone.GitDir) {
+			trusted("the checkout's git folder", name, "share a smaller folder, or add :ro")
+		}
 	}
 	return files
 }

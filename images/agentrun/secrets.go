@@ -20,13 +20,13 @@ type exposed struct {
 	readings []string
 }
 
-// refuseCredentialCopies refuses a credential of the policy wherever the agent could read it.
-func (p *Plan) refuseCredentialCopies() error {
+// refuseCredentialCopies refuses a credential of the policy in any of the texts.
+func (p *Plan) refuseCredentialCopies(texts func() []exposed) error {
 	held := upstreams(p.policy.File)
 	if len(held) == 0 {
 		return nil
 	}
-	all := p.exposedTexts()
+	all := texts()
 	searched := map[string]bool{"": true}
 	for _, u := range held {
 		// A credential that can't be read is the keeper's to report.
@@ -56,14 +56,19 @@ func (p *Plan) exposedTexts() []exposed {
 		add("the command", word)
 	}
 	for _, share := range p.shares.all() {
-		for _, name := range tokenFiles(share.Source) {
-			// A link that leads out of the share leads nowhere in the container.
-			if resolved, err := realPath(name); err == nil && paths.Within(resolved, share.Source) {
-				add(fmt.Sprintf("the shared file %q", name), smallFile(name))
-			}
+		for _, name := range within(share.Source, tokenFiles(share.Source)) {
+			add(fmt.Sprintf("the shared file %q", name), smallFile(name))
 		}
 	}
 	return all
+}
+
+// within drops the files that lead out of a share, since in the container they lead nowhere.
+func within(share string, names []string) []string {
+	return slices.DeleteFunc(names, func(name string) bool {
+		resolved, err := realPath(name)
+		return err != nil || !paths.Within(resolved, share)
+	})
 }
 
 func (e exposed) holds(secret string) bool {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/internal/checkout"
 	"github.com/imgtool/imgtool/internal/paths"
 )
 
@@ -17,6 +18,10 @@ import (
 type shares struct {
 	// workspace is empty for a disposable one.
 	workspace string
+	// gitDir is the repository of a workspace that is a linked worktree.
+	gitDir string
+	// cloned is the checkout of a workspace that is a clone.
+	cloned string
 	// mounts have their targets as the user wrote them.
 	mounts []engine.Mount
 }
@@ -45,7 +50,13 @@ func parseShares(workspace string, specs []string) (shares, error) {
 		}
 		s.mounts = append(s.mounts, mount)
 	}
-	return s, s.refusePlantedLinks(typed)
+	if err := s.refusePlantedLinks(typed); err != nil {
+		return s, err
+	}
+	if c, found := checkout.Find(s.workspace); found && c.Top == s.workspace && c.IsLinked() {
+		s.gitDir = c.GitDir
+	}
+	return s, nil
 }
 
 // refusePlantedLinks refuses a share whose path, as it was typed, follows a link in a writable
@@ -75,19 +86,37 @@ func (s shares) refusePlantedLinks(typed []string) error {
 
 // all returns the mounts and the workspace.
 func (s shares) all() []engine.Mount {
-	if s.workspace == "" {
-		return s.mounts
+	var own []engine.Mount
+	for _, source := range []string{s.workspace, s.gitDir} {
+		if source != "" {
+			own = append(own, engine.Mount{Source: source, Own: true})
+		}
 	}
-	return append([]engine.Mount{{Source: s.workspace, Own: true}}, s.mounts...)
+	return append(own, s.mounts...)
+}
+
+// gitDirs returns the git folders that are writable shares, or lie at the top of one.
+func (s shares) gitDirs() (folders []string) {
+	for _, share := range s.all() {
+		for _, folder := range []string{share.Source, share.Source + "/.git"} {
+			if resolved, _ := realPath(folder); !share.ReadOnly && resolved == folder && isGitDir(folder) {
+				folders = append(folders, folder)
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(folders)))
 }
 
 // warnings say what the agent could leave in the workspace.
 func (s shares) warnings() []string {
-	if s.workspace == "" {
+	if s.workspace == "" || s.cloned != "" {
 		return nil
 	}
-	const warning = "the agent can change all of %q, its git hooks and config included; check them before you run git there"
-	return []string{fmt.Sprintf(warning, s.workspace)}
+	place := strconv.Quote(s.workspace)
+	if s.gitDir != "" {
+		place += " and " + strconv.Quote(s.gitDir)
+	}
+	return []string{"the agent can change all of " + place + ", git hooks and config included, which then run as you; --clone prevents that"}
 }
 
 var errMountForm = errors.New("write SOURCE[:TARGET][:ro|rw], or type=bind,source=SOURCE,target=TARGET[,readonly]")

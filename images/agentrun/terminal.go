@@ -1,11 +1,14 @@
 package agentrun
 
 import (
-	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -20,8 +23,13 @@ const gracePeriod = 10 * time.Second
 func forwardSignals(ctx context.Context) (running context.Context, signals <-chan os.Signal, stop func()) {
 	running, kill := context.WithCancel(context.WithoutCancel(ctx))
 	passed, ending := make(chan os.Signal, 16), make(chan os.Signal, 1)
-	signal.Notify(passed, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2)
-	signal.Notify(ending, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(passed, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2)
+	signal.Notify(ending, syscall.SIGTERM)
+	// Asking for SIGHUP would undo nohup.
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(passed, syscall.SIGHUP)
+		signal.Notify(ending, syscall.SIGHUP)
+	}
 	// A reader that goes away, as head does, must not end this process before it has cleaned up.
 	unread := make(chan os.Signal, 1)
 	signal.Notify(unread, syscall.SIGPIPE)
@@ -45,30 +53,63 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// notices returns the writer for the keeper's refusals. Each write is one line.
-func notices(stderr io.Writer, tty bool) io.Writer {
-	if tty {
-		return &screenNotices{screen: stderr, shown: map[string]bool{}}
+// portableTerminals are those that every image with a terminfo database knows.
+var portableTerminals = strings.Fields("dumb linux vt100 vt220 xterm xterm-256color screen screen-256color tmux tmux-256color")
+
+// terminalEnv describes the operator's terminal to the container. A terminal of any other name, such
+// as xterm-kitty, can do all that xterm can.
+func terminalEnv() (env []string) {
+	if name := os.Getenv("TERM"); slices.Contains(portableTerminals, name) {
+		env = append(env, "TERM="+name)
+	} else if name != "" {
+		env = append(env, "TERM=xterm-256color")
 	}
-	return stderr
+	for _, name := range []string{"COLORTERM", "COLORFGBG", "NO_COLOR"} {
+		if value, set := os.LookupEnv(name); set {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
 }
 
-// screenNotices shares a terminal with the agent, so a client that keeps trying is shown once.
-type screenNotices struct {
+// heldNotices keeps the keeper's lines off a terminal while the command draws on it. Each write is one
+// line.
+type heldNotices struct {
 	screen io.Writer
-	shown  map[string]bool
+
+	mu      sync.Mutex
+	holding bool
+	lines   []string
+	dropped int
 }
 
-func (n *screenNotices) Write(line []byte) (int, error) {
-	const remembered = 1000
-	if n.shown[string(line)] {
-		return len(line), nil
+func (n *heldNotices) Write(line []byte) (int, error) {
+	const most = 30
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch {
+	case !n.holding:
+		return n.screen.Write(line)
+	case slices.Contains(n.lines, string(line)):
+	case len(n.lines) < most:
+		n.lines = append(n.lines, string(line))
+	default:
+		n.dropped++
 	}
-	if len(n.shown) == remembered {
-		clear(n.shown)
+	return len(line), nil
+}
+
+func (n *heldNotices) hold(holding bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.holding = holding
+}
+
+// show prints each line that was held, once.
+func (n *heldNotices) show() {
+	n.hold(false)
+	fmt.Fprint(n.screen, strings.Join(n.lines, ""))
+	if n.dropped > 0 {
+		fmt.Fprintf(n.screen, "imgtool: %d more notices are left out; --audit FILE keeps them all\n", n.dropped)
 	}
-	n.shown[string(line)] = true
-	// The terminal is in raw mode, where a newline alone keeps its column.
-	_, err := n.screen.Write(bytes.ReplaceAll(line, []byte("\n"), []byte("\r\n")))
-	return len(line), err
 }

@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/moby/profiles/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -13,14 +15,14 @@ import (
 	"github.com/imgtool/imgtool/images/engine/internal/owner"
 )
 
-// mountMapped mounts source with its owner mapped to uid and gid. The mount lies in /run, not in
+// mountMapped mounts each source with its owner mapped to uid and gid. The mount lies in /run, not in
 // TMPDIR, where a clean-up by rm -r would delete source's files.
-func mountMapped(j *journal, name, source string, uid, gid uint32) (*mappedMount, error) {
+func mountMapped(j *journal, name string, sources []string, uid, gid uint32) (*mappedMount, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("that takes root")
 	}
 	dir := filepath.Join("/run", name)
-	v := &mappedMount{source: source, path: filepath.Join(dir, "view"), profile: filepath.Join(dir, "seccomp.json")}
+	v := &mappedMount{source: sources[0], views: map[string]string{}, path: filepath.Join(dir, "view"), profile: filepath.Join(dir, "seccomp.json")}
 	profile, err := seccomp.GetDefaultProfile(&specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{}}})
 	if err != nil {
 		return nil, err
@@ -42,8 +44,9 @@ func mountMapped(j *journal, name, source string, uid, gid uint32) (*mappedMount
 	if err == nil {
 		err = errors.Join(os.WriteFile(v.profile, text, 0o600), os.Mkdir(v.path, 0o700))
 	}
-	if err == nil {
-		err = owner.Map(source, v.path, uid, gid)
+	for i := 0; err == nil && i < len(sources); i++ {
+		view := filepath.Join(v.path, strconv.Itoa(i))
+		v.views[sources[i]], err = view, cmp.Or(os.Mkdir(view, 0o700), owner.Map(sources[i], view, uid, gid))
 	}
 	if err != nil {
 		_ = v.removal.run() // there may be nothing to remove

@@ -53,7 +53,7 @@ type Mount struct {
 	ReadOnly       bool
 	// Own gives the command the access of Source's owner, and what it creates goes to that owner.
 	// Where the engine can't map the IDs, the command runs under the owner's, which can't be
-	// root's. With root's folder the command can make no file setuid. Set it on one mount at most.
+	// root's. With root's folder the command can make no file setuid. All such mounts must have one owner.
 	Own bool
 }
 

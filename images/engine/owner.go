@@ -17,28 +17,38 @@ import (
 type mappedMount struct {
 	// profile is the seccomp profile that must go with it.
 	source, path, profile string
-	removal               *removal
+	// views has the place below path of each folder that is mapped. source is the first of them.
+	views   map[string]string
+	removal *removal
 }
 
 // accessFlags returns the flags for the user and the mounts. They give that user the same access as
 // the owner of a mount with Own. The caller removes the mapped mount, if there is one.
 func (p *loadedImage) accessFlags(l Launch, name string) (flags []string, v *mappedMount, err error) {
 	flags = []string{"--user=" + l.User}
-	if at := slices.IndexFunc(l.Mounts, func(m Mount) bool { return m.Own }); at >= 0 {
-		if flags, v, err = p.ownerFlags(l.Mounts[at].Source, l.User, name); err != nil {
+	var own []string
+	for _, m := range l.Mounts {
+		if m.Own {
+			own = append(own, m.Source)
+		}
+	}
+	if own != nil {
+		if flags, v, err = p.ownerFlags(own, l.User, name); err != nil {
 			return nil, nil, err
 		}
 	}
 	for _, m := range l.Mounts {
-		if v != nil && paths.Within(m.Source, v.source) {
-			m.Source = v.path + strings.TrimPrefix(m.Source, v.source)
+		at := slices.IndexFunc(own, func(source string) bool { return paths.Within(m.Source, source) })
+		if v != nil && at >= 0 {
+			m.Source = v.views[own[at]] + strings.TrimPrefix(m.Source, own[at])
 		}
 		flags = append(flags, mountFlag(m))
 	}
 	return flags, v, nil
 }
 
-func (p *loadedImage) ownerFlags(source, user, name string) ([]string, *mappedMount, error) {
+func (p *loadedImage) ownerFlags(sources []string, user, name string) ([]string, *mappedMount, error) {
+	source := sources[0]
 	var folder syscall.Stat_t
 	if err := syscall.Stat(source, &folder); err != nil {
 		return nil, nil, fmt.Errorf("mounting %s: %w", source, err)
@@ -61,7 +71,7 @@ func (p *loadedImage) ownerFlags(source, user, name string) ([]string, *mappedMo
 	if _, err := fmt.Sscan(uid+" "+gid, &userID, &groupID); err != nil {
 		return nil, nil, p.errRootOwned(source, fmt.Errorf("the user %q is not UID:GID", user))
 	}
-	v, err := mountMapped(p.journal, name, source, userID, groupID)
+	v, err := mountMapped(p.journal, name, sources, userID, groupID)
 	if err != nil {
 		return nil, nil, p.errRootOwned(source, err)
 	}

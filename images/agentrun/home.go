@@ -1,0 +1,47 @@
+package agentrun
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/imgtool/imgtool/internal/agents"
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/keeper"
+)
+
+// furnishHome gives the command the operator's git identity, a built-in agent's settings, and its
+// variables.
+func (s *session) furnishHome(context.Context) error {
+	name, email := s.identity()
+	var files map[string]string
+	if agent, err := agents.Find(s.file.Agent); err == nil {
+		var env []string
+		env, files = agent.Setup(s.launch.WorkDir, keeper.Rules(s.file))
+		s.launch.Env = append(s.launch.Env, env...)
+		// Without an identity, the agent's first commit would fail.
+		name, email = cmp.Or(name, agent.Name), cmp.Or(email, agent.Name+"@sandbox.invalid")
+	}
+	s.launch.Env = append(s.launch.Env, s.env...)
+
+	home := map[string]string{}
+	// Of git's settings this file counts least, so the image's, the repository's and the agent's win.
+	for _, setting := range [][2]string{{"name", name}, {"email", email}} {
+		if setting[1] != "" {
+			home[".config/git/config"] += fmt.Sprintf("[user]\n\t%s = \"%s\"\n", setting[0], gitEscapes.Replace(setting[1]))
+		}
+	}
+	for _, path := range slices.Sorted(maps.Keys(files)) {
+		if inHome, found := strings.CutPrefix(path, "~/"); found {
+			home[inHome] = files[path]
+		} else if err := s.texts.mount(path, []byte(files[path])); err != nil {
+			return err
+		}
+	}
+	return s.texts.mountFolder(gate.HomeFiles, home)
+}
+
+var gitEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)

@@ -1,0 +1,178 @@
+package agentrun
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/imgtool/imgtool/images/agentrun/internal/worktrees"
+	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/internal/features"
+	"github.com/imgtool/imgtool/layers/tree"
+	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/keeper"
+	"github.com/imgtool/imgtool/shim/policy"
+	"github.com/imgtool/imgtool/shim/policyfile"
+)
+
+// session is a plan that is being run on one image.
+type session struct {
+	*Plan
+	image v1.Image
+	// baked is the image's policy, and file the run's.
+	baked policy.Policy
+	file  *policyfile.File
+	// offered is what the image's gate can do.
+	offered  features.Set
+	warnings []string
+
+	launch engine.Launch
+	// workspace is the workspace's path in the container, and shared the mounts that the user asked for.
+	workspace string
+	shared    []engine.Mount
+
+	prepared  engine.Prepared
+	tree      *tree.Tree
+	texts     texts
+	listeners []net.Listener
+	keeper    *keeper.Keeper
+	undo      cleanUp
+}
+
+// describe works out the run's policy and its launch. It changes nothing.
+func (s *session) describe(ctx context.Context) error {
+	config, err := s.image.ConfigFile()
+	if err != nil {
+		return err
+	}
+	if s.file, s.warnings, err = s.policy.over(s.baked); err != nil {
+		return err
+	}
+	s.file.Repositories = slices.Concat(s.file.Repositories, s.checkouts)
+	if err := s.checkGate(ctx, config); err != nil {
+		return err
+	}
+	o := s.options
+	s.launch = engine.Launch{
+		Command: o.Command, Limits: o.Limits, Stdin: o.Stdin, Stdout: o.Stdout, Stderr: o.Stderr,
+		TTY: isTerminal(o.Stdin) && isTerminal(o.Stdout) && isTerminal(o.Stderr),
+	}
+	if o.Entrypoint != nil {
+		s.launch.Entrypoint = append([]string{gate.Entrypoint, "--"}, o.Entrypoint...)
+	}
+	if s.launch.TTY {
+		s.launch.Env = terminalEnv()
+	}
+	if s.policy.NamesUser {
+		s.launch.User = s.file.Launch.User
+	}
+	return s.layOut(config.Config.WorkingDir)
+}
+
+func (s *session) layOut(imageWorkDir string) (err error) {
+	workspaces := cmp.Or(append(slices.Clip(s.file.Git.Workspaces), policy.Default().Git.Workspaces...)...)
+	shares, below := s.shares, "."
+	if s.clone != nil {
+		shares.workspace, shares.cloned, below = s.clone.Work, s.clone.Top, s.clone.Below
+	}
+	s.workspace = cmp.Or(imageWorkDir, workspaces)
+	if shares.workspace != "" {
+		s.workspace = filepath.Join(workspaces, filepath.Base(shares.workspace))
+	}
+	s.launch.WorkDir = resolveIn(s.workspace, cmp.Or(s.options.WorkDir, below))
+	s.shared, err = shares.layOut(s.workspace)
+	s.launch.Mounts, s.warnings = s.shared, append(s.warnings, shares.warnings()...)
+	return err
+}
+
+// setUp makes all that the launch needs on this machine. undo removes it, also after an error.
+func (s *session) setUp(ctx context.Context) error {
+	folder, err := os.MkdirTemp("", scratchPrefix)
+	if err != nil {
+		return fmt.Errorf("making the run's folder: %w; set TMPDIR", err)
+	}
+	s.texts = texts{folder, &s.launch}
+	s.undo.add(func() { _ = os.RemoveAll(folder) })
+	for _, warning := range s.warnings {
+		s.warn(warning)
+	}
+	for _, step := range []func(context.Context) error{
+		s.listen, s.mountPolicy, s.nameUsers, s.startClone, s.makeMountPoints, s.shareWorktrees, s.ownParents, s.furnishHome,
+	} {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// run runs the command behind its keeper.
+func (s *session) run(ctx context.Context) (int, error) {
+	digest, err := s.image.Digest()
+	if err != nil {
+		return 0, err
+	}
+	notices := &heldNotices{screen: s.options.Stderr}
+	defer notices.show()
+	return WithKeeper(ctx, timed{s.prepared, s.options.Timeout}, s.launch, Keeper{
+		Config: keeper.Config{Policy: s.file, Audit: s.options.Audit, Notices: notices},
+		Launch: keeper.Launch{Image: s.options.Image, Digest: digest.String(), Command: slices.Concat(s.options.Entrypoint, s.options.Command)},
+		started: func(k *keeper.Keeper) {
+			s.keeper = k
+			notices.hold(s.launch.TTY)
+			for i, listener := range s.listeners {
+				k.Publish(listener, s.ports[i].container)
+			}
+		},
+	})
+}
+
+// files returns the image's files. Few runs need them.
+func (s *session) files(ctx context.Context) (_ *tree.Tree, err error) {
+	if s.tree == nil {
+		s.tree, err = imageFiles(ctx, s.image)
+	}
+	return s.tree, err
+}
+
+// mountPolicy gives the shim and the entrypoint the run's rules where they differ from the image's,
+// so that the shim and the keeper never disagree.
+func (s *session) mountPolicy(context.Context) error {
+	// The keeper applies the egress rules and the engine sets the user, so neither needs a mount.
+	rules := s.file.Policy
+	rules.Egress, rules.Launch.User = s.baked.Egress, s.baked.Launch.User
+	if bytes.Equal(rules.Encode(), s.baked.Encode()) {
+		return nil
+	}
+	return s.texts.mount(gate.PolicyFile, rules.Encode())
+}
+
+// shareWorktrees looks after the linked worktrees of each repository that the command can write.
+func (s *session) shareWorktrees(context.Context) error {
+	for _, gitDir := range s.shares.gitDirs() {
+		repository, err := worktrees.Share(gitDir, s.shared)
+		if err != nil {
+			return err
+		}
+		s.undo.add(func() {
+			for _, gone := range repository.Close() {
+				s.warn(fmt.Sprintf("the worktree %q was outside the mounts, and ended with the container; "+
+					"its commits are in %q, and git worktree prune frees its branch", gone, gitDir))
+			}
+		})
+		for _, target := range slices.Sorted(maps.Keys(repository.Overlays)) {
+			if err := s.texts.overlay(target, []byte(repository.Overlays[target])); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
