@@ -49,21 +49,25 @@ func (p *Plan) newBuilder() (*builder, error) {
 	// BuildKit's and containerd's libraries log what they also return, and what matters only to a
 	// daemon.
 	logrus.SetOutput(io.Discard)
-	dir, err := cache.Path()
+	dir, err := cache.Path(blobsDir)
 	if err != nil {
 		return nil, err
 	}
 	b := &builder{
-		Plan: p, dir: dir, refresh: p.options.Refresh,
+		Plan: p, dir: filepath.Dir(dir), refresh: p.options.Refresh,
 		runID: []byte(rand.Text()), hostCA: hostCA(), bases: map[string]v1.Image{}, reader: &tree.Reader{},
 	}
-	b.cache, err = blobs.Open(filepath.Join(b.dir, blobsDir))
+	b.cache, err = blobs.Open(dir)
 	return b, err
 }
 
 // solve has BuildKit build all targets at once.
 func (b *builder) solve(ctx context.Context, targets []*target) (err error) {
-	if b.client, err = buildkit.Connect(ctx, buildkit.Target(b.options.BuildKit), filepath.Join(b.dir, daemonDir), b.options.Progress); err != nil {
+	state, err := cache.Path(daemonDir)
+	if err != nil {
+		return err
+	}
+	if b.client, err = buildkit.Connect(ctx, buildkit.Target(b.options.BuildKit), state, b.options.Progress); err != nil {
 		return err
 	}
 	defer b.client.Close()

@@ -97,6 +97,11 @@ func (o Options) verify(ctx context.Context, subject Subject, image v1.Image) (I
 	}
 	report.Digest = digest.String()
 
+	var ready *preparation
+	if !o.Static {
+		ready = o.prepare(ctx, image)
+		defer func() { _ = ready.close() }() // launch reports the error, if it gets that far
+	}
 	config, files, err := readChecked(ctx, o.Reader, image, cmp.Or(subject.Origin, subject.Name))
 	if config != nil {
 		report.Platform, report.architecture = config.Platform().String(), config.Architecture
@@ -120,7 +125,7 @@ func (o Options) verify(ctx context.Context, subject Subject, image v1.Image) (I
 	}
 	var launched []Result
 	if !o.Static {
-		if launched, err = o.launch(ctx, image, report); err != nil {
+		if launched, err = o.launch(ctx, ready, image, report); err != nil {
 			return report, err
 		}
 	}

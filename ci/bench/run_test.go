@@ -6,9 +6,12 @@ import (
 	"path/filepath"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/require"
 
 	"github.com/imgtool/imgtool/ci/testenv"
+	"github.com/imgtool/imgtool/ci/testimage"
+	"github.com/imgtool/imgtool/images/store"
 )
 
 func BenchmarkRun(b *testing.B) {
@@ -23,7 +26,7 @@ git: {lanes: [refs/heads/agent/*]}
 repositories: [{url: "https://git.example.com/acme/app.git", credential: {env: BENCH_TOKEN}}]
 `), 0o600))
 	run := launchProgram(b, imgtool, "run", layout, "--engine", "runc", "--policy", policy, "--audit", filepath.Join(files, "audit.jsonl"), "--", "true")
-	compare(b, "run", 4, run, launch("true"))
+	compare(b, "run", 3, run, launch("true"))
 
 	listing := func(count int) func() {
 		text := "repositories:\n"
@@ -35,4 +38,23 @@ repositories: [{url: "https://git.example.com/acme/app.git", credential: {env: B
 		return launchProgram(b, imgtool, "run", layout, "--engine", "runc", "--policy", name, "--", "true")
 	}
 	compare(b, "run-with-1000-repositories", 2, listing(1000), listing(1))
+}
+
+// BenchmarkEngineRun holds a warm run against the engine's own run of true in the same image, with
+// no entrypoint.
+func BenchmarkEngineRun(b *testing.B) {
+	imgtool, archive := testenv.Imgtool(b), filepath.Join(b.TempDir(), "image.tar")
+	const tag = "localhost/bench:latest"
+	images, layout := []v1.Image{testimage.Gated(b)}, b.TempDir()
+	require.NoError(b, store.Save(b.Context(), layout, images, store.Options{}))
+	require.NoError(b, store.Save(b.Context(), "docker-archive:"+archive+":"+tag, images, store.Options{}))
+	for _, name := range []string{"podman", "docker"} {
+		b.Run(name, func(b *testing.B) {
+			testenv.Engine(b, name)
+			b.Setenv("XDG_CACHE_HOME", b.TempDir())
+			launchProgram(b, name, "load", "--input", archive)()
+			compare(b, "run", 2, launchProgram(b, imgtool, "run", layout, "--engine", name, "--", "true"),
+				launchProgram(b, name, "run", "--rm", "--network=none", "--entrypoint=true", tag))
+		})
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,6 +20,8 @@ import (
 
 // timeout is how long an engine gets to answer a query, or to finish once it has been told to stop.
 const timeout = time.Minute
+
+var errNotInstalled = errors.New("not installed")
 
 // client is Podman or Docker, through its command line.
 type client struct {
@@ -37,6 +40,11 @@ type client struct {
 func (c *client) Name() string                            { return c.name }
 func (c *client) Version(context.Context) (string, error) { return c.version, nil }
 
+// folderName tells this engine's part of a cache folder from the others'.
+func (c *client) folderName() string {
+	return fmt.Sprintf("%s-%.8x", c.name, sha256.Sum256([]byte(c.storage)))
+}
+
 // command returns a call of the engine's client. It is left to finish after ctx has ended: killing
 // a client doesn't stop its daemon, which might then create something after the clean-up.
 func (c *client) command(ctx context.Context, args ...string) *exec.Cmd {
@@ -47,8 +55,17 @@ func (c *client) command(ctx context.Context, args ...string) *exec.Cmd {
 
 // query runs a command that changes nothing, and decodes its answer.
 func (c *client) query(ctx context.Context, answer any, args ...string) error {
+	out, err := c.output(ctx, args...)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(out, answer)
+}
+
+// output runs a command that changes nothing.
+func (c *client) output(ctx context.Context, args ...string) ([]byte, error) {
 	if _, err := exec.LookPath(c.name); err != nil {
-		return errors.New("not installed")
+		return nil, errNotInstalled
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -56,10 +73,8 @@ func (c *client) query(ctx context.Context, answer any, args ...string) error {
 	cmd.Cancel = func() error { return cmd.Process.Kill() }
 	var out bytes.Buffer
 	cmd.Stdout = &out
-	if err := runToEnd(cmd); err != nil {
-		return err
-	}
-	return json.Unmarshal(out.Bytes(), answer)
+	err := runToEnd(cmd)
+	return out.Bytes(), err
 }
 
 // runToEnd runs a command, and returns its standard error as the error if it fails.

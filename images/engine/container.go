@@ -53,7 +53,12 @@ func (p *loadedImage) Run(ctx context.Context, l Launch) (code int, err error) {
 		defer cleanUp(mapped.removal.run)
 		needed = append(needed, mapped.removal)
 	}
-	container, limited, err := p.createContainer(ctx, l, name, network, access, needed)
+	var container *removal
+	var limited limited
+	err = p.withImage(ctx, func(image *loadedImage) (err error) {
+		container, limited, err = image.createContainer(ctx, l, name, network, access, needed)
+		return err
+	})
 	if err != nil && mapped != nil && strings.Contains(err.Error(), mapped.path) {
 		return 0, p.errRootOwned(mapped.source, errors.New("its daemon does not see the mounts that are made here"))
 	} else if err != nil {

@@ -1,4 +1,5 @@
-// Package engine runs an image on runc, Podman or Docker, and leaves nothing behind.
+// Package engine runs an image on runc, Podman or Docker, and leaves nothing behind but a bounded
+// cache of images.
 //
 //	eng, err := engine.Open(ctx, "")
 //	prepared, err := eng.Prepare(ctx, img)

@@ -56,15 +56,27 @@ func TestEngines(t *testing.T) {
 			t.Run("foreign", func(t *testing.T) { testForeignArchitecture(t, eng) })
 			t.Run("corrupt", func(t *testing.T) { testCorruptLayers(t, eng) })
 			t.Run("read once", func(t *testing.T) { testReadOnce(t, eng) })
+			t.Run("known layers", func(t *testing.T) { testKnownLayersAreNotRead(t, eng) })
 			t.Run("killed", func(t *testing.T) { testKills(t, name) })
 			if name != "podman" {
 				t.Run("seccomp", func(t *testing.T) { testDockersSeccomp(t, eng) })
 			}
 			if name == "runc" {
 				t.Run("exec", func(t *testing.T) { testExecStaysInside(t, eng) })
+				t.Run("stack", func(t *testing.T) { testLayersStack(t, eng) })
+			} else {
+				t.Run("moved tag", func(t *testing.T) { testTagIsNotTrusted(t, eng) })
+				t.Run("removed", func(t *testing.T) { testRemovedImageIsLoadedAgain(t, eng) })
+				t.Run("bounded", func(t *testing.T) { testLoadedImagesAreBounded(t, eng) })
+				t.Run("no cache", func(t *testing.T) { testWithoutCache(t, eng) })
 			}
 			if name == "docker" {
 				t.Run("proxies", func(t *testing.T) { testDockerProxies(t, eng) })
+			}
+			if c, loads := eng.(*client); loads {
+				images, err := c.openImages()
+				require.NoError(t, err)
+				require.NoError(t, images.Clear(t.Context()))
 			}
 			assert.EventuallyWithT(t, func(c *assert.CollectT) {
 				assert.Equal(c, before, inventory(t, name))

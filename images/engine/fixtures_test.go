@@ -102,7 +102,7 @@ func onFirstLine(t testing.TB, do func()) io.Writer {
 // inventory lists what an engine holds for launches, and the mounts that they could leave.
 func inventory(t testing.TB, name string) string {
 	t.Helper()
-	script := `$0 ps --all --quiet; $0 images --all --quiet; $0 volume ls --quiet; $0 network ls --quiet`
+	script := `$0 ps --all --quiet; $0 images --all --quiet | sort; $0 volume ls --quiet; $0 network ls --quiet`
 	if name == "runc" {
 		script = `cache=${XDG_CACHE_HOME:-$HOME/.cache}; ls "$cache/imgtool/unpacked/scratch"; grep -F "$cache" /proc/[0-9]*/mountinfo`
 	}

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -28,7 +27,7 @@ type journal struct {
 // journal.
 func (c *client) openJournal(ctx context.Context) *journal {
 	j := &journal{}
-	path, err := cache.Path("removals", fmt.Sprintf("%s-%.8x", c.name, sha256.Sum256([]byte(c.storage))))
+	path, err := cache.Path(removalsFolder, c.folderName())
 	if err != nil {
 		return j
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bufio"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -10,10 +11,13 @@ import (
 
 	"github.com/containerd/containerd/v2/pkg/archive/compression"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/klauspost/compress/gzip"
 )
 
 // maxUnpacked limits the bytes that all layers of one image unpack to.
 var maxUnpacked int64 = 128 << 30
+
+const bufferSize = 256 << 10
 
 // describeImage returns the config and the layers that its diff IDs name.
 func describeImage(img v1.Image) (*v1.ConfigFile, []v1.Layer, error) {
@@ -50,7 +54,7 @@ func copyLayer(ctx context.Context, w io.Writer, layer v1.Layer, diffID v1.Hash,
 	}
 	defer blob.Close()
 	blobSum, tarSum := sha256.New(), sha256.New()
-	stream, err := compression.DecompressStream(io.TeeReader(blob, blobSum))
+	stream, err := decompress(bufio.NewReaderSize(io.TeeReader(blob, blobSum), bufferSize))
 	if err != nil {
 		return err
 	}
@@ -62,13 +66,25 @@ func copyLayer(ctx context.Context, w io.Writer, layer v1.Layer, diffID v1.Hash,
 		}
 		return len(p), ctx.Err()
 	})
-	if _, err := io.Copy(io.MultiWriter(guard, tarSum, w), stream); err != nil {
+	out := bufio.NewWriterSize(io.MultiWriter(guard, tarSum, w), bufferSize)
+	if _, err := io.Copy(out, stream); err != nil {
+		return err
+	}
+	if err := out.Flush(); err != nil {
 		return err
 	}
 	if err := matches(blobSum, digest, "digest"); err != nil {
 		return err
 	}
 	return matches(tarSum, diffID, "diff ID")
+}
+
+// decompress reads gzip with a faster library than containerd's.
+func decompress(blob *bufio.Reader) (io.ReadCloser, error) {
+	if magic, _ := blob.Peek(3); string(magic) == "\x1f\x8b\x08" {
+		return gzip.NewReader(blob)
+	}
+	return compression.DecompressStream(blob)
 }
 
 func matches(sum hash.Hash, want v1.Hash, kind string) error {

@@ -84,8 +84,8 @@ func TestUnpackingStaysInItsFolder(t *testing.T) {
 }
 
 // counted returns an image that no engine has seen, and how often its top layer has been read.
-func counted(t *testing.T) (v1.Image, *atomic.Int32) {
-	img, reads := withLayer(t, busybox(t), file("counted", 0o644, "")), &atomic.Int32{}
+func counted(t *testing.T, name string) (v1.Image, *atomic.Int32) {
+	img, reads := withLayer(t, busybox(t), file(name, 0o644, "")), &atomic.Int32{}
 	_, err := img.Digest() // an image works its digests out on first use, which is not safe in parallel
 	require.NoError(t, err)
 	return swappedTopLayer{img, func(l v1.Layer) v1.Layer {
@@ -97,7 +97,7 @@ func counted(t *testing.T) (v1.Image, *atomic.Int32) {
 }
 
 func testReadOnce(t *testing.T, eng Engine) {
-	img, reads := counted(t)
+	img, reads := counted(t, "counted")
 	layer, err := layers.FromEntries([]layers.Entry{file("added", 0o644, "")})
 	require.NoError(t, err)
 	script(t, prepare(t, eng, img), "test -e /counted -a -e /added", Launch{ScratchLayer: layer})
@@ -106,7 +106,7 @@ func testReadOnce(t *testing.T, eng Engine) {
 
 func TestImageIsUnpackedOnce(t *testing.T) {
 	eng := openEngine(t, "runc")
-	img, reads := counted(t)
+	img, reads := counted(t, "counted")
 	var group sync.WaitGroup
 	for range 4 {
 		group.Go(func() {
@@ -143,10 +143,11 @@ func TestSparseFilesCountInFull(t *testing.T) {
 func TestCacheOnAnOverlay(t *testing.T) {
 	testenv.Engine(t, "runc")
 	const script = `mkdir lower upper work cache && mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay cache &&
-		XDG_CACHE_HOME=$PWD/cache exec "$0" -test.v -test.run '^TestBehavioursAsChild$/^scratch$'`
+		XDG_CACHE_HOME=$PWD/cache exec "$0" -test.v -test.run '^Test(Behaviours|LayersStack)AsChild$/^scratch$'`
 	child := exec.Command("unshare", "--mount", "sh", "-c", script, os.Args[0])
 	child.Dir, child.Env = t.TempDir(), append(os.Environ(), engineVariable+"=runc")
 	out, err := child.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	assert.Contains(t, string(out), "--- PASS: TestBehavioursAsChild/scratch")
+	assert.Contains(t, string(out), "--- PASS: TestLayersStackAsChild")
 }

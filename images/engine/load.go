@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -16,15 +17,19 @@ import (
 	"github.com/imgtool/imgtool/images/internal/tempfile"
 )
 
-// loadedImage is an image in Podman's or Docker's storage. Its config is this process's alone, so
-// that removing it can't touch an image of the user's or of another launch.
+// loadedImage is an image in Podman's or Docker's storage. Its config names its tag, which is new,
+// so that removing it can't touch an image of the user's or of another launch.
 type loadedImage struct {
 	*client
 	tag     string
 	config  *v1.ConfigFile
 	layers  []v1.Layer
-	removal *removal
 	journal *journal
+	// sizes holds the unpacked size of each layer that the engine has.
+	sizes []int64
+	// An image either has a removal, or is kept for later commands.
+	removal *removal
+	kept    *keptImage
 }
 
 func (c *client) Prepare(ctx context.Context, img v1.Image) (Prepared, error) {
@@ -33,7 +38,13 @@ func (c *client) Prepare(ctx context.Context, img v1.Image) (Prepared, error) {
 		return nil, err
 	}
 	image := &loadedImage{client: c, config: config, layers: layers, journal: c.openJournal(ctx)}
-	if err := image.load(ctx, 0); err != nil {
+	if images, cacheErr := c.openImages(); cacheErr == nil {
+		image.kept = &keptImage{images: images}
+		err = image.keep(ctx)
+	} else {
+		err = image.loadForNow(ctx)
+	}
+	if err != nil {
 		image.journal.close()
 		return nil, err
 	}
@@ -42,6 +53,10 @@ func (c *client) Prepare(ctx context.Context, img v1.Image) (Prepared, error) {
 
 func (p *loadedImage) Close() error {
 	defer p.journal.close()
+	if p.kept != nil {
+		p.kept.held.Close()
+		return nil
+	}
 	return p.removal.run()
 }
 
@@ -51,42 +66,55 @@ func (p *loadedImage) withLayer(ctx context.Context, layer v1.Layer) (*loadedIma
 	if err != nil {
 		return nil, fmt.Errorf("reading the scratch layer: %w", err)
 	}
-	image := &loadedImage{client: p.client, journal: p.journal, config: p.config.DeepCopy(), layers: append(slices.Clip(p.layers), layer)}
-	image.config.RootFS.DiffIDs = append(image.config.RootFS.DiffIDs, diffID)
-	// Engines don't open the file of a layer that they have. No specification promises that.
-	if image.load(ctx, len(p.layers), p.removal) == nil {
-		return image, nil
+	image := &loadedImage{
+		client: p.client, journal: p.journal, config: p.config.DeepCopy(),
+		layers: append(slices.Clip(p.layers), layer), sizes: slices.Clip(p.sizes),
 	}
-	return image, image.load(ctx, 0, p.removal)
+	image.config.RootFS.DiffIDs = append(image.config.RootFS.DiffIDs, diffID)
+	return image, image.loadForNow(ctx, p.removal)
 }
 
-// load loads the image under a new tag. It sends empty files for the first known layers, which the
-// engine already has.
-func (p *loadedImage) load(ctx context.Context, known int, before ...*removal) (err error) {
+// loadForNow loads the image, and arranges for it to be removed before the things in needed.
+func (p *loadedImage) loadForNow(ctx context.Context, needed ...*removal) (err error) {
 	p.tag = "localhost/" + uniqueName() + ":scratch"
-	if p.removal, err = p.removeLater([]string{"rmi", "--no-prune", p.tag}, before...); err != nil {
+	if p.removal, err = p.removeLater([]string{"rmi", "--no-prune", p.tag}, needed...); err != nil {
 		return err
 	}
+	if err = p.load(ctx, p.removal.pipe); err != nil {
+		_ = p.removal.run() // the engine may have taken half an archive for an empty one
+	}
+	return err
+}
+
+// load loads the image under its tag. The engine's client holds the files open.
+func (p *loadedImage) load(ctx context.Context, files ...*os.File) error {
+	known := len(p.sizes)
 	archive, writer := io.Pipe()
 	written := make(chan error, 1)
 	go func() {
-		written <- p.writeArchive(ctx, writer, known)
+		written <- p.writeArchive(ctx, writer)
 		_ = writer.Close()
 	}()
-	err = p.removal.create(p.command(ctx, "load", "--quiet"), archive)
+	cmd := p.command(ctx, "load", "--quiet")
+	cmd.Stdin, cmd.ExtraFiles = archive, files
+	err := runToEnd(cmd)
 	_ = archive.Close()
 	if writeErr := <-written; writeErr != nil && !errors.Is(writeErr, io.ErrClosedPipe) {
-		_ = p.removal.run() // the engine may have taken half an archive for an empty one
 		return writeErr
 	}
-	if err != nil {
+	if err != nil && known > 0 {
+		// The engine has lost those layers, or wants their files all the same.
+		p.sizes = nil
+		return p.load(ctx, files...)
+	} else if err != nil {
 		return fmt.Errorf("loading the image into %s: %w", p.name, err)
 	}
 	return nil
 }
 
-// writeArchive writes a docker archive with uncompressed layers, which every version reads.
-func (p *loadedImage) writeArchive(ctx context.Context, w io.Writer, known int) error {
+// writeArchive writes a docker archive with uncompressed layers, which every version reads. A layer
+// that the engine has is an empty file there, since engines don't open it.
+func (p *loadedImage) writeArchive(ctx context.Context, w io.Writer) error {
 	// The launch's flags supply the rest. Volumes and health checks would make engines differ.
 	config, err := json.Marshal(v1.ConfigFile{
 		OS: "linux", Architecture: p.config.Architecture, Variant: p.config.Variant, RootFS: p.config.RootFS,
@@ -104,7 +132,8 @@ func (p *loadedImage) writeArchive(ctx context.Context, w io.Writer, known int) 
 	}
 	budget := maxUnpacked
 	for i := range p.layers {
-		if i < known {
+		if i < len(p.sizes) {
+			budget -= p.sizes[i]
 			err = out.AddLayer(strconv.Itoa(i), 0, func(io.Writer) error { return nil })
 		} else {
 			err = p.writeLayer(ctx, out, i, &budget)
@@ -129,5 +158,6 @@ func (p *loadedImage) writeLayer(ctx context.Context, out *dockerarchive.Writer,
 		return err
 	}
 	size := before - *budget
+	p.sizes = append(p.sizes, size)
 	return out.AddLayer(strconv.Itoa(i), size, dockerarchive.From(io.NewSectionReader(file, 0, size)))
 }

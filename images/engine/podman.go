@@ -10,7 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func openPodman(ctx context.Context) (Engine, error) {
+func openPodman(ctx context.Context) (Engine, error) { return askPodman(ctx, true) }
+
+func askPodman(ctx context.Context, useNotes bool) (Engine, error) {
 	// Podman's warnings would pass for the container's own standard error.
 	c := &client{name: "podman", global: []string{"--log-level=error"}, create: []string{"--http-proxy=false"}}
 	var info struct {
@@ -24,7 +26,7 @@ func openPodman(ctx context.Context) (Engine, error) {
 			Security        struct{ Rootless, SELinuxEnabled, AppArmorEnabled bool }
 		}
 	}
-	if err := c.query(ctx, &info, "info", "--format", "json"); err != nil {
+	if err := c.podmanInfo(ctx, &info, useNotes); err != nil {
 		return nil, err
 	}
 	c.storage = info.Host.Hostname + ":" + info.Store.GraphRoot

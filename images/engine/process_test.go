@@ -86,14 +86,18 @@ func TestAsOrdinaryUser(t *testing.T) {
 				mount -t tmpfs tmpfs /dev/shm && mkdir -m 700 run tmp && chown nobody:nogroup . run && ip link set lo up &&
 				mount -t tmpfs -o nosuid,nodev,noexec,noatime tmpfs tmp &&
 				{ ! test -e /dev/net/tun || { mount -t tmpfs tmpfs /dev/net && mknod -m 666 /dev/net/tun c 10 200; }; } &&
-				setpriv --reuid nobody --regid nogroup --clear-groups ./test -test.v -test.run '^Test(Behaviours|Kills)AsChild$'`
+				for tests in 'Behaviours|Kills|LayersStack' Prune; do
+					setpriv --reuid nobody --regid nogroup --clear-groups ./test -test.v -test.run "^Test($tests)AsChild$" || exit
+				done`
 			child := exec.Command("unshare", "--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", script)
 			child.Dir = home
 			child.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + home + "/tmp", "XDG_RUNTIME_DIR=" + home + "/run", engineVariable + "=" + name}
 			out, err := child.CombinedOutput()
 			require.NoError(t, err, "%s", out)
 			assert.Equal(t, len(behaviours), bytes.Count(out, []byte("--- PASS: TestBehavioursAsChild/")), "%s", out)
-			assert.Contains(t, string(out), "--- PASS: TestKillsAsChild ")
+			for _, test := range []string{"Kills", "LayersStack", "Prune"} {
+				assert.Contains(t, string(out), "--- PASS: Test"+test+"AsChild ")
+			}
 		})
 	}
 }

@@ -39,7 +39,9 @@ func (j *journal) runLater(args []string, before ...*removal) (*removal, error) 
 	watcher := detached(ctx, append([]string{"/bin/sh", "-c", `read _; exec "$@"`, "sh"}, args...))
 	watcher.Stdin = trigger
 	for _, later := range before {
-		watcher.ExtraFiles = append(watcher.ExtraFiles, later.pipe)
+		if later != nil { // a kept image has none
+			watcher.ExtraFiles = append(watcher.ExtraFiles, later.pipe)
+		}
 	}
 	wait, err := startCommand(watcher)
 	if err != nil {

@@ -3,23 +3,17 @@ package engine
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/imgtool/imgtool/images/engine/internal/kept"
 	"github.com/imgtool/imgtool/images/engine/internal/runc"
-	"github.com/imgtool/imgtool/images/engine/internal/scratch"
-	"github.com/imgtool/imgtool/images/engine/internal/unpacked"
-	"github.com/imgtool/imgtool/internal/cache"
 )
-
-const maxEntries = 2_000_000
 
 type runcEngine struct{ program string }
 
@@ -53,19 +47,8 @@ func (e runcEngine) Prepare(ctx context.Context, img v1.Image) (Prepared, error)
 	if err != nil {
 		return nil, err
 	}
-	dir, err := cache.Path("unpacked")
-	if err != nil {
-		return nil, err
-	}
 	p := &runcImage{program: e.program, config: config, helper: runc.HelperFor(config.Config.User)}
-	if p.cache, err = unpacked.Open(dir, p.helper.Remove); err != nil {
-		return nil, err
-	}
-	key := fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, config.RootFS.DiffIDs, p.helper.Ownership())))
-	p.tree, err = p.cache.Get(ctx, key, func(dir string) (int64, error) {
-		return p.unpack(ctx, dir, layers)
-	})
-	if err != nil {
+	if err := p.unpack(ctx, layers); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -75,16 +58,8 @@ type runcImage struct {
 	program string
 	config  *v1.ConfigFile
 	helper  runc.Helper
-	cache   *unpacked.Cache
-	tree    *scratch.Folder
-}
-
-func (p *runcImage) unpack(ctx context.Context, dir string, layers []v1.Layer) (int64, error) {
-	budget, quota := maxUnpacked, runc.Quota{Bytes: maxUnpacked, Entries: maxEntries}
-	err := p.helper.Unpack(ctx, dir, len(layers), &quota, func(i int, w io.Writer) error {
-		return copyLayer(ctx, w, layers[i], p.config.RootFS.DiffIDs[i], &budget)
-	})
-	return maxUnpacked - quota.Bytes, err
+	cache   *kept.Cache[runc.Quota]
+	folders kept.Entries[runc.Quota]
 }
 
 func (p *runcImage) Run(ctx context.Context, l Launch) (int, error) {
@@ -115,6 +90,9 @@ func (p *runcImage) Run(ctx context.Context, l Launch) (int, error) {
 		// runc or the helper did not get to clean up. What can't go yet, the next run removes.
 		_ = p.helper.Remove(bundle.Path)
 	}
+	if (err != nil || code != 0) && p.folders.Damaged() {
+		err = errCacheDamaged
+	}
 	if err != nil {
 		output.restoreTerminal()
 		return 0, err
@@ -128,7 +106,7 @@ func (p *runcImage) container(ctx context.Context, l Launch) (runc.Container, er
 		env = append(env, "TERM=xterm")
 	}
 	c := runc.Container{
-		Runc: p.program, Unpacked: p.tree.Path,
+		Runc: p.program, Unpacked: p.folders.Paths(),
 		Args: l.Command, Env: mergeEnv(env, p.config.Config.Env, l.Env),
 		User: l.User, WorkDir: l.WorkDir, Hostname: l.Hostname,
 		DeadEnd: l.Network == DeadEnd, DropCaps: l.DropCaps, TTY: l.TTY, Limits: runc.Limits(l.Limits),
@@ -152,4 +130,7 @@ func (p *runcImage) container(ctx context.Context, l Launch) (runc.Container, er
 	return c, nil
 }
 
-func (p *runcImage) Close() error { return p.tree.Close() }
+func (p *runcImage) Close() error {
+	p.folders.Close()
+	return nil
+}

@@ -40,8 +40,9 @@ func (b blob) copyTo(w io.Writer, progress *meter) error {
 	if err != nil {
 		return err
 	}
+	source = progress.count(source, b.Digest)
 	defer source.Close()
-	return copyChecked(w, progress.count(source), b.Descriptor)
+	return copyChecked(w, source, b.Descriptor)
 }
 
 // imageBlobs returns an image's manifest, its config and its layers.

@@ -93,5 +93,5 @@ func (l *storedLayer) Compressed() (io.ReadCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.contents.meter.count(blob), nil
+	return l.contents.meter.count(blob, l.descriptor.Digest), nil
 }

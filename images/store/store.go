@@ -21,7 +21,7 @@ var ErrCorrupt = errors.New("corrupt image")
 type Options struct {
 	// Platform, such as linux/arm64, makes Open return only that platform's image.
 	Platform string
-	// Progress gets a line every few seconds of a long transfer.
+	// Progress shows a long transfer: as a bar if it is a terminal, and otherwise as a few lines.
 	Progress io.Writer
 }
 
@@ -81,6 +81,7 @@ func open(ctx context.Context, image string, options Options) (*Source, error) {
 	if err != nil {
 		return nil, errors.Join(err, found.release())
 	}
+	found.meter.expect(images)
 	source := &Source{Images: images, Origin: image, release: found.release}
 	switch loc.transport {
 	case registry:
@@ -130,6 +131,8 @@ func save(ctx context.Context, image string, images []v1.Image, progress *meter)
 	if err != nil {
 		return err
 	}
+	progress.expect(images)
+	defer progress.begin()()
 	switch loc.transport {
 	case registry:
 		return saveRegistry(ctx, loc.reference, images, progress)

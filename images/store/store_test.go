@@ -222,14 +222,14 @@ func TestSaveRefusesAFolderOfOtherFiles(t *testing.T) {
 func TestLongTransfersShowProgress(t *testing.T) {
 	host, images := testenv.Registry(t, ""), []v1.Image{randomImage("amd64")}
 	var progress bytes.Buffer
-	usual := progressInterval
-	defer func() { progressInterval = usual }()
-	progressInterval = 0
+	usual := progressDelay
+	defer func() { progressDelay = usual }()
+	progressDelay = 0
 	require.NoError(t, Save(t.Context(), host+"/app", images, Options{Progress: &progress}))
 	source := must(Open(t.Context(), host+"/app", Options{Progress: &progress}))
 	assertSameContents(t, images[0], source.Images)
-	assert.Contains(t, progress.String(), "writing "+host+"/app: 0 MB\n")
-	assert.Contains(t, progress.String(), "reading "+host+"/app: 0 MB\n")
+	assert.Regexp(t, `writing .*/app: \d+% of 0 MB\n`, progress.String())
+	assert.Regexp(t, `reading .*/app: \d+% of 0 MB\n`, progress.String())
 }
 
 func TestTagsOfOneLayoutShareAnOrigin(t *testing.T) {

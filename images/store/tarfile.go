@@ -11,6 +11,7 @@ import (
 	"path"
 
 	"github.com/containerd/containerd/v2/pkg/archive/compression"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/imgtool/imgtool/images/internal/tempfile"
 )
@@ -47,7 +48,7 @@ func openTar(ctx context.Context, name string) (*tarFile, error) {
 	if _, err := file.ReadAt(head, 0); err != nil || compression.DetectCompression(head) != compression.Uncompressed {
 		packed := file
 		defer packed.Close()
-		if file, _, err = spool(newMeter(ctx, nil, "").count(packed)); err != nil {
+		if file, _, err = spool(newMeter(ctx, nil, "").count(packed, v1.Hash{})); err != nil {
 			return nil, describeArchive(err)
 		}
 	}

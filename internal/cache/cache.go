@@ -8,13 +8,18 @@ import (
 	"path/filepath"
 )
 
-// Path returns the cache's root, or a path below it. It creates nothing.
+// Path returns the cache's root, or a path below it. It makes the path's top folder, and keeps Take
+// from that folder for as long as this process lives.
 func Path(elements ...string) (string, error) {
 	root, err := os.UserCacheDir()
 	if err != nil {
 		return "", fmt.Errorf("finding the cache folder: %w; set XDG_CACHE_HOME to an absolute path", err)
 	}
-	return filepath.Join(root, "imgtool", filepath.Join(elements...)), nil
+	root = filepath.Join(root, "imgtool")
+	if len(elements) > 0 {
+		hold(filepath.Join(root, elements[0]))
+	}
+	return filepath.Join(root, filepath.Join(elements...)), nil
 }
 
 // Fingerprint identifies the running executable. It belongs in the key of every cached result that

@@ -31,16 +31,11 @@ const (
 
 // Run returns the results of the unmasked launches and of each mask. An error means that the
 // engine can't run the image, which says nothing about its gate.
-func Run(ctx context.Context, eng engine.Engine, img v1.Image, p policy.Policy) (results []check.Result, err error) {
+func Run(ctx context.Context, prepared engine.Prepared, img v1.Image, p policy.Policy) ([]check.Result, error) {
 	config, err := img.ConfigFile()
 	if err != nil {
 		return nil, fmt.Errorf("reading the image's config: %w", err)
 	}
-	prepared, err := eng.Prepare(ctx, img)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, prepared.Close()) }()
 	l := launcher{prepared: prepared, realGit: p.Git.Real}
 	// What follows the gate's entrypoint is the image's own program, which needn't run our command.
 	if entrypoint := config.Config.Entrypoint; len(entrypoint) > 0 && entrypoint[0] == gate.Entrypoint {

@@ -41,10 +41,18 @@ func openEngine(t *testing.T, name string) engine.Engine {
 	return eng
 }
 
+func prepare(t *testing.T, eng engine.Engine, img v1.Image) engine.Prepared {
+	t.Helper()
+	prepared, err := eng.Prepare(t.Context(), img)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, prepared.Close()) })
+	return prepared
+}
+
 // launchAll returns the names of the results by status, and their reasons by name.
 func launchAll(t *testing.T, eng engine.Engine, img v1.Image, p policy.Policy) (map[check.Status][]string, map[string]string) {
 	t.Helper()
-	results, err := Run(t.Context(), eng, img, p)
+	results, err := Run(t.Context(), prepare(t, eng, img), img, p)
 	require.NoError(t, err)
 	names, reasons := map[check.Status][]string{}, map[string]string{}
 	for _, result := range results {
@@ -168,7 +176,7 @@ func TestForeignImageGetsNoVerdict(t *testing.T) {
 		config.Architecture = "riscv64"
 		img, err = mutate.ConfigFile(img, config)
 		require.NoError(t, err)
-		results, err := Run(t.Context(), eng, img, policy.Default())
+		results, err := Run(t.Context(), prepare(t, eng, img), img, policy.Default())
 		require.ErrorContains(t, err, want)
 		assert.Empty(t, results)
 	}

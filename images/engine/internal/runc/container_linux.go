@@ -21,8 +21,9 @@ import (
 
 // Container describes a launch, with every default filled in.
 type Container struct {
-	// Runc is the program, Unpacked the folder that Unpack filled, and Bundle an empty folder.
-	Runc, Unpacked, Bundle  string
+	// Runc is the program, Bundle an empty folder, and Unpacked the folders that Unpack filled.
+	Runc, Bundle            string
+	Unpacked                []string
 	Args, Env               []string
 	User, WorkDir, Hostname string
 	Mounts                  []Mount

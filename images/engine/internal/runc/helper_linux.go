@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"syscall"
+
+	"github.com/imgtool/imgtool/internal/cache"
 )
 
 // helperName is the argv[0] by which a process knows that it is the helper.
@@ -26,12 +28,14 @@ type job struct {
 	Rootless  bool
 	Unpack    *unpackJob
 	Remove    string
+	Size      string
 	Container *Container
 }
 
 // result is the helper's response to a job.
 type result struct {
 	Code      int
+	Size      int64
 	Remaining Quota
 	Error     string
 	Errno     syscall.Errno
@@ -74,6 +78,19 @@ func (h Helper) Remove(dir string) error {
 		_, err = running.Wait()
 	}
 	return err
+}
+
+// Size returns the bytes of the files in a folder, or -1 if it can't see them all.
+func (h Helper) Size(dir string) int64 {
+	if size, complete := cache.Size(dir); complete {
+		return size
+	}
+	if running, err := h.start(context.Background(), Command(), job{Size: dir}); err == nil {
+		if response, err := running.finish(); err == nil {
+			return response.Size
+		}
+	}
+	return -1
 }
 
 func (h Helper) start(ctx context.Context, cmd *exec.Cmd, j job) (*Process, error) {
@@ -162,11 +179,13 @@ func serve(requests *gob.Decoder, response *result) error {
 	syscall.Umask(0o022)
 	switch {
 	case j.Unpack != nil:
-		err = j.Unpack.apply(os.Stdin)
+		err = j.Unpack.apply(os.Stdin, j.Rootless)
 		response.Remaining = j.Unpack.Quota
 	case j.Container != nil:
 		syscall.CloseOnExec(bundleLockFD)
 		response.Code, err = j.Container.run(j.Rootless, requests)
+	case j.Size != "":
+		response.Size, _ = cache.Size(j.Size)
 	default:
 		err = removeFolder(j.Remove, j.Rootless)
 	}

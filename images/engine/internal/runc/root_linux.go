@@ -7,39 +7,41 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/containerd/containerd/v2/pkg/archive"
 	"golang.org/x/sys/unix"
 )
 
-// changesDir holds what the container writes to its root.
-const changesDir = "changes"
+const (
+	// changesDir holds what the container writes to its root.
+	changesDir = "changes"
+	// lowerDir holds a link to each unpacked folder.
+	lowerDir      = "lower"
+	overlayRemedy = "an ordinary user needs Linux 5.11, or choose another engine"
+)
 
 // mountRoot enters the bundle and lays a writable overlay over the unpacked image, which stays as
 // it is.
 func (c *Container) mountRoot(rootless bool) error {
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
-		return fmt.Errorf("keeping the container's mounts to itself: %w", err)
-	}
-	if err := os.Chdir(c.Bundle); err != nil {
+	if err := enter(c.Bundle); err != nil {
 		return err
 	}
-	// Relative paths keep commas and colons in the cache's path out of the mount options.
-	if err := errors.Join(os.Symlink(filepath.Join(c.Unpacked, rootfs), "lower"), os.Mkdir(rootfs, 0o755), os.Mkdir(changesDir, 0o700)); err != nil {
+	lower, err := linkLower(c.Unpacked)
+	if err := errors.Join(err, os.Mkdir(rootfs, 0o755)); err != nil {
 		return err
-	}
-	options := "lowerdir=lower,upperdir=changes/upper,workdir=changes/work"
-	if rootless {
-		options += ",userxattr"
 	}
 	// Without volatile, unmounting would flush the whole disk.
-	err := mountOverlay(options + ",volatile")
+	const upper = changesDir + "/upper"
+	err = mountOverlay(lower, upper, rootless, ",volatile")
 	if err != nil && unix.Mount("tmpfs", changesDir, "tmpfs", 0, "mode=700") == nil {
 		// Not every file system can hold an overlay's changes: a container's own root can't.
-		err = mountOverlay(options)
+		err = mountOverlay(lower, upper, rootless, "")
 	}
 	if err != nil {
-		return fmt.Errorf("mounting an overlay for the container's root: %w; an ordinary user needs Linux 5.11, or choose another engine", err)
+		return fmt.Errorf("mounting an overlay for the container's root: %w; %s", err, overlayRemedy)
 	}
 	if _, err := archive.Apply(context.Background(), filepath.Join(c.Bundle, rootfs), bytes.NewReader(c.Layer)); err != nil {
 		return fmt.Errorf("applying the scratch layer: %w", err)
@@ -58,11 +60,36 @@ func mountProc() (hostProc *os.Root, err error) {
 	return hostProc, nil
 }
 
-func mountOverlay(options string) error {
-	if err := errors.Join(os.Mkdir("changes/upper", 0o755), os.Mkdir("changes/work", 0o700)); err != nil {
+// enter changes to a folder, and keeps the helper's mounts from the rest of the machine.
+func enter(dir string) error {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return fmt.Errorf("keeping the container's mounts to itself: %w", err)
+	}
+	return os.Chdir(dir)
+}
+
+// linkLower returns an overlay's lowerdir for unpacked folders. Relative links keep it short, and
+// keep commas and colons in the cache's path out of it.
+func linkLower(folders []string) (string, error) {
+	err := os.Mkdir(lowerDir, 0o700)
+	var links []string
+	for i, folder := range slices.Backward(folders) {
+		link := filepath.Join(lowerDir, strconv.Itoa(i))
+		links, err = append(links, link), errors.Join(err, os.Symlink(filepath.Join(folder, rootfs), link))
+	}
+	return strings.Join(links, ":"), err
+}
+
+// mountOverlay mounts an overlay on rootfs.
+func mountOverlay(lower, upper string, rootless bool, options string) error {
+	const work = changesDir + "/work"
+	if err := errors.Join(os.MkdirAll(work, 0o700), os.MkdirAll(upper, 0o755)); err != nil {
 		return err
 	}
-	return unix.Mount("overlay", rootfs, "overlay", 0, options)
+	if rootless {
+		options += ",userxattr"
+	}
+	return unix.Mount("overlay", rootfs, "overlay", 0, "lowerdir="+lower+",upperdir="+upper+",workdir="+work+options)
 }
 
 // removeBundle unmounts and deletes the bundle. It can't reach a bind mount's source, since those

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/imgtool/imgtool/internal/cache"
 )
 
 // Dir holds scratch folders.
@@ -29,19 +31,19 @@ func (f *Folder) Close() error { return f.Lock.Close() }
 
 // Open returns the scratch folders of a cache, after calling remove on the abandoned ones. It makes
 // the cache a folder that only its owner can enter.
-func Open(cache string, remove func(folder string) error) (*Dir, error) {
-	d := &Dir{filepath.Join(cache, "scratch"), remove}
-	if err := os.MkdirAll(cache, 0o700); err != nil {
+func Open(dir string, remove func(folder string) error) (*Dir, error) {
+	d := &Dir{filepath.Join(dir, "scratch"), remove}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("opening the cache: %w; set XDG_CACHE_HOME to a writable folder", err)
 	}
-	info, err := os.Stat(cache)
+	info, err := os.Stat(dir)
 	if err != nil {
 		return nil, fmt.Errorf("opening the cache: %w", err)
 	}
 	if stat, ok := info.Sys().(*syscall.Stat_t); !ok || int(stat.Uid) != os.Geteuid() {
-		return nil, fmt.Errorf("the cache %s belongs to another user; set XDG_CACHE_HOME to a folder of your own", cache)
+		return nil, fmt.Errorf("the cache %s belongs to another user; set XDG_CACHE_HOME to a folder of your own", dir)
 	}
-	if err := errors.Join(os.Chmod(cache, 0o700), os.MkdirAll(d.path, 0o700)); err != nil {
+	if err := errors.Join(os.Chmod(dir, 0o700), os.MkdirAll(d.path, 0o700)); err != nil {
 		return nil, fmt.Errorf("opening the cache: %w", err)
 	}
 	d.Sweep()
@@ -80,28 +82,22 @@ func (d *Dir) Sweep() {
 func (d *Dir) Discard(path string) {
 	folder, err := lock(path, syscall.LOCK_EX|syscall.LOCK_NB)
 	if err == nil {
-		_ = os.Rename(path, filepath.Join(d.path, rand.Text()))
+		d.Take(path)
 		_ = folder.Close()
 	}
 }
+
+// Take moves a folder here even if it is held. A Sweep removes it once it no longer is.
+func (d *Dir) Take(path string) { _ = os.Rename(path, filepath.Join(d.path, rand.Text())) }
 
 // Hold protects a folder from Sweep and Discard. It gives fs.ErrNotExist if the folder went away
 // while the lock was awaited.
 func Hold(path string) (*Folder, error) { return lock(path, syscall.LOCK_SH) }
 
 func lock(path string, how int) (*Folder, error) {
-	file, err := os.Open(path)
+	file, err := cache.Lock(path, how)
 	if err != nil {
 		return nil, err
 	}
-	err = syscall.Flock(int(file.Fd()), how)
-	if err == nil {
-		locked, _ := file.Stat()
-		if current, _ := os.Stat(path); os.SameFile(locked, current) {
-			return &Folder{path, file}, nil
-		}
-		err = fs.ErrNotExist
-	}
-	_ = file.Close()
-	return nil, fmt.Errorf("locking %s: %w", path, err)
+	return &Folder{path, file}, nil
 }
