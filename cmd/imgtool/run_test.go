@@ -55,12 +55,14 @@ func TestRun(t *testing.T) {
 		t.Run(engine, func(t *testing.T) {
 			testenv.Engine(t, engine)
 			each(t, engine, map[string]func(*runHost){
-				"git": runGit, "script": runScript, "workspace": runWorkspace, "terminal": runTerminal,
+				"limits": runLimits,
+				"git":    runGit, "script": runScript, "workspace": runWorkspace, "terminal": runTerminal,
 				"signal": runSignal, "exec": runExec, "root's workspace": runRootsWorkspace, "services": runServices,
 			})
 		})
 	}
 	each(t, "runc", map[string]func(*runHost){
+		"timeouts": runTimeouts, "limit values": runLimitValues,
 		"egress": runEgress, "clients": runClients, "lanes": runLanes, "refusals": runRefusals,
 		"unverified": runUnverified, "closed pipe": runClosedPipe, "stubborn": runStubborn,
 		"again": runAgain, "the image's grants": runImageGrants, "unknown gate": runUnknownGate,

@@ -58,12 +58,12 @@ func (t timed) stopLater(running context.Context, signals chan<- os.Signal, kill
 		return false
 	case <-time.After(t.timeout):
 	}
-	grace := time.AfterFunc(gracePeriod, kill)
 	select {
-	case signals <- syscall.SIGTERM:
-		return true
 	case <-running.Done():
-		return !grace.Stop()
+		return false
+	case signals <- syscall.SIGTERM:
+		time.AfterFunc(gracePeriod, kill)
+		return true
 	}
 }
 
