@@ -14,7 +14,7 @@ import (
 // Both end by themselves, also where no limit holds.
 const (
 	use100MB    = "dd if=/dev/zero of=/dev/null bs=100M count=1"
-	start40Jobs = "for i in $(seq 40); do sleep 5 & done"
+	start40Jobs = "for i in $(seq 40); do sleep 30 & done"
 )
 
 func testLimits(t *testing.T, p Prepared) {
@@ -36,6 +36,7 @@ func testLimits(t *testing.T, p Prepared) {
 	assert.Empty(t, said, "an exit code alone shows no limit")
 
 	if _, err := p.Run(t.Context(), Launch{Limits: Limits{Pids: 100}}); err != nil && os.Geteuid() != 0 {
+		t.Log(err)
 		testLimitsWithoutCgroups(t, p)
 		return
 	}
