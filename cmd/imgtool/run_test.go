@@ -28,13 +28,14 @@ import (
 type runHost struct {
 	*testing.T
 	imgtool, image, cache, engine string
-	dir, tmp                      string
+	// home holds the user's settings and imgtool's state.
+	dir, tmp, home string
 }
 
 // TestRun shares one image, and so its verification, among all cases.
 func TestRun(t *testing.T) {
 	testenv.Engine(t, "runc")
-	shared := runHost{imgtool: testenv.Imgtool(t), image: runSave(t, testimage.Gated(t)), cache: t.TempDir()}
+	shared := runHost{imgtool: testenv.Imgtool(t), image: runSave(t, runImage(t)), cache: t.TempDir()}
 	each := func(t *testing.T, engine string, cases map[string]func(*runHost)) {
 		for name, test := range cases {
 			t.Run(name, func(t *testing.T) {
@@ -43,7 +44,7 @@ func TestRun(t *testing.T) {
 					t.Parallel()
 				}
 				h := shared
-				h.T, h.engine, h.dir, h.tmp = t, engine, t.TempDir(), t.TempDir()
+				h.T, h.engine, h.dir, h.tmp, h.home = t, engine, t.TempDir(), t.TempDir(), t.TempDir()
 				test(&h)
 				left, err := os.ReadDir(h.tmp)
 				require.NoError(t, err)
@@ -58,6 +59,7 @@ func TestRun(t *testing.T) {
 				"limits": runLimits,
 				"git":    runGit, "script": runScript, "workspace": runWorkspace, "terminal": runTerminal,
 				"signal": runSignal, "exec": runExec, "root's workspace": runRootsWorkspace, "services": runServices,
+				"clone": runClone, "linked worktree": runLinkedWorktree, "parents": runParents, "publish": runPublish,
 			})
 		})
 	}
@@ -66,7 +68,34 @@ func TestRun(t *testing.T) {
 		"egress": runEgress, "clients": runClients, "lanes": runLanes, "refusals": runRefusals,
 		"unverified": runUnverified, "closed pipe": runClosedPipe, "stubborn": runStubborn,
 		"again": runAgain, "the image's grants": runImageGrants, "unknown gate": runUnknownGate,
+		"clone's contents": runCloneContents, "kept clone": runKeptClone, "clone and forge": runCloneAndForge,
+		"clone's refusals": runCloneRefusals, "unusual clones": runUnusualClones, "worktrees": runWorktrees,
+		"two runs": runTwoRuns, "dead socket": runDeadSocket, "identity": runIdentity, "entrypoint": runEntrypoint,
+		"nohup": runNohup, "screen": runScreen, "rules": runRules,
 	})
+}
+
+// runImage adds git-lfs and git's scripts for submodules to the test image, whose HOME it leaves to
+// the engine, as most images do.
+func runImage(t *testing.T) v1.Image {
+	testenv.Need(t, "git-lfs")
+	var files testimage.Files
+	files.Program(t, "/usr/bin/git-lfs", "/usr/bin/git-lfs")
+	for _, script := range []string{"git-submodule", "git-sh-setup", "git-sh-i18n"} {
+		files.Program(t, "/usr/lib/git-core/"+script, "/usr/lib/git-core/"+script)
+	}
+	files.File("/etc/gitconfig", 0o644, []byte("[filter \"lfs\"]\nprocess = git-lfs filter-process\nrequired = true\n"))
+	layer, err := layers.FromEntries(files.Entries)
+	require.NoError(t, err)
+	img, err := layers.Append(testimage.Plain(t), layer, "git's helpers")
+	require.NoError(t, err)
+	img, err = mutate.Config(img, v1.Config{Env: []string{"PATH=/usr/local/bin:/usr/bin:/bin"}, Cmd: []string{"bash"}})
+	require.NoError(t, err)
+	gateLayer, err := layers.Gate(t.Context(), runtime.GOARCH)
+	require.NoError(t, err)
+	img, err = layers.Inject(img, gateLayer, policy.Default())
+	require.NoError(t, err)
+	return img
 }
 
 func runSave(t *testing.T, img v1.Image) string {
@@ -93,6 +122,7 @@ func (h *runHost) command(args ...string) *exec.Cmd {
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.Contains(strings.ToLower(entry), "_proxy=") })
 	cmd.Dir = h.dir
 	cmd.Env = append(cmd.Env, "XDG_CACHE_HOME="+h.cache, "TMPDIR="+h.tmp, "GIT_TOKEN="+upstream.Password, "CHOSEN=a b\nc")
+	cmd.Env = append(cmd.Env, "XDG_STATE_HOME="+h.home, "XDG_CONFIG_HOME="+h.home, "GIT_CONFIG_GLOBAL="+h.home+"/gitconfig")
 	return cmd
 }
 
@@ -219,6 +249,7 @@ func runWorkspace(h *runHost) {
 	_, stderr := h.bash(`[ "$PWD" = "/sandbox/workspaces/my app" ]
 		git commit -qm first; echo changed >file; git reset -q --hard; cp in/notes.txt made
 		git config --global core.abbrev 9; touch "$SANDBOX_TOOLGAP_FILE"
+		home=$(grep -m1 "^$(whoami):" /etc/passwd | cut -d: -f6); [ "$home" = "$HOME" ]; [ "$HOME" != "$PWD" ]
 		exits 1 touch .git/hooks/pre-commit; exits 1 mv .git/hooks .git/aside; exits 1 mv .git aside; exits 1 cp file in/notes.txt`,
 		"--workspace", "my app", "--mount", "my app/.git/hooks:ro", "--mount", "notes.txt:./in/notes.txt:ro")
 	require.Contains(h, stderr, "git hooks")

@@ -29,10 +29,8 @@ func (s *session) furnishHome(context.Context) error {
 
 	home := map[string]string{}
 	// Of git's settings this file counts least, so the image's, the repository's and the agent's win.
-	for _, setting := range [][2]string{{"name", name}, {"email", email}} {
-		if setting[1] != "" {
-			home[".config/git/config"] += fmt.Sprintf("[user]\n\t%s = \"%s\"\n", setting[0], gitEscapes.Replace(setting[1]))
-		}
+	if text := s.gitConfig + gitSetting("user", "name", name) + gitSetting("user", "email", email); text != "" {
+		home[".config/git/config"] = text
 	}
 	for _, path := range slices.Sorted(maps.Keys(files)) {
 		if inHome, found := strings.CutPrefix(path, "~/"); found {
@@ -44,4 +42,11 @@ func (s *session) furnishHome(context.Context) error {
 	return s.texts.mountFolder(gate.HomeFiles, home)
 }
 
-var gitEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+// gitSetting returns the lines of a git config file that set a value, unless it is empty.
+func gitSetting(section, key, value string) string {
+	if value == "" {
+		return ""
+	}
+	value = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(value)
+	return fmt.Sprintf("[%s]\n\t%s = \"%s\"\n", section, key, value)
+}

@@ -28,6 +28,12 @@ func (s *session) makeMountPoints(context.Context) error {
 		if outer.Source == "" {
 			continue
 		}
+		// A folder that protect has mounted on itself is a part of the mount around it.
+		for next := outer; next.Source != ""; next = parentMount(s.shared, next.Target) {
+			if next.Source+strings.TrimPrefix(outer.Target, next.Target) == outer.Source {
+				outer = next
+			}
+		}
 		// Through a Root, no link that the agent makes can lead the clean-up elsewhere.
 		root, err := os.OpenRoot(outer.Source)
 		if err != nil {

@@ -39,9 +39,11 @@ type session struct {
 	workspace string
 	shared    []engine.Mount
 
-	prepared  engine.Prepared
-	tree      *tree.Tree
-	texts     texts
+	prepared engine.Prepared
+	tree     *tree.Tree
+	texts    texts
+	// gitConfig is the text of git's settings in the command's home.
+	gitConfig string
 	listeners []net.Listener
 	keeper    *keeper.Keeper
 	undo      cleanUp
@@ -169,6 +171,10 @@ func (s *session) shareWorktrees(context.Context) error {
 			}
 		})
 		for _, target := range slices.Sorted(maps.Keys(repository.Overlays)) {
+			if filepath.Base(target) == ".git" {
+				// Git would doubt a worktree whose .git file is not the user's own.
+				s.gitConfig += gitSetting("safe", "directory", filepath.Dir(target))
+			}
 			if err := s.texts.overlay(target, []byte(repository.Overlays[target])); err != nil {
 				return err
 			}
