@@ -5,6 +5,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -23,6 +24,8 @@ import (
 // engineName means the first engine that works. If the image doesn't pass verification, nothing is
 // run and the error is a *verify.Rejection.
 func Agent(ctx context.Context, engineName string, options agentrun.Options) (int, error) {
+	agent, isBuiltIn := builtIn(options.Image)
+	options.Agent = cmp.Or(options.Agent, agent)
 	plan, err := agentrun.NewPlan(options)
 	if err != nil {
 		return 0, err
@@ -30,6 +33,12 @@ func Agent(ctx context.Context, engineName string, options agentrun.Options) (in
 	eng, err := engine.Open(ctx, engineName)
 	if err != nil {
 		return 0, err
+	}
+	location := options.Image
+	if isBuiltIn {
+		if location, err = builtInImage(ctx, options.Image, options.Stderr); err != nil {
+			return 0, err
+		}
 	}
 	check := func(subject verify.Subject) (policy.Policy, error) {
 		reader := verify.NewReader()
@@ -45,7 +54,7 @@ func Agent(ctx context.Context, engineName string, options agentrun.Options) (in
 		return *report.Images[0].Policy, nil
 	}
 
-	source, err := store.Open(ctx, options.Image, store.Options{Platform: "linux/" + runtime.GOARCH, Progress: options.Stderr})
+	source, err := store.Open(ctx, location, store.Options{Platform: "linux/" + runtime.GOARCH, Progress: options.Stderr})
 	if errors.Is(err, store.ErrCorrupt) {
 		_, err = check(verify.Subject{Name: options.Image, Corrupt: err}) // always a rejection
 	}

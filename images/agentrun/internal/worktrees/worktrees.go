@@ -37,14 +37,13 @@ type Repository struct {
 	inUse  hold.Hold
 	// earlier are the records that were there at the start.
 	earlier []string
-	// settled has the records that are overlaid or locked, and locks the holds on the latter.
-	settled map[string]bool
-	locks   map[string]hold.Hold
+	// seen has those of them whose worktrees the container sees.
+	seen map[string]bool
 
 	stop, stopped chan struct{}
 }
 
-// Share locks the worktrees that the container can't see, until Close. That includes those that are
+// Share locks the worktrees that the container can't see, while any run lasts. That includes those that are
 // made meanwhile.
 func Share(gitDir string, mounts []engine.Mount) (*Repository, error) {
 	root, err := os.OpenRoot(gitDir)
@@ -53,14 +52,14 @@ func Share(gitDir string, mounts []engine.Mount) (*Repository, error) {
 	}
 	r := &Repository{
 		Overlays: map[string]string{}, gitDir: gitDir, root: root, mounts: mounts,
-		settled: map[string]bool{}, locks: map[string]hold.Hold{}, stop: make(chan struct{}), stopped: make(chan struct{}),
+		seen: map[string]bool{}, stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	r.inUse, _ = hold.Take(root, ".") // without it, this run is never the last
 	r.earlier = r.records()
 	for _, record := range r.earlier {
 		dotGit, recordInside := r.worktreeOf(record), r.inside(filepath.Join(gitDir, record))
 		if dotGitInside := r.inside(dotGit); dotGitInside != "" && recordInside != "" {
-			r.settled[record] = true
+			r.seen[record] = true
 			if dotGitInside != dotGit || recordInside != filepath.Join(gitDir, record) {
 				r.Overlays[dotGitInside], r.Overlays[recordInside+"/gitdir"] = "gitdir: "+recordInside+"\n", dotGitInside+"\n"
 			}
@@ -80,23 +79,20 @@ func Share(gitDir string, mounts []engine.Mount) (*Repository, error) {
 	return r, nil
 }
 
-// Close unlocks the worktrees, and points those that were made in the container at this machine's
-// paths. It returns the ones that were made outside the mounts, and so are gone.
+// Close points the worktrees that were made in the container at this machine's paths. It returns those
+// that were made outside the mounts, and so are gone. The last run to end unlocks the others.
 func (r *Repository) Close() (gone []string) {
 	close(r.stop)
 	<-r.stopped
 	defer r.root.Close()
 	defer r.inUse.Close()
-	for record, lock := range r.locks {
-		if lock.IsLast() {
-			_ = r.root.Remove(record + "/locked")
-		}
-		_ = lock.Close()
-	}
 	isLast := r.inUse.IsLast()
 	for _, record := range r.records() {
+		if isLast {
+			r.unlock(record)
+		}
 		dotGit := checkout.Target(filepath.Join(r.gitDir, record, "gitdir"))
-		if r.settled[record] || r.worktreeOf(record) != "" || r.translate(record, dotGit, isLast) {
+		if r.seen[record] || r.worktreeOf(record) != "" || r.translate(record, dotGit, isLast) {
 			continue
 		}
 		if isLast && !slices.Contains(r.earlier, record) {
@@ -135,24 +131,28 @@ func (r *Repository) worktreeOf(record string) string {
 func (r *Repository) lockUnseen() {
 	for _, record := range r.records() {
 		name := record + "/locked"
-		if _, err := r.root.Lstat(name); r.settled[record] && (err == nil || r.locks[record].File == nil) || r.worktreeOf(record) == "" {
+		if _, err := r.root.Lstat(name); err == nil || r.seen[record] || r.worktreeOf(record) == "" {
 			continue
 		}
 		if file, err := r.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err == nil {
 			_, _ = file.WriteString(lockReason)
 			_, _ = file.Close(), hold.Adopt(r.root, name)
 		}
-		lock, err := hold.Take(r.root, name)
-		if err != nil {
-			continue
-		}
-		// Any other lock is the user's, or git's while it makes the worktree.
-		if reason, _ := io.ReadAll(io.LimitReader(lock, int64(len(lockReason)))); string(reason) != lockReason {
-			_ = lock.Close()
-			continue
-		}
-		_ = r.locks[record].Close()
-		r.settled[record], r.locks[record] = true, lock
+	}
+}
+
+// unlock removes a lock of imgtool's, and leaves the user's.
+func (r *Repository) unlock(record string) {
+	file, err := r.root.OpenFile(record+"/locked", os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || info.Size() != int64(len(lockReason)) {
+		return
+	}
+	if reason, _ := io.ReadAll(file); string(reason) == lockReason {
+		_ = r.root.Remove(record + "/locked")
 	}
 }
 
