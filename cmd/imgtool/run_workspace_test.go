@@ -31,8 +31,9 @@ func runWorktrees(h *runHost) {
 	h.sh(`cd app; git worktree add -q in/mine; git worktree add -q ../beside; git worktree add -q --lock --reason mine ../held
 		for w in in/mine ../beside; do echo $w >$w/new; git -C $w add new; done`)
 	first, _ := h.start(waitFor("first"), "--workspace", "app")
-	second, _ := h.start(`set -e; git worktree add -q in/a; git worktree add -q in/b; git -C in/mine status --short | grep new
-		`+waitFor("second")+`git -C in/a status; rm -r in/b; git worktree prune; git gc -q --prune=now`, "--workspace", "app")
+	second, _ := h.start(`set -e; git worktree add -q in/a; git worktree add -q in/b; rm -r in/b; git worktree prune; git branch -d b
+		git -C in/mine status --short | grep new
+		`+waitFor("second")+`git -C in/a status; git worktree prune; git gc -q --prune=now`, "--workspace", "app")
 	h.sh(`git -C app worktree add -q ../late`)
 	require.Eventually(h, func() bool {
 		_, err := os.Stat(h.dir + "/app/.git/worktrees/late/locked")

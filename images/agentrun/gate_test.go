@@ -28,3 +28,18 @@ repositories: [{url: "https://git.example.com/acme/app", forge: gitea, credentia
 	_, err = plan.Run(t.Context(), nil, img, policy.Default())
 	require.ErrorContains(t, err, "can't enforce the policy's services, repositories.forge; upgrade the gate with imgtool harden")
 }
+
+func TestAnEarlierGateGetsNoRunThatItCantServe(t *testing.T) {
+	enter(t)
+	t.Setenv("ANTHROPIC_API_KEY", "made-up-key")
+	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		Architecture: "amd64", Config: v1.Config{Labels: map[string]string{layers.LabelGate: release.Earlier[1].Gates["amd64"]}},
+	})
+	require.NoError(t, err)
+	for says, options := range map[string]Options{"can't publish a port": {Publish: []string{"80"}}, "can't set a built-in agent up": {Agent: "claude"}} {
+		plan, err := NewPlan(options)
+		require.NoError(t, err)
+		_, err = plan.Run(t.Context(), nil, img, policy.Default())
+		require.ErrorContains(t, err, says)
+	}
+}

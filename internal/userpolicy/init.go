@@ -109,6 +109,9 @@ func (w *Written) setRemote(u giturl.URL, forge string) {
 	default:
 		w.URL = "ssh://" + login + ":" + u.Port + address.EscapedPath()
 	}
+	if w.Forge == "github" && site != "github.com" {
+		w.Token = "GH_ENTERPRISE_TOKEN"
+	}
 }
 
 // forgeAt guesses the kind of forge from its host's name.

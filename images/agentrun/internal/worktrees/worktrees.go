@@ -130,14 +130,17 @@ func (r *Repository) worktreeOf(record string) string {
 
 func (r *Repository) lockUnseen() {
 	for _, record := range r.records() {
-		name := record + "/locked"
-		if _, err := r.root.Lstat(name); err == nil || r.seen[record] || r.worktreeOf(record) == "" {
-			continue
+		if _, err := r.root.Lstat(record + "/locked"); err != nil && !r.seen[record] && r.worktreeOf(record) != "" {
+			r.lock(record)
 		}
-		if file, err := r.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err == nil {
-			_, _ = file.WriteString(lockReason)
-			_, _ = file.Close(), hold.Adopt(r.root, name)
-		}
+	}
+}
+
+func (r *Repository) lock(record string) {
+	name := record + "/locked"
+	if file, err := r.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err == nil {
+		_, _ = file.WriteString(lockReason)
+		_, _ = file.Close(), hold.Adopt(r.root, name)
 	}
 }
 
@@ -157,7 +160,8 @@ func (r *Repository) unlock(record string) {
 }
 
 // translate rewrites the links of a worktree at a path of the container, and reports whether it lies
-// in a mount. While another run may be using it, its .git file gets a path that suits both sides.
+// in a mount. While another run may be using it, it is locked, and its .git file gets a path that
+// suits both sides.
 func (r *Repository) translate(record, dotGitInside string, isLast bool) bool {
 	mount := nearest(r.mounts, dotGitInside, func(m engine.Mount) string { return m.Target })
 	name := strings.TrimPrefix(dotGitInside, mount.Target+"/")
@@ -166,6 +170,7 @@ func (r *Repository) translate(record, dotGitInside string, isLast bool) bool {
 		return mount.Source != ""
 	}
 	if !isLast {
+		r.lock(record)
 		target, _ = filepath.Rel(filepath.Dir(dotGit), target) // both are absolute
 	}
 	if root, err := os.OpenRoot(mount.Source); err == nil {
