@@ -9,15 +9,13 @@ import (
 	"hash"
 	"io"
 
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/klauspost/compress/gzip"
+
+	"github.com/imgtool/imgtool/internal/decompress"
 )
 
 // maxUnpacked limits the bytes that all layers of one image unpack to.
 var maxUnpacked int64 = 128 << 30
-
-const bufferSize = 256 << 10
 
 // describeImage returns the config and the layers that its diff IDs name.
 func describeImage(img v1.Image) (*v1.ConfigFile, []v1.Layer, error) {
@@ -54,7 +52,7 @@ func copyLayer(ctx context.Context, w io.Writer, layer v1.Layer, diffID v1.Hash,
 	}
 	defer blob.Close()
 	blobSum, tarSum := sha256.New(), sha256.New()
-	stream, err := decompress(bufio.NewReaderSize(io.TeeReader(blob, blobSum), bufferSize))
+	stream, err := decompress.Stream(io.TeeReader(blob, blobSum))
 	if err != nil {
 		return err
 	}
@@ -66,7 +64,7 @@ func copyLayer(ctx context.Context, w io.Writer, layer v1.Layer, diffID v1.Hash,
 		}
 		return len(p), ctx.Err()
 	})
-	out := bufio.NewWriterSize(io.MultiWriter(guard, tarSum, w), bufferSize)
+	out := bufio.NewWriterSize(io.MultiWriter(guard, tarSum, w), 256<<10)
 	if _, err := io.Copy(out, stream); err != nil {
 		return err
 	}
@@ -77,14 +75,6 @@ func copyLayer(ctx context.Context, w io.Writer, layer v1.Layer, diffID v1.Hash,
 		return err
 	}
 	return matches(tarSum, diffID, "diff ID")
-}
-
-// decompress reads gzip with a faster library than containerd's.
-func decompress(blob *bufio.Reader) (io.ReadCloser, error) {
-	if magic, _ := blob.Peek(3); string(magic) == "\x1f\x8b\x08" {
-		return gzip.NewReader(blob)
-	}
-	return compression.DecompressStream(blob)
 }
 
 func matches(sum hash.Hash, want v1.Hash, kind string) error {

@@ -4,6 +4,7 @@ package launches
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,18 +42,20 @@ func Run(ctx context.Context, prepared engine.Prepared, img v1.Image, p policy.P
 	if entrypoint := config.Config.Entrypoint; len(entrypoint) > 0 && entrypoint[0] == gate.Entrypoint {
 		l.entrypoint = entrypoint[:1]
 	}
+	var target mask.Target
+	var reading errgroup.Group
+	reading.Go(func() (err error) {
+		target, err = targetOf(img, config.Config, p)
+		return err
+	})
 	control, err := l.control(ctx)
-	if err != nil {
+	if err := cmp.Or(err, reading.Wait()); err != nil {
 		return nil, err
 	}
 	started := control.Status == check.Pass
 	if !started && config.Architecture != runtime.GOARCH {
 		// That may be the emulator's fault.
 		return nil, fmt.Errorf("this %s image doesn't start on this %s machine: %s", config.Architecture, runtime.GOARCH, control.Reason)
-	}
-	target, err := targetOf(img, config.Config, p)
-	if err != nil {
-		return nil, err
 	}
 	checks := []func() []check.Result{
 		func() []check.Result { return l.loginShell(ctx) },

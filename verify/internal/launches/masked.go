@@ -2,6 +2,7 @@ package launches
 
 import (
 	"archive/tar"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +12,11 @@ import (
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/internal/decompress"
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/layers/mask"
 	"github.com/imgtool/imgtool/shim/gate"
@@ -31,7 +35,7 @@ func (l launcher) masked(ctx context.Context, m mask.Mask, started bool) check.R
 	}
 	if m.Entries != nil {
 		var err error
-		if settings.ScratchLayer, err = layers.FromEntries(m.Entries); err != nil {
+		if settings.ScratchLayer, err = plainLayer(m.Entries); err != nil {
 			return notLaunched(name, err)
 		}
 	}
@@ -48,6 +52,21 @@ func (l launcher) masked(ctx context.Context, m mask.Mask, started bool) check.R
 		return check.Failed(name, "when "+m.Breaks+", "+failure, hardenRemedy)
 	}
 	return check.Passed(name, "when %s, the check %s refuses the launch", m.Breaks, m.Check)
+}
+
+// plainLayer makes a layer without compressing it, since it is read only once.
+func plainLayer(entries []layers.Entry) (v1.Layer, error) {
+	var archive bytes.Buffer
+	out := tar.NewWriter(&archive)
+	for _, entry := range entries {
+		entry.Size = int64(len(entry.Body))
+		if err := out.WriteHeader(&entry.Header); err != nil {
+			return nil, err
+		}
+		_, _ = out.Write(entry.Body) // Close reports a failure
+	}
+	err := out.Close()
+	return static.NewLayer(archive.Bytes(), types.OCIUncompressedLayer), err
 }
 
 // maskFailure says why a masked launch doesn't show that the check works, or returns "".
@@ -91,7 +110,12 @@ func targetOf(img v1.Image, config v1.Config, p policy.Policy) (mask.Target, err
 
 // shimIn returns the contents of a layer's shim, or nil if it has none.
 func shimIn(layer v1.Layer) ([]byte, error) {
-	stream, err := layer.Uncompressed()
+	blob, err := layer.Compressed()
+	if err != nil {
+		return nil, err
+	}
+	defer blob.Close()
+	stream, err := decompress.Stream(blob)
 	if err != nil {
 		return nil, err
 	}
