@@ -17,9 +17,7 @@ import (
 
 const (
 	// changesDir holds what the container writes to its root.
-	changesDir = "changes"
-	// lowerDir holds a link to each unpacked folder.
-	lowerDir      = "lower"
+	changesDir    = "changes"
 	overlayRemedy = "an ordinary user needs Linux 5.11, or choose another engine"
 )
 
@@ -29,7 +27,7 @@ func (c *Container) mountRoot(rootless bool) error {
 	if err := enter(c.Bundle); err != nil {
 		return err
 	}
-	lower, err := linkLower(c.Unpacked)
+	lower, err := openLower(c.Unpacked)
 	if err := errors.Join(err, os.Mkdir(rootfs, 0o755)); err != nil {
 		return err
 	}
@@ -68,16 +66,18 @@ func enter(dir string) error {
 	return os.Chdir(dir)
 }
 
-// linkLower returns an overlay's lowerdir for unpacked folders. Relative links keep it short, and
-// keep commas and colons in the cache's path out of it.
-func linkLower(folders []string) (string, error) {
-	err := os.Mkdir(lowerDir, 0o700)
-	var links []string
-	for i, folder := range slices.Backward(folders) {
-		link := filepath.Join(lowerDir, strconv.Itoa(i))
-		links, err = append(links, link), errors.Join(err, os.Symlink(filepath.Join(folder, rootfs), link))
+// openLower returns an overlay's lowerdir for unpacked folders. Naming them by open files keeps it
+// short, and keeps commas and colons in the cache's path out of it.
+func openLower(folders []string) (string, error) {
+	var names []string
+	for _, folder := range slices.Backward(folders) {
+		fd, err := unix.Open(filepath.Join(folder, rootfs), unix.O_PATH|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return "", fmt.Errorf("opening %s in the cache: %w", folder, err)
+		}
+		names = append(names, "/proc/self/fd/"+strconv.Itoa(fd))
 	}
-	return strings.Join(links, ":"), err
+	return strings.Join(names, ":"), nil
 }
 
 // mountOverlay mounts an overlay on rootfs.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
@@ -79,6 +80,10 @@ func (c *Container) writeSpec(set limits.Set, rootless bool) error {
 	if spec.Linux.Seccomp, err = seccomp.GetDefaultProfile(spec); err != nil {
 		return fmt.Errorf("making the seccomp profile: %w", err)
 	}
+	// runc compiles the profile at every launch, for 10 ms an ABI. It kills a program of any other
+	// ABI, and kernels leave x32 off by default.
+	isX32 := func(abi specs.Arch) bool { return abi == specs.ArchX32 }
+	spec.Linux.Seccomp.Architectures = slices.DeleteFunc(spec.Linux.Seccomp.Architectures, isX32)
 	if rootOwned {
 		owner.ForbidSetuid(spec.Linux.Seccomp)
 	}

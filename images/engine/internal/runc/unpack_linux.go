@@ -85,7 +85,7 @@ func (u *unpackJob) apply(stream io.Reader, rootless bool) (err error) {
 	}
 	if len(u.Below) > 0 {
 		// Through an overlay the layer meets the same files as it would in a single folder.
-		lower, err := linkLower(u.Below)
+		lower, err := openLower(u.Below)
 		if err == nil {
 			err = mountOverlay(lower, rootfs, rootless, ",volatile")
 		}
@@ -105,7 +105,7 @@ func (u *unpackJob) apply(stream io.Reader, rootless bool) (err error) {
 	if _, err := io.Copy(io.Discard, stream); err != nil || len(u.Below) == 0 {
 		return err
 	}
-	return errors.Join(unix.Unmount(rootfs, 0), os.RemoveAll(lowerDir), os.RemoveAll(changesDir))
+	return errors.Join(unix.Unmount(rootfs, 0), os.RemoveAll(changesDir))
 }
 
 func (u *unpackJob) accept(entry *tar.Header) (bool, error) {
