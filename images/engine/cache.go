@@ -91,7 +91,7 @@ func pruneFolder(ctx context.Context, folder string) error {
 	if err == nil {
 		err = removeFolder(taken)
 	}
-	if err != nil && !errors.Is(err, cache.ErrInUse) {
+	if err != nil && !errors.Is(err, cache.ErrInUse) && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("removing %s: %w", folder, err)
 	}
 	return nil

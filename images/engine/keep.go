@@ -96,12 +96,13 @@ func (p *loadedImage) keep(ctx context.Context) error {
 func (p *loadedImage) loadToKeep(ctx context.Context) (imageRecord, error) {
 	r := imageRecord{Tag: repository() + ":" + strings.ToLower(rand.Text()), DiffIDs: p.config.RootFS.DiffIDs}
 	image := &loadedImage{client: p.client, tag: r.Tag, config: p.config, layers: p.layers}
+	tags, _ := p.keptTags(ctx) // without them, every layer is sent
 	for _, other := range p.kept.images.Values() {
 		shared := 0
 		for shared < min(len(r.DiffIDs), len(other.DiffIDs)) && r.DiffIDs[shared] == other.DiffIDs[shared] {
 			shared++
 		}
-		if shared > len(image.sizes) {
+		if shared > len(image.sizes) && slices.Contains(tags, other.Tag) {
 			image.sizes = other.Sizes[:shared]
 		}
 	}
