@@ -76,12 +76,13 @@ func (c *client) keptTags(ctx context.Context) ([]string, error) {
 // keep loads the image, unless the cache has a record of it. It doesn't ask whether the engine still
 // has the image: withImage finds that out.
 func (p *loadedImage) keep(ctx context.Context) error {
-	config := p.config
-	key := sha256.Sum256(fmt.Appendf(nil, "%v %q %q %q", config.RootFS, config.Architecture, config.Variant, config.Config.WorkingDir))
-	held, err := p.kept.images.Get(ctx, []string{fmt.Sprintf("%x", key)}, func(string, kept.Entries[imageRecord]) (imageRecord, int64, error) {
+	c := p.config
+	parts := fmt.Appendf(nil, "%v %q %q %q", c.RootFS, c.Architecture, c.Variant, c.Config.WorkingDir)
+	fill := func(string, kept.Entries[imageRecord]) (imageRecord, int64, error) {
 		r, err := p.loadToKeep(ctx)
 		return r, r.size(), err
-	})
+	}
+	held, err := p.kept.images.Get(ctx, []string{fmt.Sprintf("%x", sha256.Sum256(parts))}, fill)
 	if err != nil {
 		return err
 	}

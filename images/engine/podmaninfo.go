@@ -7,8 +7,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/imgtool/imgtool/internal/cache"
@@ -16,7 +16,11 @@ import (
 
 const podmanNotes cache.Notes = "podman-info"
 
-var podmanVariable = regexp.MustCompile(`^(_?CONTAINER|PODMAN|STORAGE_|XDG_(CONFIG|DATA|RUNTIME)|DBUS_SESSION|HOME=|PATH=)`)
+// isPodmanSetting reports whether a NAME=VALUE may change what Podman says of itself.
+func isPodmanSetting(entry string) bool {
+	prefixes := strings.Fields("CONTAINER _CONTAINER PODMAN STORAGE_ XDG_ DBUS_SESSION HOME= PATH=")
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
+}
 
 // podmanInfo decodes what podman info says. That takes as long as a launch, so a local Podman's
 // answer is kept until something changes that it depends on.
@@ -44,11 +48,14 @@ func podmanSetup() (setup string, known bool) {
 	program, err := exec.LookPath("podman")
 	boot, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	cgroup, _ := os.ReadFile("/proc/self/cgroup")
-	variables := slices.DeleteFunc(os.Environ(), func(entry string) bool { return !podmanVariable.MatchString(entry) })
+	variables := slices.DeleteFunc(os.Environ(), func(entry string) bool { return !isPodmanSetting(entry) })
 	slices.Sort(variables)
 	setup = fmt.Sprintf("%s %d %q %q %q", time.Now().Format(time.DateOnly), os.Geteuid(), boot, cgroup, variables)
 
-	files := []string{program, os.Getenv("CONTAINERS_CONF"), os.Getenv("CONTAINERS_CONF_OVERRIDE"), os.Getenv("CONTAINERS_STORAGE_CONF")}
+	files := []string{program}
+	for _, name := range []string{"CONTAINERS_CONF", "CONTAINERS_CONF_OVERRIDE", "CONTAINERS_STORAGE_CONF"} {
+		files = append(files, os.Getenv(name))
+	}
 	own, _ := os.UserConfigDir()
 	for _, dir := range []string{"/usr/share", "/etc", own} {
 		for _, pattern := range []string{"*.conf", "*.json", "*.conf.d/*"} {

@@ -21,7 +21,7 @@ const (
 	maxUnpackedLayers = 512
 )
 
-var errCacheDamaged = errors.New("imgtool's cache lost files of the unpacked image while it was in use; run the command again")
+var errCacheDamaged = errors.New("imgtool's cache lost files while in use; run the command again")
 
 // unpack finds the image's layers in the cache, and adds those that it lacks. Each gets a folder,
 // which images with the same layers up to it share. If that would be too many folders, the first
@@ -41,7 +41,7 @@ func (p *runcImage) unpack(ctx context.Context, layers []v1.Layer) error {
 	for top := merged; top < len(layers); top++ {
 		keys = append(keys, fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, diffIDs[:top+1], merged, ownership))))
 	}
-	p.folders, err = p.cache.Get(ctx, keys, func(dir string, below kept.Entries[runc.Quota]) (runc.Quota, int64, error) {
+	fill := func(dir string, below kept.Entries[runc.Quota]) (runc.Quota, int64, error) {
 		before := runc.Quota{Bytes: maxUnpacked, Entries: maxEntries}
 		first, top := 0, merged+len(below)
 		for _, e := range below {
@@ -59,6 +59,7 @@ func (p *runcImage) unpack(ctx context.Context, layers []v1.Layer) error {
 			left.Bytes = min(left.Bytes, budget)
 		}
 		return before.Less(left), before.Bytes - left.Bytes, nil
-	})
+	}
+	p.folders, err = p.cache.Get(ctx, keys, fill)
 	return err
 }

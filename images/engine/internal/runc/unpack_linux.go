@@ -51,7 +51,9 @@ func (h Helper) MaxFolders(dir string) int {
 
 // Unpack applies the tar stream that write gives to the folder dir, and returns what is left of the
 // quota. dir gets only the differences from the folders below, which are given from the bottom up.
-func (h Helper) Unpack(ctx context.Context, dir string, below []string, quota Quota, write func(io.Writer) error) (Quota, error) {
+func (h Helper) Unpack(
+	ctx context.Context, dir string, below []string, quota Quota, write func(io.Writer) error,
+) (Quota, error) {
 	cmd := Command()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS}
 	stdin, stream, err := os.Pipe()
