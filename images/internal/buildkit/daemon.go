@@ -45,6 +45,10 @@ func startDaemon(ctx context.Context, dir string, progress io.Writer) (_ *daemon
 	if err := d.acquireLock(ctx, dir, progress); err != nil {
 		return nil, err
 	}
+	// With a link in the path of its state, BuildKit fails every step that has a cache folder.
+	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+		return nil, err
+	}
 	program, err := findDaemon(ctx, dir, progress)
 	if err != nil {
 		return nil, err
