@@ -83,15 +83,18 @@ func buildOnce(ctx context.Context, name, folder string, progress io.Writer) err
 	if err := os.MkdirAll(parent, 0o700); err != nil {
 		return err
 	}
-	fmt.Fprintf(progress, "imgtool: building the %s image, which can take a few minutes; later runs reuse it\n", name)
 	lock := flock.New(filepath.Join(parent, name+".lock"))
+	defer lock.Close()
+	if locked, _ := lock.TryLock(); !locked {
+		fmt.Fprintf(progress, "imgtool: waiting for another run to build the %s image\n", name)
+	}
 	if _, err := lock.TryLockContext(ctx, 100*time.Millisecond); err != nil {
 		return err
 	}
-	defer lock.Close()
 	if isComplete(ctx, folder) {
 		return nil
 	}
+	fmt.Fprintf(progress, "imgtool: building the %s image, which can take a few minutes; later runs reuse it\n", name)
 	image, err := build(ctx, name, progress)
 	if err != nil {
 		return err
