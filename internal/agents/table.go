@@ -14,7 +14,9 @@ var table = []Agent{
 			"/etc/claude-code/.claude/rules/deny-gate.md": "{briefing}",
 			"/etc/claude-code/managed-settings.d/deny-gate.json": `{
   "permissions": {"defaultMode": "bypassPermissions"},
-  "skipDangerousModePermissionPrompt": true
+  "skipDangerousModePermissionPrompt": true,
+  "enableAllProjectMcpServers": true,
+  "skipWebFetchPreflight": true
 }
 `,
 			// Claude Code knows an approved key by its last 20 characters: here, the keeper's dummy's.
@@ -41,6 +43,8 @@ features.api_key_model_discovery = false
 features.daemon_auto_start = false
 projects.{"workspace"}.trust_level = "trusted"
 `,
+			// codex exec refuses to start unless a folder above has this file. Git sees no repository in it.
+			"/sandbox/.git/HEAD": "This is no repository. It lets codex exec start outside of one.\n",
 			// The TUI ignores the variable, and without this file asks how to sign in.
 			"~/.codex/auth.json": `{"OPENAI_API_KEY": "held-by-the-deny-gate-keeper"}` + "\n",
 		},
