@@ -33,8 +33,10 @@ func (c *conversation) messages(body []byte) []object {
 	if len(request.Tools) > 0 {
 		if step, id := c.next(body, results); step != nil {
 			tool, input := "Bash", object{"command": step.Command}
-			if step.Command == "" {
+			if step.File != "" {
 				tool, input = "Edit", object{"file_path": step.File, "old_string": step.Old, "new_string": step.New}
+			} else if step.Page != "" {
+				tool, input = "WebFetch", object{"url": step.Page, "prompt": "Sum it up."}
 			}
 			block = object{"type": "tool_use", "id": id, "name": tool, "input": object{}}
 			delta, reason = object{"type": "input_json_delta", "partial_json": encode(input)}, "tool_use"

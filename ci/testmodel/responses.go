@@ -54,7 +54,7 @@ func outputItem(step *Step, id string) object {
 	}
 	// Codex's one tool runs JavaScript, from which the model calls the others.
 	call := "exec_command(" + encode(object{"cmd": step.Command, "yield_time_ms": 30000}) + ")"
-	if step.Command == "" {
+	if step.File != "" {
 		const patch = "*** Begin Patch\n*** Update File: %s\n@@\n-%s\n+%s\n*** End Patch\n"
 		call = "apply_patch(" + encode(fmt.Sprintf(patch, step.File, step.Old, step.New)) + ")"
 	}

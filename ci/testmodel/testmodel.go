@@ -20,10 +20,12 @@ import (
 // Answer is the model's last word in every task.
 const Answer = "The script has ended."
 
-// Step is one tool call: a shell command, or else an edit that replaces one line of a file.
+// Step is one tool call: a shell command, an edit that replaces one line of a file, or the reading
+// of a web page, for which only Claude Code has a tool.
 type Step struct {
 	Command        string
 	File, Old, New string
+	Page           string
 }
 
 // Model is an http.Handler. Its zero value is ready to use.
@@ -47,7 +49,6 @@ type Task struct {
 type Seen struct {
 	// Key is the credential of the first request, and Request all that the agent had sent by then.
 	Key, Request string
-	WebSocket    bool
 	// Results holds the output of each step so far.
 	Results []string
 }
@@ -82,7 +83,6 @@ func (m *Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprintf(w, "event: %s\ndata: %s\n\n", event["type"], data)
 		}
 	case strings.HasSuffix(r.URL.Path, "/v1/responses"):
-		c.WebSocket = true
 		websocket.Server{Handler: c.serveSocket}.ServeHTTP(w, r)
 	default:
 		http.NotFound(w, r)

@@ -134,8 +134,7 @@ func (f *buildFixture) hostCA(t *testing.T) {
 
 func (f *buildFixture) examples(t *testing.T) {
 	dir, examples := t.TempDir(), filepath.Join(testenv.Checkout(), "images", "examples")
-	f.mustRun(t, dir, "build", examples+"/go-sandbox.yaml", examples+"/node-seat.yaml")
+	f.mustRun(t, dir, "build", examples+"/go-sandbox.yaml") // ci/agents builds the other
 	assert.Equal(t, "hello\n", f.runInImage(t, dir+"/out/go-sandbox", "bash", "-elc",
 		`echo 'package main; func main() { fmt.Println("hello") }' | goimports >hello.go; go run hello.go`))
-	assert.Contains(t, f.runInImage(t, dir+"/out/node-seat", "claude", "--version"), "Claude Code")
 }

@@ -1,14 +1,9 @@
-# A seat with Node and a coding agent's command-line tool: imgtool build node-seat.yaml
-# List the model's API under services in the run's policy, so that its key stays outside.
+# Claude Code with your own tools: imgtool build node-seat.yaml
+# Write agent: claude in the run's policy, and it gets the built-in agent's key and settings.
 version: 1
-extends: seat
-packages: [nodejs, npm, ripgrep]
+extends: claude
 run:
-  - command: npm install --global --no-fund --no-audit @anthropic-ai/claude-code@2.1.358
+  - command: npm install --global --no-fund --no-audit prettier@3.6.2
     caches: [/root/.npm]
-env:
-  # The image is the unit of update, and the agent can't write where the tool lies.
-  DISABLE_AUTOUPDATER: 1
-command: [claude]
 labels:
   org.opencontainers.image.title: Node seat
