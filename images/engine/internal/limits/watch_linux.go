@@ -45,17 +45,19 @@ func Watch(s Set, id string) (stop func() (r Reached, found bool), err error) {
 	}, nil
 }
 
-// find returns a container's cgroups, once one exists. It looks where the engines put them by default:
-// docker/ID, libpod_parent/libpod-ID, or a scope in a slice of systemd's or of a user's.
+// find returns the cgroups that a container may have, once one exists. It looks where the engines put
+// them by default, with and without systemd.
 func find(id string) []string {
 	roots := []string{cgroupRoot, cgroupRoot + "/memory", cgroupRoot + "/pids"}
 	for _, root := range roots {
-		for _, parent := range []string{"docker", "libpod_parent", "*.slice", "user.slice/*/user@*/user.slice"} {
-			found, _ := filepath.Glob(filepath.Join(root, parent, "*"+id+"*")) // an ID is hexadecimal
-			for _, dir := range found {
-				if name := strings.TrimPrefix(dir, root); !strings.Contains(name, "conmon") {
-					return []string{roots[0] + name, roots[1] + name, roots[2] + name}
-				}
+		for _, pattern := range []string{
+			"/docker/ID", "/system.slice/docker-ID.scope", "/user.slice/*/user@*/user.slice/docker-ID.scope",
+			"/libpod_parent/libpod-ID", "/machine.slice/libpod-ID.scope", "/user.slice/*/user@*/user.slice/libpod-ID.scope",
+		} {
+			if found, _ := filepath.Glob(root + strings.Replace(pattern, "ID", id, 1)); found != nil {
+				name := strings.TrimPrefix(found[0], root)
+				// crun puts the processes in a cgroup below the scope.
+				return []string{roots[0] + name, roots[0] + name + "/container", roots[1] + name, roots[2] + name}
 			}
 		}
 	}
