@@ -106,8 +106,8 @@ func (c limited) watch(ctx context.Context, l Launch, start func() (int, error))
 	}
 	code, err := start()
 	reached, found := stop()
-	if !found && code != 0 && c.set.Memory > 0 {
-		// Of a container on another machine, the engine tells only this. The exit code stands anyway.
+	if code != 0 && c.set.Memory > 0 && !reached.Memory && (reached.MemoryFull || !found) {
+		// The cgroup may have gone before its last count was read, or be on another machine.
 		_ = c.query(ctx, &reached.Memory, "container", "inspect", "--format", "{{json .State.OOMKilled}}", c.id)
 	}
 	reached.Explain(l.Stderr, c.set, code)

@@ -45,7 +45,8 @@ func TestReadBlamesOnlyTheContainersOwnLimit(t *testing.T) {
 		want  Reached
 	}{
 		"v2":               {files{"memory.events": "max 9\noom 1\noom_kill 1\n"}, Reached{Memory: true}},
-		"v2, from above":   {files{"memory.events": "max 9\noom 0\noom_kill 1\n"}, Reached{}},
+		"v2, from above":   {files{"memory.events": "max 0\noom 0\noom_kill 1\n"}, Reached{}},
+		"v2, only cache":   {files{"memory.events": "max 9\noom 0\noom_kill 0\n"}, Reached{}},
 		"v1":               {files{"memory.oom_control": "oom_kill 1\n", "memory.max_usage_in_bytes": "67108864\n"}, Reached{Memory: true}},
 		"v1, from above":   {files{"memory.oom_control": "oom_kill 1\n", "memory.max_usage_in_bytes": "4096\n"}, Reached{}},
 		"v1, only cache":   {files{"memory.oom_control": "oom_kill_disable 1\noom_kill 0\n", "memory.max_usage_in_bytes": "67108864\n"}, Reached{}},
@@ -59,6 +60,6 @@ func TestReadBlamesOnlyTheContainersOwnLimit(t *testing.T) {
 		}
 		var got Reached
 		got.Read(Set{Memory: 64 << 20, Pids: 20}, []string{dir})
-		assert.Equal(t, c.want, got, name)
+		assert.Equal(t, c.want, Reached{Memory: got.Memory, Pids: got.Pids}, name)
 	}
 }

@@ -12,7 +12,11 @@ import (
 )
 
 // Reached says which limits a container ran into.
-type Reached struct{ Memory, Pids bool }
+type Reached struct {
+	Memory, Pids bool
+	// MemoryFull means that the container used all of its memory, which the file cache alone can do.
+	MemoryFull bool
+}
 
 // Counted reports whether the set has a limit that a cgroup counts the hits of.
 func (s Set) Counted() bool { return s.Memory > 0 || s.Pids > 0 }
@@ -22,10 +26,12 @@ func (s Set) Counted() bool { return s.Memory > 0 || s.Pids > 0 }
 func (r *Reached) Read(s Set, cgroups []string) {
 	for _, dir := range cgroups {
 		count := func(file, key string) int64 { return counter(filepath.Join(dir, file), key) }
-		v2 := count("memory.events", "oom_kill ") > 0 && count("memory.events", "oom ") > 0
-		v1 := count("memory.oom_control", "oom_kill ") > 0 &&
-			max(count("memory.max_usage_in_bytes", ""), count("memory.memsw.max_usage_in_bytes", "")) > s.Memory-units.MiB
-		r.Memory = r.Memory || s.Memory > 0 && (v1 || v2)
+		if s.Memory > 0 {
+			peak := max(count("memory.max_usage_in_bytes", ""), count("memory.memsw.max_usage_in_bytes", ""))
+			r.MemoryFull = r.MemoryFull || count("memory.events", "max ") > 0 || peak > s.Memory-units.MiB
+			r.Memory = r.Memory || count("memory.events", "oom ") > 0 ||
+				r.MemoryFull && count("memory.oom_control", "oom_kill ") > 0
+		}
 		if s.Pids > 0 && count("pids.events", "max ") > 0 {
 			peak := count("pids.peak", "") // since Linux 6.1
 			r.Pids = r.Pids || peak < 0 || peak >= s.Pids
