@@ -120,6 +120,7 @@ func (j *job) prepare(ctx context.Context, options Options) error {
 		if err := j.ensureAccount(ctx); err != nil {
 			return err
 		}
+		j.giveDeclaredFolders()
 	}
 	for _, workspace := range j.policy.Git.Workspaces {
 		j.ensureWritable("workspace", workspace)

@@ -231,6 +231,19 @@ func TestFoldersThatTheUserCannotEnterAreReported(t *testing.T) {
 	require.Contains(t, got.Notes, "the working folder /root is closed to that user; start the container in another")
 }
 
+func TestANewUserGetsTheWorkingFolderAndTheVolumes(t *testing.T) {
+	config := v1.Config{WorkingDir: "/app", Volumes: map[string]struct{}{"/git": {}, "data/": {}}}
+	files := withGit + node + " | d app | f app/main.js | d git"
+	got := hardened(t, plain(t, files, config), harden.Options{})
+	for _, folder := range []string{"/app", "/git", "/data"} {
+		require.EqualValues(t, 1000, got.files.Resolve(folder).File.UID, folder)
+	}
+	require.Zero(t, got.files.Resolve("/app/main.js").File.UID)
+
+	config.User = "node"
+	require.Zero(t, hardened(t, plain(t, files, config), harden.Options{}).files.Resolve("/app").File.UID, "the image chose that")
+}
+
 func TestAWorkspaceThatHoldsTheGateOrGitKeepsItsOwner(t *testing.T) {
 	p := &policyfile.File{Policy: policy.Default()}
 	p.Git.Workspaces = []string{"/", "/usr", "/opt", "/etc", "/usr/bin/git/x", "/file", "/app"}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -106,9 +108,6 @@ func (j *job) ensureAccount(ctx context.Context) error {
 		j.config.Env = append(slices.DeleteFunc(j.config.Env, func(entry string) bool { return strings.HasPrefix(entry, "HOME=") }), "HOME="+home)
 		j.note("HOME is now %s, since %s is not the user's to write", home, cmp.Or(set, j.user.Home))
 	}
-	if closed := j.tree.Resolve(j.config.WorkingDir).ClosedTo(j.user, tree.Run); closed != nil && closed.Path != "/" {
-		j.note("the working folder %s is closed to that user; start the container in another", j.config.WorkingDir)
-	}
 	if j.user.Name != "" {
 		return nil
 	}
@@ -120,6 +119,23 @@ func (j *job) ensureAccount(ctx context.Context) error {
 		fmt.Sprintf("%s:x:%s::%s:%s", name, j.user, home, shell))
 	j.note("added the user %s to %s", name, tree.PasswdFile)
 	return j.addGroup(ctx)
+}
+
+// giveDeclaredFolders lets a user that is new to the image write where the image expects to.
+func (j *job) giveDeclaredFolders() {
+	workDir := path.Join("/", j.config.WorkingDir)
+	switch {
+	case workDir == "/":
+	case j.tree.Resolve(workDir).ClosedTo(j.user, tree.Run) != nil:
+		j.note("the working folder %s is closed to that user; start the container in another", workDir)
+	default:
+		j.ensureWritable("working folder", workDir)
+	}
+	for _, volume := range slices.Sorted(maps.Keys(j.config.Volumes)) {
+		if volume = path.Join("/", volume); volume != workDir {
+			j.ensureWritable("volume", volume)
+		}
+	}
 }
 
 // usableAsHome tells whether a folder can be the user's home. Root's home can't, nor can the
