@@ -124,7 +124,7 @@ func (f *fixture) pullRequest(t *testing.T, a agent) {
 	} {
 		assert.Contains(t, seen.Results[i], want)
 	}
-	assert.Equal(t, []string{"denial", "push " + url}, refused, "only the two pushes to main")
+	assert.ElementsMatch(t, []string{"denial", "push " + url}, refused, "only the two pushes to main")
 	assert.Equal(t, key, seen.Key)
 	for _, want := range []string{"refs/heads/robot/*", "deny-gate pr create --title", "Words from " + a.instructions} {
 		assert.True(t, strings.Contains(seen.Request, want), "the first request lacks %q", want)

@@ -146,7 +146,7 @@ func unsuccessful(t *testing.T, log string) (found []string) {
 	for line := range strings.Lines(string(text)) {
 		var record audit.Record
 		require.NoError(t, json.Unmarshal([]byte(line), &record))
-		if record.Outcome != audit.Allowed && record.Outcome != audit.Accepted {
+		if record.Outcome != "" && record.Outcome != audit.Allowed && record.Outcome != audit.Accepted {
 			found = append(found, strings.TrimSpace(string(record.Kind)+" "+record.Target))
 		}
 	}

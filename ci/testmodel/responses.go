@@ -28,7 +28,9 @@ func (c *conversation) responses(body []byte) []object {
 	var request struct {
 		// Generate is false in a request that only sends the instructions ahead.
 		Generate *bool
-		Input    []struct {
+		// Text has a format in an aside, such as for the session's title, which has no shell.
+		Text  struct{ Format any }
+		Input []struct {
 			ID     string `json:"call_id"`
 			Output text
 		}
@@ -42,7 +44,12 @@ func (c *conversation) responses(body []byte) []object {
 	}
 	response := object{"id": "resp_" + rand.Text()}
 	events := []object{{"type": "response.created", "response": response}}
-	if step, id := c.next(body, results); request.Generate == nil || *request.Generate {
+	var step *Step
+	var id string
+	if request.Text.Format == nil {
+		step, id = c.next(body, results)
+	}
+	if request.Generate == nil || *request.Generate {
 		events = append(events, object{"type": "response.output_item.done", "item": outputItem(step, id)})
 	}
 	return append(events, object{"type": "response.completed", "response": response})
