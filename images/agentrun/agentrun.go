@@ -20,14 +20,12 @@ import (
 	"github.com/imgtool/imgtool/images/agentrun/internal/clone"
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/internal/checkout"
+	"github.com/imgtool/imgtool/internal/named"
 	"github.com/imgtool/imgtool/internal/userpolicy"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
-
-// exitKilled is the exit code of a command that outlasted its grace period.
-const exitKilled = 128 + 9
 
 // Options is a run as the user asks for it. Every field may be empty.
 type Options struct {
@@ -58,6 +56,9 @@ type Options struct {
 	// The keeper writes to Stderr too, at any time.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+
+	// Named is set by imgtool for a named run.
+	Named *named.Run
 }
 
 // Plan is a checked run: its mounts and variables expose neither a credential nor the policy.
@@ -131,10 +132,13 @@ func (p *Plan) readPolicy(folder string) (err error) {
 	return p.policy.UseAgent(p.options.Agent)
 }
 
+// PolicyFile returns the path of the run's policy, or "" if it has only the image's.
+func (p *Plan) PolicyFile() string { return p.options.Policy }
+
 // Run runs the command in a verified image and returns its exit code. baked is the image's policy.
 // Once the container starts, this process's signals go to it, and cancelling ctx has no effect.
 func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked policy.Policy) (code int, err error) {
-	s := &session{Plan: p, image: img, baked: baked}
+	s := &session{Plan: p, name: runName(p.options.Named), image: img, baked: baked}
 	if err := s.describe(ctx); err != nil {
 		return 0, err
 	}
@@ -144,18 +148,18 @@ func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked p
 	defer func() { err = errors.Join(err, s.prepared.Close()) }()
 
 	// From here on, not even a closed pipe may end this process before it has cleaned up.
-	running, signals, stop := forwardSignals(ctx)
+	running, stop := ctx, func() {}
+	if p.options.Named == nil {
+		running, s.launch.Signals, stop = forwardSignals(ctx)
+	} else {
+		s.launch.Signals = p.options.Named.Signals
+	}
 	defer stop()
 	defer s.undo.run()
 	if err := cmp.Or(s.setUp(ctx), ctx.Err()); err != nil {
 		return 0, err
 	}
-	s.launch.Signals = signals
-	code, err = s.run(running)
-	if running.Err() != nil && errors.Is(err, context.Canceled) {
-		return exitKilled, nil
-	}
-	return code, err
+	return s.run(running)
 }
 
 func (p *Plan) say(format string, args ...any) {

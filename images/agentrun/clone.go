@@ -8,26 +8,25 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/imgtool/imgtool/images/agentrun/internal/clone"
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/internal/paths"
-	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/keeper"
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
-
-// surveyTimeout bounds the search for unsaved work, which runs the agent's own git settings.
-const surveyTimeout = 2 * time.Minute
 
 // startClone makes the clone, or takes up a kept one.
 func (s *session) startClone(ctx context.Context) error {
 	c := s.clone
 	if c == nil {
 		return nil
+	}
+	if s.clonesIntoVolume() {
+		s.undo.add(func() { s.reportPushes() })
+		return s.makeVolume(c.Work, func(folder string) error { return s.fillClone(ctx, folder) })
 	}
 	uid, gid, _ := s.file.Launch.IDs()
 	if err := c.Claim(uid, gid); err != nil {
@@ -36,14 +35,17 @@ func (s *session) startClone(ctx context.Context) error {
 	s.undo.add(c.Release)
 	if c.IsKept {
 		s.say("going on in the kept clone of %q", c.Top)
-	} else if err := s.fillClone(ctx); err != nil {
-		return errors.Join(fmt.Errorf("cloning %q: %w", c.Top, err), c.Remove())
+	} else if err := s.fillClone(ctx, c.Work); err != nil {
+		return errors.Join(err, c.Remove())
 	}
 	s.undo.add(func() { s.finishClone(context.WithoutCancel(ctx)) })
 	return nil
 }
 
-func (s *session) fillClone(ctx context.Context) error {
+// clonesIntoVolume reports whether the clone is a named run's own, and lasts as long as that run.
+func (s *session) clonesIntoVolume() bool { return s.options.Named != nil && !s.clone.IsKept }
+
+func (s *session) fillClone(ctx context.Context, work string) error {
 	c := s.clone
 	s.say("cloning %q, %s, without uncommitted files; pushes go to %s", c.Top, c.Head(), cmp.Or(c.Forge(), "that checkout"))
 	for _, other := range c.Others() {
@@ -51,18 +53,18 @@ func (s *session) fillClone(ctx context.Context) error {
 	}
 	// This keeper serves the checkout alone, so the clone needs no network and no credential.
 	serving := &policyfile.File{Policy: s.file.Policy, Repositories: s.checkouts}
-	_, err := s.inClone(c.FillCommand(), func(launch engine.Launch) (int, error) {
+	_, err := outputOf(s.inClone(work, c.FillCommand()), func(launch engine.Launch) (int, error) {
 		return WithKeeper(ctx, s.prepared, launch, Keeper{Config: keeper.Config{Policy: serving}})
 	})
 	if err != nil {
-		return err
+		return fmt.Errorf("cloning %q: %w", c.Top, err)
 	}
-	return s.refuseCredentialCopies(s.clonedTexts)
+	return s.refuseCredentialCopies(func() []exposed { return s.clonedTexts(work) })
 }
 
 // clonedTexts returns the places where a committed credential would now lie.
-func (s *session) clonedTexts() (texts []exposed) {
-	work, _ := realPath(s.clone.Work)
+func (s *session) clonedTexts(work string) (texts []exposed) {
+	work, _ = realPath(work)
 	names := tokenFiles(work)[1:]
 	for _, u := range upstreams(s.file) {
 		if name, err := realPath(secretFile(u.credential)); err == nil && paths.Below(name, s.clone.Top) {
@@ -78,16 +80,14 @@ func (s *session) clonedTexts() (texts []exposed) {
 // finishClone says what was pushed, and removes the clone unless that would lose work.
 func (s *session) finishClone(ctx context.Context) {
 	c, pushed := s.clone, s.reportPushes()
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
-	defer cancel()
-	survey, err := s.inClone(clone.SurveyCommand(pushed), func(launch engine.Launch) (int, error) {
-		return s.prepared.Run(ctx, launch)
-	})
-	switch unsaved := clone.Unsaved(survey); {
+	unsaved, err := survey(ctx, s.prepared, s.inClone(c.Work, clone.SurveyCommand(pushed, s.workspace)))
+	switch {
 	case err != nil:
 		s.say("the clone is kept, since the search for unpushed work failed: %v", err)
 	case unsaved != "":
 		s.say("the clone is kept, since it has %s", unsaved)
+	case s.options.Named != nil:
+		return // the next start needs it
 	default:
 		if err := c.Remove(); err != nil {
 			s.warn(fmt.Sprintf("removing the clone: %v", err))
@@ -116,28 +116,11 @@ func (s *session) reportPushes() (commits []string) {
 	return commits
 }
 
-// inClone runs one of imgtool's own commands in a container that has the clone and no other share.
-func (s *session) inClone(command []string, run func(engine.Launch) (int, error)) (output string, err error) {
-	var stdout, stderr cappedBuffer
-	code, err := run(engine.Launch{
-		Entrypoint: []string{gate.Entrypoint}, Command: command, User: s.launch.User, WorkDir: s.workspace,
-		Mounts: append(slices.DeleteFunc(slices.Clone(s.launch.Mounts), func(m engine.Mount) bool {
-			return m.Target != gate.PolicyFile && m.Target != "/etc/passwd"
-		}), engine.Mount{Source: s.clone.Work, Target: s.workspace, Own: true}),
-		DropCaps: true, Limits: s.launch.Limits, Stdout: &stdout, Stderr: &stderr,
-	})
-	if err == nil && code != 0 {
-		err = fmt.Errorf("exit code %d in the container: %.1000q", code, strings.TrimSpace(string(stderr)))
-	}
-	return string(stdout), err
-}
-
-// cappedBuffer keeps the first megabyte of a stream.
-type cappedBuffer []byte
-
-func (b *cappedBuffer) Write(p []byte) (int, error) {
-	*b = append(*b, p[:min(len(p), 1<<20-len(*b))]...)
-	return len(p), nil
+// inClone returns the launch of one of imgtool's own commands on a clone.
+func (s *session) inClone(work string, command []string) engine.Launch {
+	launch := s.ownLaunch(command...)
+	launch.WorkDir, launch.Mounts = s.workspace, append(launch.Mounts, engine.Mount{Source: work, Target: s.workspace, Own: true})
+	return launch
 }
 
 func shellWord(text string) string {

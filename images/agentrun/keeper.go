@@ -62,6 +62,7 @@ func WithKeeper(ctx context.Context, prepared engine.Prepared, launch engine.Lau
 	if err := k.RecordLaunch(with.Launch); err != nil {
 		return 0, err
 	}
+	defer func() { k.RecordEnd(code, err) }()
 	if with.started != nil {
 		with.started(k)
 	}

@@ -15,6 +15,16 @@ import (
 // reserved are the places in the container that no mount may cover or change.
 var reserved = []string{gate.Dir, gate.Profile, filepath.Dir(gate.PolicyFile), filepath.Dir(keeperSocket), "/proc"}
 
+// reservedPlace returns the reserved place that a mount at target would cover or change, if any.
+func reservedPlace(target string) string {
+	for _, place := range reserved {
+		if paths.Within(target, place) || paths.Within(place, target) {
+			return place
+		}
+	}
+	return ""
+}
+
 // layOut gives each share its target in the container. start is the workspace's path there.
 func (s shares) layOut(start string) ([]engine.Mount, error) {
 	mounts := slices.Clone(s.all())
@@ -29,10 +39,8 @@ func (s shares) layOut(start string) ([]engine.Mount, error) {
 			mount.Target = "./" + rest
 		}
 		mounts[i].Target = resolveIn(start, cmp.Or(mount.Target, mount.Source))
-		for _, place := range reserved {
-			if paths.Within(mounts[i].Target, place) || paths.Within(place, mounts[i].Target) {
-				return nil, fmt.Errorf("a mount at %q would change %s, which the gate relies on; choose another target", mounts[i].Target, place)
-			}
+		if place := reservedPlace(mounts[i].Target); place != "" {
+			return nil, fmt.Errorf("a mount at %q would change %s, which the gate relies on; choose another target", mounts[i].Target, place)
 		}
 	}
 	return protect(mounts), nil

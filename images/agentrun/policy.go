@@ -8,6 +8,7 @@ import (
 	"github.com/imgtool/imgtool/internal/grants"
 	"github.com/imgtool/imgtool/internal/publicip"
 	"github.com/imgtool/imgtool/shim/egress"
+	"github.com/imgtool/imgtool/shim/measure"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/policyfile"
 	"github.com/imgtool/imgtool/shim/yamlfile"
@@ -29,6 +30,14 @@ func loadPolicy(name string) (*runPolicy, error) {
 	}
 	p.File, err = policyfile.FromDoc(p.doc)
 	return p, err
+}
+
+// digest returns the SHA-256 of the operator's file, or without one that of the image's policy.
+func (p *runPolicy) digest(baked policy.Policy) string {
+	if p.doc == nil {
+		return measure.Policy(baked.Encode())
+	}
+	return p.doc.Digest
 }
 
 // over returns the run's policy. A key that the operator leaves out keeps the image's value, since

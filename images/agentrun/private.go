@@ -11,7 +11,6 @@ import (
 
 	"github.com/imgtool/imgtool/internal/cache"
 	"github.com/imgtool/imgtool/internal/userdirs"
-	"github.com/imgtool/imgtool/internal/userpolicy"
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
@@ -49,10 +48,12 @@ func (p *Plan) privateFiles() []private {
 	}
 	cacheRoot, _ := cache.Path()
 	trusted("imgtool's cache", cacheRoot, "set XDG_CACHE_HOME to another folder, or share a smaller one")
-	policies, _ := userpolicy.Folder()
-	trusted("the folder of your checkouts' policies", policies, "share a smaller folder, or add :ro")
+	settings, _ := userdirs.Config()
+	trusted("the folder of imgtool's settings and your checkouts' policies", settings, "share a smaller folder, or add :ro")
+	// The daemon's socket and token are there, and the other runs' files.
 	state, _ := userdirs.State()
-	trusted("imgtool's state", state, "share a smaller folder; for a kept clone, use --clone")
+	files = append(files, private{what: "imgtool's state", name: state, whole: true,
+		remedy: "share a smaller folder, or set XDG_STATE_HOME to another; for a kept clone, use --clone"})
 	if p.clone != nil {
 		// This machine's git obeys their settings.
 		for _, name := range append(p.clone.GitFiles(), p.clone.GitDir) {

@@ -45,19 +45,22 @@ func (p *Plan) refuseCredentialCopies(texts func() []exposed) error {
 	return nil
 }
 
-func (p *Plan) exposedTexts() []exposed {
-	var all []exposed
-	add := func(what, text string) { all = append(all, exposed{what, readings(secretfile.Clean(text))}) }
-	for _, entry := range p.env {
+func commandTexts(env, command []string) (all []exposed) {
+	for _, entry := range env {
 		name, value, _ := strings.Cut(entry, "=")
-		add(fmt.Sprintf("--env %q", name), value)
+		all = append(all, exposed{fmt.Sprintf("--env %q", name), readings(secretfile.Clean(value))})
 	}
-	for _, word := range p.options.Command {
-		add("the command", word)
+	for _, word := range command {
+		all = append(all, exposed{"the command", readings(secretfile.Clean(word))})
 	}
+	return all
+}
+
+func (p *Plan) exposedTexts() []exposed {
+	all := commandTexts(p.env, slices.Concat(p.options.Entrypoint, p.options.Command))
 	for _, share := range p.shares.all() {
 		for _, name := range within(share.Source, tokenFiles(share.Source)) {
-			add(fmt.Sprintf("the shared file %q", name), smallFile(name))
+			all = append(all, exposed{fmt.Sprintf("the shared file %q", name), readings(smallFile(name))})
 		}
 	}
 	return all

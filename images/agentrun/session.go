@@ -16,6 +16,7 @@ import (
 	"github.com/imgtool/imgtool/images/agentrun/internal/worktrees"
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/internal/features"
+	"github.com/imgtool/imgtool/internal/userdirs"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/keeper"
@@ -26,6 +27,8 @@ import (
 // session is a plan that is being run on one image.
 type session struct {
 	*Plan
+	// name is the run's in lanes and in the audit log.
+	name  string
 	image v1.Image
 	// baked is the image's policy, and file the run's.
 	baked policy.Policy
@@ -35,9 +38,10 @@ type session struct {
 	warnings []string
 
 	launch engine.Launch
-	// workspace is the workspace's path in the container, and shared the mounts that the user asked for.
-	workspace string
-	shared    []engine.Mount
+	// workspace is the workspace's path in the container, and shared the mounts that the user asked for,
+	// with a named run's volumes.
+	workspace       string
+	shared, volumes []engine.Mount
 
 	prepared engine.Prepared
 	tree     *tree.Tree
@@ -58,6 +62,9 @@ func (s *session) describe(ctx context.Context) error {
 	if s.file, s.warnings, err = s.policy.over(s.baked); err != nil {
 		return err
 	}
+	if s.file.Git.Lanes, err = nameLanes(s.file.Git.Lanes, s.name); err != nil {
+		return err
+	}
 	s.file.Repositories = slices.Concat(s.file.Repositories, s.checkouts)
 	if err := s.checkGate(ctx, config); err != nil {
 		return err
@@ -76,23 +83,42 @@ func (s *session) describe(ctx context.Context) error {
 	if s.policy.NamesUser {
 		s.launch.User = s.file.Launch.User
 	}
-	return s.layOut(config.Config.WorkingDir)
+	if err = s.layOut(config.Config.WorkingDir); err == nil && o.Named != nil {
+		err = s.planVolumes(ctx, config.Config)
+	}
+	s.launch.Mounts = s.shared
+	return err
+}
+
+// workspaces returns the folder of the container that holds the workspace.
+func (s *session) workspaces() string {
+	return cmp.Or(append(slices.Clip(s.file.Git.Workspaces), policy.Default().Git.Workspaces...)...)
 }
 
 func (s *session) layOut(imageWorkDir string) (err error) {
-	workspaces := cmp.Or(append(slices.Clip(s.file.Git.Workspaces), policy.Default().Git.Workspaces...)...)
-	shares, below := s.shares, "."
-	if s.clone != nil {
-		shares.workspace, shares.cloned, below = s.clone.Work, s.clone.Top, s.clone.Below
+	s.workspace = cmp.Or(imageWorkDir, s.workspaces())
+	if folder := s.hostFolder(); folder != "" {
+		s.workspace = filepath.Join(s.workspaces(), filepath.Base(folder))
 	}
-	s.workspace = cmp.Or(imageWorkDir, workspaces)
-	if shares.workspace != "" {
-		s.workspace = filepath.Join(workspaces, filepath.Base(shares.workspace))
+	shares, below := s.shares, "."
+	if c := s.clone; c != nil {
+		if s.clonesIntoVolume() {
+			c.Work = s.volumeOf(s.workspace)
+		}
+		shares.workspace, shares.cloned, below = c.Work, c.Top, c.Below
 	}
 	s.launch.WorkDir = resolveIn(s.workspace, cmp.Or(s.options.WorkDir, below))
 	s.shared, err = shares.layOut(s.workspace)
-	s.launch.Mounts, s.warnings = s.shared, append(s.warnings, shares.warnings()...)
+	s.warnings = append(s.warnings, shares.warnings()...)
 	return err
+}
+
+// hostFolder returns the workspace or the cloned checkout, if there is one.
+func (s *session) hostFolder() string {
+	if s.clone != nil {
+		return s.clone.Top
+	}
+	return s.shares.workspace
 }
 
 // setUp makes all that the launch needs on this machine. undo removes it, also after an error.
@@ -107,7 +133,8 @@ func (s *session) setUp(ctx context.Context) error {
 		s.warn(warning)
 	}
 	for _, step := range []func(context.Context) error{
-		s.listen, s.mountPolicy, s.nameUsers, s.startClone, s.makeMountPoints, s.shareWorktrees, s.ownParents, s.furnishHome,
+		s.listen, s.mountPolicy, s.nameUsers, s.startClone, s.fillVolumes, s.makeMountPoints, s.shareWorktrees,
+		s.ownParents, s.furnishHome,
 	} {
 		if err := step(ctx); err != nil {
 			return err
@@ -125,8 +152,11 @@ func (s *session) run(ctx context.Context) (int, error) {
 	notices := &heldNotices{screen: s.options.Stderr}
 	defer notices.show()
 	return WithKeeper(ctx, timed{s.prepared, s.options.Timeout}, s.launch, Keeper{
-		Config: keeper.Config{Policy: s.file, Audit: s.options.Audit, Notices: notices},
-		Launch: keeper.Launch{Image: s.options.Image, Digest: digest.String(), Command: slices.Concat(s.options.Entrypoint, s.options.Command)},
+		Config: keeper.Config{Policy: s.file, Audit: s.options.Audit, Notices: notices, Run: s.name, Named: s.namedKeeper()},
+		Launch: keeper.Launch{
+			Image: s.options.Image, Digest: digest.String(), Command: slices.Concat(s.options.Entrypoint, s.options.Command),
+			Policy: s.policy.digest(s.baked), Workspace: s.hostFolder(), User: userdirs.User(),
+		},
 		started: func(k *keeper.Keeper) {
 			s.keeper = k
 			notices.hold(s.launch.TTY)

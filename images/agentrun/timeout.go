@@ -12,20 +12,33 @@ import (
 	"github.com/imgtool/imgtool/images/engine"
 )
 
-// exitTimeout is the exit code of a command that ran out of time, as timeout(1) has it.
-const exitTimeout = 124
+const (
+	// exitTimeout is the exit code of a command that ran out of time, as timeout(1) has it.
+	exitTimeout = 124
+	// exitKilled is that of a command that outlasted its grace period.
+	exitKilled = 128 + 9
+)
 
 // timed is an image whose launches get SIGTERM after a timeout, and are killed one grace period
-// later. A timeout of zero means none.
+// later. A timeout of zero means none. A launch whose context ends counts as killed, not as failed.
 type timed struct {
 	engine.Prepared
 	timeout time.Duration
 }
 
 func (t timed) Run(ctx context.Context, launch engine.Launch) (int, error) {
-	if t.timeout <= 0 {
-		return t.Prepared.Run(ctx, launch)
+	run := t.Prepared.Run
+	if t.timeout > 0 {
+		run = t.runTimed
 	}
+	code, err := run(ctx, launch)
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		return exitKilled, nil
+	}
+	return code, err
+}
+
+func (t timed) runTimed(ctx context.Context, launch engine.Launch) (int, error) {
 	running, kill := context.WithCancel(ctx)
 	outer, signals := launch, make(chan os.Signal)
 	var timer sync.WaitGroup

@@ -21,7 +21,7 @@ func (s *session) nameUsers(ctx context.Context) error {
 	known, _, _ := s.baked.Launch.IDs()
 	uid, gid, _ := s.file.Launch.IDs()
 	users := map[int]int{uid: gid}
-	if s.clone != nil {
+	if s.clone != nil || s.options.Named != nil && s.shares.workspace == "" {
 		users[os.Geteuid()] = os.Getegid()
 	} else if info, err := os.Stat(s.shares.workspace); err == nil {
 		owner := info.Sys().(*syscall.Stat_t)

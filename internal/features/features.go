@@ -18,7 +18,7 @@ var (
 	// Release2 never changes either.
 	Release2 = slices.Concat(Release1, Set{"git.protected_paths", RealURLs, Services, Forge})
 	// Current is what this release's gate and keeper can do. A new feature is added here.
-	Current = slices.Concat(Release2, Set{Home, Publish})
+	Current = slices.Concat(Release2, Set{Home, Publish, Exec})
 )
 
 // The features that are no keys of policy.json.
@@ -34,6 +34,8 @@ const (
 	Home = "home"
 	// Publish is a gate that takes connections from the keeper to the container's ports.
 	Publish = "publish"
+	// Exec is a gate that starts more commands when the keeper asks.
+	Exec = "exec"
 )
 
 // Of returns the features that an encoded policy needs of a gate: the keys that it holds. A key

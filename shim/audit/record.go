@@ -30,6 +30,15 @@ const (
 	Forge Kind = "forge"
 	// Denial is a denial by the shim.
 	Denial Kind = "denial"
+	// End is the end of a launch.
+	End Kind = "end"
+	// Exec is one more command in a named run.
+	Exec Kind = "exec"
+	// Ask is an agent's request for a host, and Answer the owner's decision.
+	Ask    Kind = "ask"
+	Answer Kind = "answer"
+	// Policy is an edit of a named run's policy, which was accepted or has failed.
+	Policy Kind = "policy"
 	// Recovery notes that the unfinished record of a killed writer was dropped.
 	Recovery Kind = "recovery"
 )
@@ -55,7 +64,9 @@ type Record struct {
 	Seq     uint64    `json:"seq"`
 	Prev    string    `json:"prev"`
 	TS      time.Time `json:"ts"`
-	// Run tells apart the keepers that share a log.
+	// Occurred is the event's own time, in a record that had to wait for the daemon.
+	Occurred time.Time `json:"occurred,omitzero"`
+	// Run is a named run's name, or the random one of any other keeper.
 	Run     string  `json:"run,omitempty"`
 	Kind    Kind    `json:"kind"`
 	Outcome Outcome `json:"outcome,omitempty"`
@@ -73,7 +84,14 @@ type Record struct {
 	Detail  string   `json:"detail,omitempty"`
 	// Allow is the line of the policy that would allow a refused connection.
 	Allow string `json:"allow,omitempty"`
-	Hash  string `json:"hash,omitempty"`
+	// Policy is the digest of a launch's policy, Workspace its folder on the machine, and User whoever
+	// launched it or gave an answer.
+	Policy    string `json:"policy,omitempty"`
+	Workspace string `json:"workspace,omitempty"`
+	User      string `json:"user,omitempty"`
+	// ExitCode is missing from the end of a launch that failed or was lost.
+	ExitCode *int   `json:"exit_code,omitempty"`
+	Hash     string `json:"hash,omitempty"`
 }
 
 // Ref is one ref of a push.

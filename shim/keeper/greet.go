@@ -99,6 +99,7 @@ func (k *Keeper) hello(offered features.Set) wire.Reply {
 	if err != nil {
 		return wire.Reply{Error: wire.BadAudit, Detail: err.Error()}
 	}
+	k.admitted()
 	if !slices.Contains(agreed, features.RealURLs) {
 		return wire.Reply{Features: agreed, Routes: k.routes.rewrites(), Local: unclaimedLoopback(k.allowed)}
 	}

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/net/http/httpproxy"
 
 	"github.com/imgtool/imgtool/internal/features"
+	"github.com/imgtool/imgtool/internal/named"
 	"github.com/imgtool/imgtool/internal/needs"
 	"github.com/imgtool/imgtool/shim/audit"
 	"github.com/imgtool/imgtool/shim/egress"
@@ -50,6 +51,10 @@ type Config struct {
 	StateDir string
 	// Notices, if not nil, gets a line for each warning, refusal and failure.
 	Notices io.Writer
+	// Run is the keeper's name in the audit log. Empty means a random one.
+	Run string
+	// Named is set by imgtool for a named run.
+	Named *named.Keeper
 }
 
 // dependencies holds the resolver, the proxy setting and the limits, so that tests can replace
@@ -100,6 +105,8 @@ type Keeper struct {
 	// visitors holds the connections to published ports, if publishes is set.
 	visitors  chan visitor
 	publishes atomic.Bool
+	// admitted is called at each hello that passes.
+	admitted func()
 
 	lifetime context.Context
 	stop     context.CancelFunc
@@ -136,11 +143,18 @@ func newKeeper(config Config, deps dependencies) (*Keeper, error) {
 		needed:          needs.Of(config.Policy),
 		briefing:        Rules(config.Policy),
 		visitors:        make(chan visitor),
+		admitted:        func() {},
 		connectionSlots: make(chan struct{}, deps.maxConnections),
 		reportSlots:     make(chan struct{}, 8),
 	}
 	if k.journal, err = journal.Open(config.Audit, config.Notices, masked); err != nil {
 		return nil, err
+	}
+	k.journal.Run = cmp.Or(config.Run, k.journal.Run)
+	if config.Named != nil {
+		k.journal.Logs = append(k.journal.Logs, config.Named.Log)
+		k.admitted = sync.OnceFunc(config.Named.Admitted)
+		k.publishes.Store(true)
 	}
 	k.lifetime, k.stop = context.WithCancel(context.Background())
 	network := &outbound.Network{Rules: rules, Lookup: deps.lookup, Proxy: deps.proxy}
@@ -162,6 +176,8 @@ type Launch struct {
 	// Command is the command line. Only its program is recorded, since arguments hold prompts,
 	// scripts and secrets.
 	Command []string
+	// Policy is the policy's digest, Workspace a folder of this machine, and User whoever launches.
+	Policy, Workspace, User string
 }
 
 // RecordLaunch puts a launch into the audit log. After an error the launch must not go ahead.
@@ -172,8 +188,19 @@ func (k *Keeper) RecordLaunch(launch Launch) error {
 	k.launchRecorded.Store(true)
 	return k.journal.Record(audit.Record{
 		Kind: audit.Launch, Outcome: audit.Allowed, Target: launch.Image, Digest: launch.Digest,
-		Argv: toolgap.Redact(launch.Command[:min(1, len(launch.Command))]),
+		Argv: program(launch.Command), Policy: launch.Policy, Workspace: launch.Workspace, User: launch.User,
 	})
+}
+
+func program(command []string) []string { return toolgap.Redact(command[:min(1, len(command))]) }
+
+// RecordEnd puts the end of a launch into the audit log: its exit code, or why it has none.
+func (k *Keeper) RecordEnd(code int, failure error) {
+	record := audit.Record{Kind: audit.End, ExitCode: &code}
+	if failure != nil {
+		record.ExitCode, record.Detail = nil, failure.Error()
+	}
+	k.journal.Note(record)
 }
 
 // Pushed returns the refs that have arrived at the policy's repository of that URL, each with its

@@ -3,17 +3,37 @@ package keeper
 import (
 	"context"
 	"errors"
+	"math"
 	"net"
 	"time"
 
+	"github.com/imgtool/imgtool/internal/stream"
+	"github.com/imgtool/imgtool/shim/audit"
 	"github.com/imgtool/imgtool/shim/keeper/internal/duplex"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )
 
-// visitor is a connection to a published port that waits for the entrypoint to take it.
+// visitor is a connection that waits for the entrypoint to take it.
 type visitor struct {
 	net.Conn
-	port uint16
+	// port is the container's. Without one, the visitor has a command for the entrypoint.
+	port    uint16
+	command stream.Command
+}
+
+// Exec records a command, and has the entrypoint of a named run start it for the client.
+func (k *Keeper) Exec(client net.Conn, command stream.Command) error {
+	if err := k.journal.Record(audit.Record{Kind: audit.Exec, Outcome: audit.Allowed, Argv: program(command.Argv)}); err != nil {
+		return err
+	}
+	select {
+	case k.visitors <- visitor{Conn: client, command: command}:
+		return nil
+	case <-k.lifetime.Done():
+		return errors.New("the run has ended")
+	case <-time.After(k.headerTimeout):
+		return errors.New("the container's entrypoint does not answer")
+	}
 }
 
 // Publish leads the listener's connections to a port on the container's loopback, until Close. Call
@@ -31,7 +51,7 @@ func (k *Keeper) Publish(listener net.Listener, port uint16) {
 				continue
 			}
 			select {
-			case k.visitors <- visitor{conn, port}:
+			case k.visitors <- visitor{Conn: conn, port: port}:
 			case <-k.lifetime.Done():
 				_ = conn.Close()
 			}
@@ -44,8 +64,14 @@ func (k *Keeper) handOver(c *client) {
 	select {
 	case v := <-k.visitors:
 		defer v.Close()
-		if wire.Write(c, wire.Reply{Version: wire.Version, Port: v.port}) == nil {
-			duplex.Join(c, v.Conn, k.idleTimeout)
+		reply, idle := wire.Reply{Version: wire.Version, Port: v.port, Exec: v.port == 0}, k.idleTimeout
+		err := wire.Write(c, reply)
+		if err == nil && reply.Exec {
+			_, err = c.Write(stream.Value(stream.Request, v.command).Bytes())
+			idle = math.MaxInt64 // a shell may wait for days
+		}
+		if err == nil {
+			duplex.Join(c, v.Conn, idle)
 		}
 	case <-k.lifetime.Done():
 	}

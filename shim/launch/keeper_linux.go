@@ -23,14 +23,14 @@ const (
 
 // connectKeeper says hello, starts the relay for as long as this process lives, and points the
 // command's variables at it.
-func connectKeeper(keeper *link.Keeper) *Refusal {
+func connectKeeper(keeper *link.Keeper) (*link.Relay, *Refusal) {
 	session, err := keeper.Hello(context.Background())
 	if err != nil {
-		return refuse(CheckKeeper, keeperRemedy(err), "%v", err)
+		return nil, refuse(CheckKeeper, keeperRemedy(err), "%v", err)
 	}
 	relay, err := session.Relay(context.Background())
 	if err != nil {
-		return refuse(CheckKeeper, "correct the container's set-up", "%v", err)
+		return nil, refuse(CheckKeeper, "correct the container's set-up", "%v", err)
 	}
 	env := relay.Environ(os.Environ())
 	os.Clearenv()
@@ -38,7 +38,7 @@ func connectKeeper(keeper *link.Keeper) *Refusal {
 		name, value, _ := strings.Cut(entry, "=")
 		_ = os.Setenv(name, value) // fails only for an entry that has no name
 	}
-	return nil
+	return relay, nil
 }
 
 func keeperRemedy(err error) string {

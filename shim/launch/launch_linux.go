@@ -9,19 +9,34 @@ import (
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/keeper/link"
 	"github.com/imgtool/imgtool/shim/launch/internal/mounts"
+	"github.com/imgtool/imgtool/shim/launch/internal/sockets"
 	"github.com/imgtool/imgtool/shim/launch/internal/supervise"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
+const prefix = "sandbox-egress-init:"
+
 // Main runs the launch checks and then the command, and returns the code to exit with.
 func Main(sums Sums, command []string) int {
+	if os.Args[0] == execName {
+		serveExec(sums)
+		return 0
+	}
 	if len(command) > 0 && command[0] == "--" {
 		command = command[1:]
 	}
 	keeper := link.FromEnv(os.Getenv)
+	var relay *link.Relay
 	checked := make(chan *Refusal, 1)
-	go func() { checked <- prepare(sums, keeper) }()
+	go func() {
+		refusal := prepare(sums)
+		if refusal == nil && keeper != nil {
+			// The keeper records a hello as a launch, so it comes last.
+			relay, refusal = connectKeeper(keeper)
+		}
+		checked <- refusal
+	}()
 
 	signals := supervise.Catch()
 	refusal, code := supervise.Await(checked, signals)
@@ -34,6 +49,7 @@ func Main(sums Sums, command []string) int {
 	}
 	if keeper != nil {
 		defer reportDenials(keeper)()
+		go startExecs(relay.Execs())
 	}
 	code, err := supervise.Run(command, signals)
 	if err != nil {
@@ -44,7 +60,7 @@ func Main(sums Sums, command []string) int {
 
 // prepare sets the container up and runs the launch checks. It does first what needs root, so that
 // every check sees what the command will see.
-func prepare(sums Sums, keeper *link.Keeper) *Refusal {
+func prepare(sums Sums) *Refusal {
 	p, allowed, refusal := loadPolicy()
 	if refusal != nil {
 		return refusal
@@ -53,36 +69,36 @@ func prepare(sums Sums, keeper *link.Keeper) *Refusal {
 	if refusal := dropPrivileges(p.Launch); refusal != nil {
 		return refusal
 	}
-	table, err := mounts.Read()
-	if err != nil {
-		return refuse(CheckGateFiles, "mount /proc in the container", "listing the mounts: %v", err)
-	}
-	if keeper != nil && keeper.Socket() != "" {
-		// The launch goes ahead only if this socket then answers as a keeper.
-		p.Launch.AllowSockets = append(p.Launch.AllowSockets, keeper.Socket())
-	}
-	refusal = firstRefusal(
-		func() *Refusal { return checkShim(sums.Shim) },
-		func() *Refusal { return checkGateFiles(sums, table) },
-		checkPath,
-		func() *Refusal { return checkRealGit(p.Git.Real) },
-		func() *Refusal { return firewallRefusal },
-		checkEgress,
-		func() *Refusal { return checkSockets(table, p.Launch.AllowSockets) },
-		func() *Refusal { return checkDaemons(allowed) },
-	)
-	if refusal != nil {
+	if refusal := check(sums, p, allowed, firewallRefusal, sockets.All); refusal != nil {
 		return refusal
 	}
 	ensureHome(p.Launch)
 	if err := copyHomeFiles(); err != nil {
 		warn("some settings are missing from the home: %v", err)
 	}
-	if keeper == nil {
-		return nil
+	return nil
+}
+
+// check runs the launch checks, which change nothing.
+func check(sums Sums, p policy.Policy, allowed []egress.Rule, firewallRefusal *Refusal, findSockets socketSearch) *Refusal {
+	table, err := mounts.Read()
+	if err != nil {
+		return refuse(CheckGateFiles, "mount /proc in the container", "listing the mounts: %v", err)
 	}
-	// The keeper records a hello as a launch, so it comes last.
-	return connectKeeper(keeper)
+	if keeper := link.FromEnv(os.Getenv); keeper != nil && keeper.Socket() != "" {
+		// The launch goes ahead only if this socket then answers as a keeper.
+		p.Launch.AllowSockets = append(p.Launch.AllowSockets, keeper.Socket())
+	}
+	return firstRefusal(
+		func() *Refusal { return checkShim(sums.Shim) },
+		func() *Refusal { return checkGateFiles(sums, table) },
+		checkPath,
+		func() *Refusal { return checkRealGit(p.Git.Real) },
+		func() *Refusal { return firewallRefusal },
+		checkEgress,
+		func() *Refusal { return checkSockets(findSockets, table, p.Launch.AllowSockets) },
+		func() *Refusal { return checkDaemons(allowed) },
+	)
 }
 
 // firstRefusal runs the checks concurrently and returns the first refusal in their order. It waits
@@ -124,5 +140,5 @@ func refuse(check Check, remedy, reason string, args ...any) *Refusal {
 }
 
 func warn(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "sandbox-egress-init:", oneline.Text(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(os.Stderr, prefix, oneline.Text(fmt.Sprintf(format, args...)))
 }

@@ -13,13 +13,16 @@ import (
 	"github.com/imgtool/imgtool/shim/launch/internal/sockets"
 )
 
-func checkSockets(table mounts.Table, allowed []string) *Refusal {
+// socketSearch lists the sockets that lead out of the container.
+type socketSearch func(mounts.Table) ([]string, error)
+
+func checkSockets(search socketSearch, table mounts.Table, allowed []string) *Refusal {
 	const remedy = "keep it out of the container, or list it under launch.allow_sockets in the image's policy"
-	abstract, err := sockets.Abstract()
+	found, err := search(table)
 	if err != nil {
 		return refuse(CheckSockets, "mount /proc in the container", "listing the sockets: %v", err)
 	}
-	for _, socket := range append(sockets.Mounted(table), abstract...) {
+	for _, socket := range found {
 		// /var/run/x and /run/x are one socket.
 		matches := func(entry string) bool { return entry == socket || socket[0] == '/' && sameFile(entry, socket) }
 		if !slices.ContainsFunc(allowed, matches) {

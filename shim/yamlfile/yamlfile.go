@@ -4,6 +4,7 @@ package yamlfile
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +24,8 @@ const maxSize = 1 << 20
 type Doc struct {
 	// Name is the file's name as errors give it.
 	Name string
+	// Digest is sha256: and the hash of the file's bytes.
+	Digest string
 
 	node *yaml.Node // nil in an empty document
 	key  string
@@ -47,7 +50,7 @@ func Parse(name string, data []byte) (*Doc, error) {
 	if len(data) > maxSize {
 		return nil, fmt.Errorf("%s: larger than the limit of 1 MiB", name)
 	}
-	doc := &Doc{Name: name}
+	doc := &Doc{Name: name, Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(data))}
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	for {
 		var next yaml.Node

@@ -9,20 +9,26 @@ import (
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
 )
 
-// servePublished takes the connections to published ports. The keeper can't call into the
-// container, so one connection to it is always kept waiting for the next.
-func (r *Relay) servePublished() {
+// Execs delivers a connection for each imgtool exec.
+func (r *Relay) Execs() <-chan net.Conn { return r.execs }
+
+// serveVisitors takes the connections to published ports, and those of imgtool exec.
+// The keeper can't call into the container, so one connection to it is always kept waiting for the next.
+func (r *Relay) serveVisitors() {
 	for r.lifetime.Err() == nil {
 		var visitor wire.Reply
 		keeper, err := r.session.keeper.dial(r.lifetime, wire.Accept, r.session.reply.Features)
-		if err == nil && wire.Read(keeper, wire.MaxGreeting, &visitor) == nil && visitor.Port != 0 {
+		switch {
+		case err != nil:
+			time.Sleep(time.Second)
+		case wire.Read(keeper, wire.MaxGreeting, &visitor) == nil && visitor.Exec:
+			r.execs <- keeper
+		case visitor.Port != 0:
 			go r.joinLocal(keeper, strconv.Itoa(int(visitor.Port)))
-			continue
-		}
-		if err == nil {
+		default:
 			_ = keeper.Close()
+			time.Sleep(time.Second)
 		}
-		time.Sleep(time.Second)
 	}
 }
 

@@ -39,13 +39,14 @@ type relayState struct {
 	// local are the hosts that clients reach without the proxy.
 	local []string
 	trust trust
+	execs chan net.Conn
 }
 
 // Relay starts a relay on 127.0.0.86:28686, or on a free port where that one is taken. It also
 // serves the clients that ignore proxy variables, and writes the files that make clients trust the
 // keeper.
 func (s *Session) Relay(ctx context.Context) (*Relay, error) {
-	r := &Relay{&relayState{session: s, local: s.reply.Local}}
+	r := &Relay{&relayState{session: s, local: s.reply.Local, execs: make(chan net.Conn)}}
 	r.lifetime, r.stop = context.WithCancel(context.WithoutCancel(ctx))
 	var err error
 	if r.listener, err = r.listen(wire.RelayHost+":"+wire.RelayPort, r.forward); err != nil {
@@ -63,7 +64,7 @@ func (s *Session) Relay(ctx context.Context) (*Relay, error) {
 		r.serveDirect()
 	}
 	if s.reply.Publishes {
-		go r.servePublished()
+		go r.serveVisitors()
 	}
 	return r, nil
 }

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -133,19 +132,5 @@ func (c *Clone) Others() (folders []string) {
 	return folders
 }
 
-// Remove deletes the clone, also where a build has left folders that are not writable.
-func (c *Clone) Remove() error {
-	if os.RemoveAll(c.Folder) == nil {
-		return nil
-	}
-	if root, err := os.OpenRoot(c.Folder); err == nil {
-		defer root.Close()
-		_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() {
-				_ = root.Chmod(name, 0o700)
-			}
-			return nil
-		})
-	}
-	return os.RemoveAll(c.Folder)
-}
+// Remove deletes the clone.
+func (c *Clone) Remove() error { return userdirs.RemoveAll(c.Folder) }

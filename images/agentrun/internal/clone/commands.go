@@ -24,9 +24,10 @@ func (c *Clone) FillCommand() []string {
 	return command
 }
 
-// SurveyCommand returns the command that lists, for Unsaved, the work that only the clone has.
-func SurveyCommand(pushed []string) []string {
-	return []string{"env", "PUSHED=" + strings.Join(pushed, " "), "sh", "-c", surveyScript}
+// SurveyCommand returns the command that lists, for Unsaved, the work that only the folders have.
+// Their paths are absolute.
+func SurveyCommand(pushed []string, folders ...string) []string {
+	return append([]string{"env", "PUSHED=" + strings.Join(pushed, " "), "sh", "-c", surveyScript, "sh"}, folders...)
 }
 
 var commitID = regexp.MustCompile(`^[0-9a-f]{40,64}$`)

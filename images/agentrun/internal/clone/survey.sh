@@ -1,11 +1,10 @@
 # shellcheck shell=sh
-# Lists the work that exists only in this workspace, a line for each commit and each changed file.
+# Lists the work that exists only in the given folders, a line for each commit and each changed file.
 # PUSHED holds the commits that the keeper has passed on.
 # shellcheck disable=SC2016
-find . -name .git -prune -exec sh -euc '
-  top=$PWD
+find "$@" -name .git -prune -exec sh -euc '
   for repository; do
-    cd "$top/${repository%/.git}"
+    cd "${repository%/.git}"
     common=$(git rev-parse --git-common-dir)
     # A repository that a build has fetched may have its commit under a tag alone.
     known=$(cat "$common/imgtool-cloned" 2>/dev/null || git rev-parse --tags)

@@ -4,11 +4,13 @@ package journal
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"sync"
 
+	"github.com/imgtool/imgtool/internal/named"
 	"github.com/imgtool/imgtool/shim/audit"
 	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
 	"github.com/imgtool/imgtool/shim/oneline"
@@ -22,8 +24,10 @@ const (
 
 // Journal records one keeper's events.
 type Journal struct {
-	log     *audit.Log
-	run     string
+	// Run is the name in every record, and each record goes to all of Logs.
+	Run  string
+	Logs []named.Log
+
 	secrets *secrets.Set
 
 	mu      sync.Mutex
@@ -32,26 +36,22 @@ type Journal struct {
 
 // Open returns a journal. The log's path may be empty, and notices nil.
 func Open(path string, notices io.Writer, masked *secrets.Set) (*Journal, error) {
-	j := &Journal{run: strings.ToLower(rand.Text()[:8]), secrets: masked, notices: notices}
-	var err error
-	if path != "" {
-		j.log, err = audit.Open(path)
+	j := &Journal{Run: strings.ToLower(rand.Text()[:8]), secrets: masked, notices: notices}
+	if path == "" {
+		return j, nil
 	}
+	log, err := audit.Open(path)
+	j.Logs = []named.Log{log}
 	return j, err
 }
 
 // Check fails unless the log is intact and writable.
-func (j *Journal) Check() error {
-	if j.log == nil {
-		return nil
-	}
-	return j.noticeError(j.log.Check())
-}
+func (j *Journal) Check() error { return j.each(named.Log.Check) }
 
 // Record writes a record, and returns once it is in the log. After an error, the caller must not go
 // on to do what the record describes.
 func (j *Journal) Record(record audit.Record) error {
-	record.Run = j.run
+	record.Run = j.Run
 	if len(record.Argv) > maxWords {
 		record.Argv = append(record.Argv[:maxWords:maxWords], "…")
 	}
@@ -68,10 +68,7 @@ func (j *Journal) Record(record audit.Record) error {
 	if !record.Inside && (record.Outcome == audit.Refused || record.Outcome == audit.Failed || record.Outcome == audit.Unknown) {
 		j.notice(record.Describe())
 	}
-	if j.log == nil {
-		return nil
-	}
-	return j.noticeError(j.log.Append(record))
+	return j.each(func(log named.Log) error { return log.Append(record) })
 }
 
 // Note records something that has already happened. There is nothing left to stop, so an error only
@@ -81,7 +78,10 @@ func (j *Journal) Note(record audit.Record) { _ = j.Record(record) }
 // Warn tells the operator of a risk in the policy.
 func (j *Journal) Warn(text string) { j.notice("warning: " + oneline.Text(text)) }
 
-func (j *Journal) noticeError(err error) error {
+func (j *Journal) each(use func(named.Log) error) (err error) {
+	for _, log := range j.Logs {
+		err = errors.Join(err, use(log))
+	}
 	if err != nil {
 		j.notice(oneline.Text(err.Error()))
 	}

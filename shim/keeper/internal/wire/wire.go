@@ -52,8 +52,8 @@ const (
 	Relay = "relay"
 	// Denial is followed by a frame with a toolgap record, and answered with a Reply.
 	Denial = "denial"
-	// Accept is answered with a Reply once somebody connects to a published port. That connection's
-	// bytes follow.
+	// Accept is answered with a Reply once somebody connects to a published port, or runs imgtool exec.
+	// That connection's bytes follow.
 	Accept = "accept"
 )
 
@@ -98,9 +98,10 @@ type Reply struct {
 	Placeholders []string `json:"placeholders,omitempty"`
 	// Network is the keeper's NetworkNamespace.
 	Network string `json:"network,omitempty"`
-	// Publishes asks the entrypoint to Accept, and Port answers that.
+	// Publishes asks the entrypoint to Accept. Port or Exec answers that.
 	Publishes bool   `json:"publishes,omitempty"`
 	Port      uint16 `json:"port,omitempty"`
+	Exec      bool   `json:"exec,omitempty"`
 }
 
 // Route says at which path the keeper serves the URLs that start with a prefix.

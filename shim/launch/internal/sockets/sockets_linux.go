@@ -1,5 +1,5 @@
-// Package sockets finds the Unix sockets that a launcher has let into a container. Nothing in the
-// container has run yet, so whatever listens on one is outside it, whatever the socket is called.
+// Package sockets finds the Unix sockets that a launcher has let into a container. At a launch nothing
+// in the container has run yet, so whatever listens on one is outside it, whatever the socket is called.
 // No listener ever gets a connection.
 package sockets
 
@@ -54,6 +54,24 @@ var Variables = []string{
 var kernelTypes = []string{
 	"proc", "sysfs", "cgroup", "cgroup2", "devpts", "mqueue",
 	"securityfs", "debugfs", "tracefs", "bpf", "autofs",
+}
+
+// All returns the mounted and the abstract sockets.
+func All(table mounts.Table) ([]string, error) {
+	abstract, err := Abstract()
+	return append(Mounted(table), abstract...), err
+}
+
+// Foreign is All for a container in which commands have run: it leaves out the sockets that are dead, or
+// bound in the container's network namespace. The kernel lists those under the name that they were bound
+// to, which may be relative, or have a suffix that was then dropped, as ssh's has.
+func Foreign(table mounts.Table) ([]string, error) {
+	found := Mounted(table)
+	own, err := os.ReadFile("/proc/net/unix")
+	return slices.DeleteFunc(found, func(name string) bool {
+		base := filepath.Base(name)
+		return isDead(name) || strings.Contains(string(own), "/"+base) || strings.Contains(string(own), " "+base+"\n")
+	}), err
 }
 
 // Mounted returns the sockets that are mounted or lie in a mounted folder, and those that Variables

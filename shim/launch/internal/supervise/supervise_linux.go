@@ -60,31 +60,41 @@ func Run(command []string, signals chan os.Signal) (int, error) {
 	}
 	// Orphans come here even where something else is PID 1.
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-	pid, err := start(command)
-	if errors.Is(err, fs.ErrNotExist) {
-		return notFound, fmt.Errorf("%q: command not found", command[0])
-	} else if err != nil {
-		return cannotRun, fmt.Errorf("%q: can't be run: %w", command[0], err)
+	pid, err := startInForeground(command)
+	if err != nil {
+		return notStarted(command[0], err)
 	}
 	go signal.Notify(signals)
 	go forward(signals, pid)
 	return reap(pid)
 }
 
-// start starts the command in a process group of its own, in the terminal's foreground. Keys such
-// as Ctrl-C then reach it once, and a shell can do job control.
-func start(command []string) (int, error) {
-	name, err := find(command[0])
-	if err != nil {
-		return 0, err
+func notStarted(program string, err error) (int, error) {
+	if errors.Is(err, fs.ErrNotExist) {
+		return notFound, fmt.Errorf("%q: command not found", program)
 	}
+	return cannotRun, fmt.Errorf("%q: can't be run: %w", program, err)
+}
+
+// startInForeground starts the command in a process group of its own, in the terminal's foreground.
+// Keys such as Ctrl-C then reach it once, and a shell can do job control.
+func startInForeground(command []string) (int, error) {
 	attributes := &syscall.SysProcAttr{Setpgid: true}
 	if tty, err := unix.Open("/dev/tty", unix.O_RDWR|unix.O_CLOEXEC, 0); err == nil {
 		defer unix.Close(tty)
 		group, err := unix.IoctlGetUint32(tty, unix.TIOCGPGRP)
 		attributes.Foreground, attributes.Ctty = err == nil && int(group) == unix.Getpgrp(), tty
 	}
-	return syscall.ForkExec(name, command, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: attributes})
+	return start(command, &syscall.ProcAttr{Files: []uintptr{0, 1, 2}, Sys: attributes})
+}
+
+func start(command []string, attributes *syscall.ProcAttr) (int, error) {
+	name, err := find(command[0])
+	if err != nil {
+		return 0, err
+	}
+	attributes.Env = os.Environ()
+	return syscall.ForkExec(name, command, attributes)
 }
 
 // find searches PATH as a shell does, telling a file that is not executable from a missing one.
@@ -108,16 +118,17 @@ func forward(signals <-chan os.Signal, pid int) {
 		switch sig {
 		case unix.SIGCHLD, unix.SIGURG, unix.SIGPIPE, unix.SIGTTIN, unix.SIGTTOU:
 			// These are about this process: Go's scheduler sends itself SIGURG.
-		case unix.SIGINT, unix.SIGQUIT:
-			// These go to the whole group, as from a terminal: a script acts on them only once its
-			// child has.
-			if unix.Kill(-pid, sig.(syscall.Signal)) == nil {
-				continue
-			}
-			fallthrough
 		default:
-			_ = unix.Kill(pid, sig.(syscall.Signal))
+			send(pid, sig.(syscall.Signal))
 		}
+	}
+}
+
+// send gives SIGINT and SIGQUIT to the whole group, as a terminal does: a script acts on them only once
+// its child has.
+func send(pid int, number syscall.Signal) {
+	if number != unix.SIGINT && number != unix.SIGQUIT || unix.Kill(-pid, number) != nil {
+		_ = unix.Kill(pid, number)
 	}
 }
 
