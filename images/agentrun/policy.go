@@ -71,7 +71,7 @@ func withoutHostAccess(p policy.Policy) policy.Policy {
 	p.Launch.AllowSockets = nil
 	p.Egress.Allow = slices.DeleteFunc(slices.Clone(p.Egress.Allow), func(entry string) bool {
 		rule, err := egress.Parse(entry)
-		return err != nil || rule.Name == "localhost" || rule.Name == "" && !publicip.Range(rule.Prefix)
+		return err != nil || !publicip.Rule(rule)
 	})
 	return p
 }
