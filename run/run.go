@@ -2,12 +2,15 @@
 // container, in that order.
 //
 //	code, err := run.Agent(ctx, "", agentrun.Options{Image: "out/sandbox", Policy: "policy.yaml"})
+//
+// A named run outlives the process that started it. See Connect.
 package run
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"runtime"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -23,27 +26,44 @@ import (
 // Agent runs options.Command in options.Image and returns the command's exit code. An empty
 // engineName means the first engine that works. If the image doesn't pass verification, nothing is
 // run and the error is a *verify.Rejection.
-func Agent(ctx context.Context, engineName string, options agentrun.Options) (int, error) {
+func Agent(ctx context.Context, engineName string, options agentrun.Options) (code int, err error) {
+	plan, isBuiltIn, err := newPlan(options)
+	if err != nil {
+		return 0, err
+	}
+	err = withImage(ctx, engineName, options.Image, isBuiltIn, options.Stderr, func(eng engine.Engine, img v1.Image, baked policy.Policy) error {
+		code, err = plan.Run(ctx, eng, img, baked)
+		return err
+	})
+	return code, err
+}
+
+func newPlan(options agentrun.Options) (plan *agentrun.Plan, isBuiltIn bool, err error) {
 	agent, isBuiltIn := builtIn(options.Image)
 	options.Agent = cmp.Or(options.Agent, agent)
-	plan, err := agentrun.NewPlan(options)
-	if err != nil {
-		return 0, err
-	}
+	plan, err = agentrun.NewPlan(options)
+	return plan, isBuiltIn, err
+}
+
+// withImage builds or opens an image, and calls use once it has passed verification.
+func withImage(
+	ctx context.Context, engineName, image string, isBuiltIn bool, progress io.Writer,
+	use func(engine.Engine, v1.Image, policy.Policy) error,
+) error {
 	eng, err := engine.Open(ctx, engineName)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	location := options.Image
+	location := image
 	if isBuiltIn {
-		if location, err = builtInImage(ctx, options.Image, options.Stderr); err != nil {
-			return 0, err
+		if location, err = builtInImage(ctx, image, progress); err != nil {
+			return err
 		}
 	}
 	check := func(subject verify.Subject) (policy.Policy, error) {
 		reader := verify.NewReader()
 		reader.Notes = cache.Listings
-		how := verify.Options{Engine: eng.Name(), Progress: options.Stderr, Reader: reader}
+		how := verify.Options{Engine: eng.Name(), Progress: progress, Reader: reader}
 		report, err := verify.Images(ctx, []verify.Subject{subject}, how)
 		if err == nil {
 			err = report.Err()
@@ -54,20 +74,20 @@ func Agent(ctx context.Context, engineName string, options agentrun.Options) (in
 		return *report.Images[0].Policy, nil
 	}
 
-	source, err := store.Open(ctx, location, store.Options{Platform: "linux/" + runtime.GOARCH, Progress: options.Stderr})
+	source, err := store.Open(ctx, location, store.Options{Platform: "linux/" + runtime.GOARCH, Progress: progress})
 	if errors.Is(err, store.ErrCorrupt) {
-		_, err = check(verify.Subject{Name: options.Image, Corrupt: err}) // always a rejection
+		_, err = check(verify.Subject{Name: image, Corrupt: err}) // always a rejection
 	}
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer source.Close()
 	img := source.Images[0]
 	baked, err := agentrun.Verified(img, func() (policy.Policy, error) {
-		return check(verify.Subject{Name: options.Image, Images: []v1.Image{img}})
+		return check(verify.Subject{Name: image, Images: []v1.Image{img}})
 	})
 	if err != nil {
-		return 0, err
+		return err
 	}
-	return plan.Run(ctx, eng, img, baked)
+	return use(eng, img, baked)
 }

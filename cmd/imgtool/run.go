@@ -13,7 +13,8 @@ import (
 
 func runCommand() *cobra.Command {
 	options := agentrun.Options{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
-	var engineName, entrypoint string
+	console := newConsole()
+	var engineName, entrypoint, name string
 	cmd := &cobra.Command{
 		Use:   "run IMAGE|claude|codex|sandbox|seat [flags] [-- COMMAND...]",
 		Short: "Run an agent with no network and no credential, behind the keeper",
@@ -24,6 +25,7 @@ claude, codex, sandbox and seat are built-in images, which run builds on first u
 The exit code is the command's. Before the command starts, 1 means that the image failed
 verification, 2 that the run was refused or could not start, and 12 that the entrypoint refused.`,
 		Example: `  imgtool run claude --clone .
+  imgtool run claude --clone . --name fix
   imgtool run codex --clone . --timeout 1h -- codex exec 'Fix the failing test'
   imgtool run out/seat --policy policy.yaml --workspace app -p 3000 -e CI=1`,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -44,6 +46,17 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 				// As in Docker, an empty one drops the image's.
 				options.Entrypoint = []string{entrypoint}[:min(len(entrypoint), 1)]
 			}
+			if cmd.Flag("name").Changed {
+				return withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, _ []string) (int, error) {
+					code, err := daemon.Create(cmd.Context(), name, engineName, options, *console)
+					if err == nil && code == 0 && console.Detach {
+						fmt.Println(name)
+					}
+					return code, err
+				})(cmd, args)
+			} else if console.Detach {
+				return errors.New("--detach needs --name, by which you return to the run")
+			}
 			code, err := run.Agent(cmd.Context(), engineName, options)
 			if err != nil {
 				// Standard output is the command's.
@@ -63,6 +76,11 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 	flags.StringVar(&entrypoint, "entrypoint", "", "run this `PROGRAM` in place of the image's own entrypoint; the gate's stays")
 	flags.StringVarP(&options.WorkDir, "workdir", "w", "", "start the command in this `DIR` of the container")
 	flags.StringVar(&engineName, "engine", "", "`ENGINE`: runc, podman or docker (default: the first that works)")
+	flags.StringVar(&name, "name", "", "let the run outlive this terminal, and keep its home and workspace, under this `NAME`")
+	flags.BoolVarP(&console.Detach, "detach", "d", false, "with --name, return once the command has started")
+	flags.BoolVarP(&console.TTY, "tty", "t", false, "with --name, give the command a terminal even if imgtool has none")
+	flags.BoolVarP(&console.Interactive, "interactive", "i", false, "with --detach, keep the command's input open for attach")
+	addDetachKeys(flags, console)
 	addLimitFlags(cmd, &options)
 	return cmd
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/imgtool/imgtool/images/agentrun/internal/worktrees"
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/internal/features"
+	"github.com/imgtool/imgtool/internal/stream"
 	"github.com/imgtool/imgtool/internal/userdirs"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/gate"
@@ -78,7 +79,7 @@ func (s *session) describe(ctx context.Context) error {
 		s.launch.Entrypoint = append([]string{gate.Entrypoint, "--"}, o.Entrypoint...)
 	}
 	if s.launch.TTY {
-		s.launch.Env = terminalEnv()
+		s.launch.Env = stream.TerminalEnv()
 	}
 	if s.policy.NamesUser {
 		s.launch.User = s.file.Launch.User

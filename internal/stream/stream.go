@@ -18,7 +18,7 @@ type Kind byte
 const (
 	// Request opens a connection, with JSON that the two ends agree on.
 	Request Kind = 'q'
-	// Started says that the command takes input from now on.
+	// Started says that the command takes input from now on, and as JSON whether it has a terminal.
 	Started Kind = 's'
 	// Stdin is answered with Taken, and only then may the next follow, so that a command that doesn't
 	// read can still get a signal. An empty one ends the input.
@@ -69,6 +69,20 @@ func Value(kind Kind, value any) Frame {
 
 // Decode reads the frame's JSON.
 func (f Frame) Decode(value any) error { return json.Unmarshal(f.Data, value) }
+
+// Print writes a frame of output to the stream that it came from, and ignores any other.
+func (f Frame) Print(stdout, stderr io.Writer) (err error) {
+	switch f.Kind {
+	case Stdout:
+		_, err = stdout.Write(f.Data)
+	case Stderr:
+		_, err = stderr.Write(f.Data)
+	}
+	return err
+}
+
+// Size returns the length of Bytes.
+func (f Frame) Size() int { return headerSize + len(f.Data) }
 
 // Bytes returns the frame as it is sent.
 func (f Frame) Bytes() []byte {

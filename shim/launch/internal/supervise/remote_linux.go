@@ -27,7 +27,7 @@ func RunFor(client *stream.Conn, command stream.Command) (int, error) {
 		return cannotRun, fmt.Errorf("making the command's streams: %w", err)
 	}
 	defer stdio.Close()
-	_ = client.Send(stream.Frame{Kind: stream.Started})
+	_ = client.Send(stream.Value(stream.Started, stdio.IsTerminal()))
 	pid, err := start(command.Argv, &syscall.ProcAttr{
 		Files: []uintptr{stdio.In.Fd(), stdio.Out.Fd(), stdio.Err.Fd()},
 		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: stdio.IsTerminal()},

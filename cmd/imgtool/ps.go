@@ -1,0 +1,101 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/docker/go-units"
+	"github.com/spf13/cobra"
+
+	"github.com/imgtool/imgtool/run"
+	"github.com/imgtool/imgtool/shim/oneline"
+)
+
+func psCommand() *cobra.Command {
+	var all, quiet bool
+	cmd := &cobra.Command{Use: "ps", Short: "List the named runs", Args: cobra.NoArgs}
+	isJSON := addFormatFlag(cmd)
+	cmd.RunE = withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, _ []string) (int, error) {
+		runs, _, err := daemon.List(cmd.Context())
+		if err != nil {
+			return 0, err
+		}
+		total := len(runs)
+		runs = slices.DeleteFunc(runs, func(r run.Status) bool { return !all && r.State == "exited" })
+		if *isJSON {
+			return 0, printJSON(cmd, "runs", runs)
+		}
+		rows := [][]string{{"NAME", "STATUS", "WAITING", "IMAGE", "ENGINE", "WORKSPACE"}}
+		var names []string
+		for _, r := range runs {
+			rows = append(rows, []string{r.Name, describeStatus(r), fmt.Sprint(r.Waiting), r.Image, r.Engine, cmp.Or(r.Workspace, "-")})
+			names = append(names, r.Name+"\n")
+		}
+		if quiet {
+			_, err = fmt.Fprint(cmd.OutOrStdout(), strings.Join(names, ""))
+			return 0, err
+		}
+		err = printTable(cmd, rows)
+		for _, r := range runs {
+			if r.Problem != "" {
+				cmd.PrintErrf("imgtool: %s: %s\n", r.Name, oneline.Text(r.Problem))
+			}
+		}
+		if total > len(runs) {
+			cmd.PrintErrf("imgtool: ps -a also lists the %d that have ended\n", total-len(runs))
+		}
+		return 0, err
+	})
+	cmd.Flags().BoolVarP(&all, "all", "a", false, "also those that have ended")
+	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the names")
+	return cmd
+}
+
+func describeStatus(r run.Status) string {
+	switch {
+	case r.State == "running":
+		return "running for " + age(r.Started)
+	case r.State != "exited" || r.Ended.IsZero():
+		return r.State
+	case r.ExitCode == nil:
+		return "exited " + age(r.Ended) + " ago"
+	}
+	return fmt.Sprintf("exited (%d) %s ago", *r.ExitCode, age(r.Ended))
+}
+
+func age(since time.Time) string { return strings.ToLower(units.HumanDuration(time.Since(since))) }
+
+func addFormatFlag(cmd *cobra.Command) (isJSON *bool) {
+	isJSON = new(bool)
+	cmd.Flags().Func("format", "`FORMAT`: text or json (default: text)", func(format string) error {
+		if *isJSON = format == "json"; !*isJSON && format != "text" {
+			return errors.New("choose text or json")
+		}
+		return nil
+	})
+	return isJSON
+}
+
+func printJSON(cmd *cobra.Command, key string, value any) error {
+	encoder := json.NewEncoder(cmd.OutOrStdout())
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(map[string]any{"version": 1, key: value})
+}
+
+// printTable prints cells that may hold an agent's text.
+func printTable(cmd *cobra.Command, rows [][]string) error {
+	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = oneline.Text(cell)
+		}
+		fmt.Fprintln(table, strings.TrimRight(strings.Join(row, "\t"), "\t"))
+	}
+	return table.Flush()
+}
