@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/internal/agents"
+	"github.com/imgtool/imgtool/internal/briefing"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/keeper"
 )
@@ -20,7 +21,11 @@ func (s *session) furnishHome(context.Context) error {
 	var files map[string]string
 	if agent, err := agents.Find(s.file.Agent); err == nil {
 		var env []string
-		env, files = agent.Setup(s.launch.WorkDir, keeper.Rules(s.file))
+		rules := keeper.Rules(s.file)
+		if s.options.Named != nil {
+			rules = briefing.ForNamedRun(rules)
+		}
+		env, files = agent.Setup(s.launch.WorkDir, rules)
 		s.launch.Env = append(s.launch.Env, env...)
 		// Without an identity, the agent's first commit would fail.
 		name, email = cmp.Or(name, agent.Name), cmp.Or(email, agent.Name+"@sandbox.invalid")

@@ -48,6 +48,11 @@ func WithKeeper(ctx context.Context, prepared engine.Prepared, launch engine.Lau
 	defer func() { err = errors.Join(err, os.RemoveAll(folder)) }()
 
 	with.Config.Token, with.Config.StateDir = rand.Text(), folder
+	// A named run's keeper adds to this file when its policy gains a host.
+	authority := filepath.Join(folder, "authority.pem")
+	if with.Config.Named != nil {
+		with.Config.Named.AuthorityFile = authority
+	}
 	k, err := keeper.New(with.Config)
 	if err != nil {
 		return 0, err
@@ -72,8 +77,12 @@ func WithKeeper(ctx context.Context, prepared engine.Prepared, launch engine.Lau
 	// Podman would copy this machine's hosts file, whose addresses have no route in the container.
 	hosts := "127.0.0.1\tlocalhost " + cmp.Or(launch.Hostname, "sandbox") + "\n::1\tlocalhost\n"
 	files := texts{folder, &launch}
-	err = errors.Join(files.mount("/etc/hosts", []byte(hosts)), files.mount("/etc/resolv.conf", []byte(resolverConfig)),
-		files.mount(authorityFile, k.Authority()))
+	err = errors.Join(files.mount("/etc/hosts", []byte(hosts)), files.mount("/etc/resolv.conf", []byte(resolverConfig)))
+	if with.Config.Named == nil {
+		err = errors.Join(err, files.mount(authorityFile, k.Authority()))
+	} else if !files.isCovered(authorityFile) {
+		launch.Mounts = append(slices.Clip(launch.Mounts), engine.Mount{Source: authority, Target: authorityFile, ReadOnly: true})
+	}
 	if err != nil {
 		return 0, err
 	}

@@ -41,7 +41,10 @@ func (s *session) namedKeeper() *named.Keeper {
 	if run == nil {
 		return nil
 	}
-	return &named.Keeper{Log: run.Log, Admitted: func() { run.Started(controls{s}) }}
+	return &named.Keeper{
+		Log: run.Log, Answers: run.Answers, Admitted: func() { run.Started(controls{s}) },
+		Made: func(changes named.Changes) { s.reloader.changes = changes },
+	}
 }
 
 // controls are a session's named.Controls.
@@ -56,11 +59,11 @@ func (c controls) Exec(client net.Conn, command stream.Command) error {
 	if command.Env, err = parseEnv(command.Env); err != nil {
 		return err
 	}
-	if err := s.refuseCredentialCopies(func() []exposed { return commandTexts(command.Env, command.Argv) }); err != nil {
+	if err := s.latestPlan().refuseCredentialCopies(func() []exposed { return commandTexts(command.Env, command.Argv) }); err != nil {
 		return err
 	}
 	command.Dir = resolveIn(s.workspace, cmp.Or(command.Dir, s.launch.WorkDir))
 	return s.keeper.Exec(client, command)
 }
 
-func (c controls) Answer(named.Answers) error { return nil }
+func (c controls) Answer(answers named.Answers) error { return c.s.reloader.changes.Answer(answers) }

@@ -51,6 +51,7 @@ type session struct {
 	gitConfig string
 	listeners []net.Listener
 	keeper    *keeper.Keeper
+	reloader  reloader
 	undo      cleanUp
 }
 
@@ -160,6 +161,9 @@ func (s *session) run(ctx context.Context) (int, error) {
 		},
 		started: func(k *keeper.Keeper) {
 			s.keeper = k
+			if s.options.Named != nil {
+				s.watchPolicy()
+			}
 			notices.hold(s.launch.TTY)
 			for i, listener := range s.listeners {
 				k.Publish(listener, s.ports[i].container)

@@ -20,11 +20,14 @@ type texts struct {
 
 // mount shows a text at target, unless it is empty or a mount of the user's covers that place.
 func (t texts) mount(target string, text []byte) error {
-	covers := func(mount engine.Mount) bool { return paths.Within(target, mount.Target) }
-	if len(text) == 0 || slices.ContainsFunc(t.launch.Mounts, covers) {
+	if len(text) == 0 || t.isCovered(target) {
 		return nil
 	}
 	return t.overlay(target, text)
+}
+
+func (t texts) isCovered(target string) bool {
+	return slices.ContainsFunc(t.launch.Mounts, func(mount engine.Mount) bool { return paths.Within(target, mount.Target) })
 }
 
 // overlay shows a text at target, even inside another mount.

@@ -15,6 +15,14 @@ import (
 // maxListed keeps a policy of a thousand repositories from filling a model's context.
 const maxListed = 20
 
+const editPolicy = "If you need one, ask the user to add it to `egress.allow` in the policy."
+
+// ForNamedRun returns a briefing as it reads in a run whose owner answers requests.
+func ForNamedRun(text string) string {
+	return strings.Replace(text, editPolicy, "If you need one, run `deny-gate ask HOST:PORT --why TEXT`, which waits "+
+		"up to 90 seconds for the user and exits 0 once the host is allowed. `deny-gate rules` has the current list.", 1)
+}
+
 // Run holds nothing that the agent may not see.
 type Run struct {
 	policy.Policy
@@ -60,7 +68,7 @@ func (r Run) Text() string {
 	if r.HasKeeper {
 		item("You need no credential, and none is here. Repositories: %s. Services: %s. Other hosts: %s.",
 			list(r.Repositories), list(r.Services), list(r.Egress.Allow))
-		item("Every other host is refused. If you need one, ask the user to add it to `egress.allow` in the policy.")
+		item("Every other host is refused. %s", editPolicy)
 	}
 	item("A denial is final, and says what to do instead. `deny-gate rules` prints this text, and %s has every rule.", gate.Page)
 	return text.String()

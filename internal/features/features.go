@@ -18,7 +18,7 @@ var (
 	// Release2 never changes either.
 	Release2 = slices.Concat(Release1, Set{"git.protected_paths", RealURLs, Services, Forge})
 	// Current is what this release's gate and keeper can do. A new feature is added here.
-	Current = slices.Concat(Release2, Set{Home, Publish, Exec})
+	Current = slices.Concat(Release2, Set{Home, Publish, Exec, Watch})
 )
 
 // The features that are no keys of policy.json.
@@ -36,6 +36,8 @@ const (
 	Publish = "publish"
 	// Exec is a gate that starts more commands when the keeper asks.
 	Exec = "exec"
+	// Watch is a gate that follows changes of what the keeper lets it reach.
+	Watch = "watch"
 )
 
 // Of returns the features that an encoded policy needs of a gate: the keys that it holds. A key

@@ -46,6 +46,12 @@ type Controls interface {
 // Keeper is what a named run adds to its keeper.
 type Keeper struct {
 	Log Log
+	// Answers are those that the keeper starts with.
+	Answers Answers
+	// AuthorityFile, if set, is kept up to date with the keeper's certificate authorities.
+	AuthorityFile string
+	// Made, if set, gets the keeper's Changes before keeper.New returns.
+	Made func(Changes)
 	// Admitted is called when the entrypoint first says hello.
 	Admitted func()
 }

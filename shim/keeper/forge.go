@@ -3,16 +3,13 @@ package keeper
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/audit"
 	"github.com/imgtool/imgtool/shim/keeper/internal/forge"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
-	"github.com/imgtool/imgtool/shim/keeper/internal/service"
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
@@ -32,21 +29,38 @@ func (k *Keeper) serveForge(w http.ResponseWriter, r *http.Request) {
 }
 
 // addForge makes the keeper answer for the host of a repository's API.
-func (k *Keeper) addForge(entry policyfile.Repository, trusted *outbound.Trusted) error {
-	h, err := k.hosts.add(entry.API, trusted, false)
+func (a *access) addForge(entry policyfile.Repository, trusted *outbound.Trusted) error {
+	h, err := a.hosts.add(entry.API, trusted, false)
 	if err != nil || h.forgeAPI != "" {
 		return err
 	}
 	api, _ := url.Parse(entry.API) // add has parsed it
 	h.forgeAPI = cmp.Or(api.Path[:strings.LastIndex(api.Path, "/")+1], "/")
-	// An allowed forge would refuse the dummy, even where it asks for no token.
-	if !k.rules.Lists(h.target) {
-		k.placeholders = append(k.placeholders, forgeTokens[entry.Forge]...)
-		// An agent tries gh on any forge, and gh calls only a host that it was told of.
-		site, _ := url.Parse(entry.URL)
-		k.placeholders = append(k.placeholders, "GH_ENTERPRISE_TOKEN", "GH_HOST="+site.Hostname())
-	}
 	return nil
+}
+
+func (h *host) isForgeAPI(r *http.Request) bool {
+	return h.forgeAPI != "" && strings.HasPrefix(r.URL.Path, h.forgeAPI)
+}
+
+// forgePlaceholders returns the variables that get gh and glab as far as the keeper's refusal.
+func (a *access) forgePlaceholders() (variables []string) {
+	seen := map[*host]bool{nil: true}
+	for _, entry := range a.file.Repositories {
+		api, err := url.Parse(entry.API)
+		if err != nil || seen[a.hosts.of(api)] || a.hosts.of(api).forgeAPI == "" {
+			continue
+		}
+		h := a.hosts.of(api)
+		seen[h] = true
+		// An allowed forge would refuse the dummy, even where it asks for no token.
+		if !a.rules.Lists(h.target) {
+			// An agent tries gh on any forge, and gh calls only a host that it was told of.
+			site, _ := url.Parse(entry.URL)
+			variables = append(append(variables, forgeTokens[entry.Forge]...), "GH_ENTERPRISE_TOKEN", "GH_HOST="+site.Hostname())
+		}
+	}
+	return variables
 }
 
 // refuseForgeCall refuses a direct call of a forge's API, in the form that gh, glab and tea show.
@@ -60,43 +74,4 @@ func (k *Keeper) refuseForgeCall(w http.ResponseWriter, request string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(http.StatusForbidden)
 	_ = json.NewEncoder(w).Encode(map[string]string{"message": "deny-gate: " + reason + " [rule " + rule + "]"})
-}
-
-// warnOfOpenForges warns of each way to a repository's forge on which the git rules don't apply.
-func (k *Keeper) warnOfOpenForges(entries []policyfile.Repository) {
-	warned := map[string]bool{}
-	warn := func(format string, args ...any) {
-		if text := fmt.Sprintf(format, args...); !warned[text] {
-			warned[text] = true
-			k.journal.Warn(text)
-		}
-	}
-	for i, r := range k.routes.all {
-		web, api := r.address.Name().Host, entries[i].API
-		switch {
-		case api != "":
-		case web == "github.com":
-			api = r.address.GitHubAPI()
-		case r.address.Scheme == "ssh":
-			api = "https://" + web + "/api/v"
-		default:
-			// The APIs of GitHub, GitLab and Gitea all start so.
-			api = r.address.Scheme + "://" + r.address.HostPort() + "/api/v"
-		}
-		own, _ := outbound.TargetOf(&url.URL{Host: r.address.HostPort()})
-		apiURL, _ := url.Parse(api)
-		apiTarget, _ := outbound.TargetOf(apiURL)
-		for _, target := range []outbound.Target{own, apiTarget, {Host: web, Port: 443}, {Host: web, Port: 22}} {
-			if k.rules.Lists(target) {
-				warn("egress.allow opens the forge at %s, where an agent with a token or key of its own can merge "+
-					"to main; a listed repository needs no such entry", target)
-			}
-		}
-		overlaps := func(s *service.Service) bool {
-			return strings.HasPrefix(s.Path, apiURL.Path) || strings.HasPrefix(apiURL.Path, s.Path)
-		}
-		if h := k.hosts[apiTarget.Canonical()]; h != nil && slices.ContainsFunc(h.services, overlaps) {
-			warn("a service gives the agent the forge's API at %s, and all that its credential may do there", apiTarget)
-		}
-	}
 }

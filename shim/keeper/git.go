@@ -29,7 +29,7 @@ func (k *Keeper) serveSSH(w http.ResponseWriter, r *http.Request, path string) {
 		w.WriteHeader(http.StatusNoContent)
 	case repo != nil:
 		k.serveGit(w, r, repo, endpoint)
-	case k.rules.Lists(target) || isLoopback(u.Host):
+	case k.access.Load().rules.Lists(target) || isLoopback(u.Host):
 		w.WriteHeader(http.StatusMisdirectedRequest)
 	default:
 		k.refuseRepository(w, string(name))

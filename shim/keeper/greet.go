@@ -40,7 +40,10 @@ func (k *Keeper) greet(c *client) bool {
 		c.realURLs = slices.Contains(greeting.Features, features.RealURLs)
 		return k.admitRelay(c)
 	case greeting.Purpose == wire.Accept:
-		c.accepts = true
+		c.serve = k.handOver
+		return k.admitRelay(c)
+	case greeting.Purpose == wire.Watch && k.isNamed:
+		c.serve = k.serveWatch
 		return k.admitRelay(c)
 	case greeting.Purpose == wire.Hello:
 		k.whileRunning(func() { reply = k.hello(greeting.Features) })
@@ -100,22 +103,17 @@ func (k *Keeper) hello(offered features.Set) wire.Reply {
 		return wire.Reply{Error: wire.BadAudit, Detail: err.Error()}
 	}
 	k.admitted()
+	k.watched.Store(k.isNamed && slices.Contains(agreed, features.Watch))
+	k.cannotWatch.Store(!slices.Contains(agreed, features.Watch))
+	a := k.access.Load()
 	if !slices.Contains(agreed, features.RealURLs) {
-		return wire.Reply{Features: agreed, Routes: k.routes.rewrites(), Local: unclaimedLoopback(k.allowed)}
+		return wire.Reply{Features: agreed, Routes: k.routes.rewrites(), Local: unclaimedLoopback(a.allowed)}
 	}
-	var reachable []string
-	for _, h := range k.hosts {
-		// The container's own port 443 is not given away for a guess.
-		if !h.alias || !isLoopback(h.target.Host) {
-			reachable = append(reachable, h.target.String())
-		}
-	}
-	slices.Sort(reachable)
-	reachable = append(reachable, k.allowed...)
+	reachable := a.reachable()
 	return wire.Reply{
-		Features: agreed, Local: unclaimedLoopback(reachable), Authority: string(k.Authority()),
-		Reachable: reachable, Placeholders: k.placeholders, Network: wire.NetworkNamespace(),
-		Publishes: k.publishes.Load(),
+		Features: agreed, Local: unclaimedLoopback(reachable), Authority: a.certificates.pem,
+		Reachable: reachable, Placeholders: a.placeholders, Network: wire.NetworkNamespace(),
+		Publishes: k.publishes.Load(), Changes: k.watched.Load(),
 	}
 }
 
@@ -128,11 +126,6 @@ func unclaimedLoopback(entries []string) []string {
 			return rule.Name == host || rule.Prefix.Addr().IsLoopback() && rule.Prefix.Contains(addr)
 		})
 	})
-}
-
-func isLoopback(host string) bool {
-	addr, _ := netip.ParseAddr(host)
-	return host == "localhost" || addr.IsLoopback()
 }
 
 func (k *Keeper) denial(c *client) wire.Reply {

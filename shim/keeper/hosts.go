@@ -3,16 +3,14 @@ package keeper
 import (
 	"crypto/tls"
 	"fmt"
-	"maps"
 	"net"
 	"net/url"
+	"reflect"
 	"slices"
-	"sync"
 
-	"github.com/imgtool/imgtool/shim/keeper/internal/authority"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
-	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
 	"github.com/imgtool/imgtool/shim/keeper/internal/service"
+	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
 // host is one that the keeper answers for, because the policy names a repository, its forge or a
@@ -55,32 +53,37 @@ func (hs hosts) add(address string, trusted *outbound.Trusted, alias bool) (*hos
 	return hs[target], nil
 }
 
-// addHosts fills in the keeper's hosts, placeholders and certificate authority.
-func (k *Keeper) addHosts(config Config, network *outbound.Network, masked *secrets.Set) error {
-	k.hosts = hosts{}
-	for _, entry := range config.Policy.Services {
-		s, err := service.New(entry, network, k.journal, masked)
+// of returns the host of an absolute URL, or nil.
+func (hs hosts) of(u *url.URL) *host {
+	target, _ := outbound.TargetOf(u)
+	if h := hs[target.Canonical()]; h != nil && h.scheme == u.Scheme {
+		return h
+	}
+	return nil
+}
+
+// addHosts fills in the hosts, the services and the certificates.
+func (k *Keeper) addHosts(a, old *access) error {
+	for _, entry := range a.file.Services {
+		s, err := k.serviceFor(entry, old)
 		var h *host
 		if err == nil {
-			h, err = k.hosts.add(entry.URL, s.Trusted, false)
+			h, err = a.hosts.add(entry.URL, s.Trusted, false)
 		}
 		if err != nil {
 			return fmt.Errorf("service %s: %w", entry.URL, err)
 		}
-		h.services = append(h.services, s)
+		a.services, h.services = append(a.services, s), append(h.services, s)
 		slices.SortStableFunc(h.services, func(a, b *service.Service) int { return len(b.Path) - len(a.Path) })
-		if entry.Placeholder != "" {
-			k.placeholders = append(k.placeholders, entry.Placeholder)
-		}
 	}
-	for i, entry := range config.Policy.Repositories {
+	for i, entry := range a.file.Repositories {
 		var err error
 		r := k.routes.all[i]
 		if r.address.Scheme != "ssh" {
-			_, err = k.hosts.add(entry.URL, r.upstream.Trusted, false)
+			_, err = a.hosts.add(entry.URL, r.upstream.Trusted, false)
 		}
 		if err == nil && r.forge != nil {
-			err = k.addForge(entry, r.upstream.Trusted)
+			err = a.addForge(entry, r.upstream.Trusted)
 		}
 		if err != nil {
 			return fmt.Errorf("repository %s: %w", entry.URL, err)
@@ -88,32 +91,17 @@ func (k *Keeper) addHosts(config Config, network *outbound.Network, masked *secr
 	}
 	// A submodule may name any repository by its usual https URL.
 	for _, r := range k.routes.all {
-		_, _ = k.hosts.add("https://"+net.JoinHostPort(r.address.Name().Host, "443"), r.upstream.Trusted, true)
+		_, _ = a.hosts.add("https://"+net.JoinHostPort(r.address.Name().Host, "443"), r.upstream.Trusted, true)
 	}
-	return k.addAuthority()
+	return k.addCertificates(a)
 }
 
-func (k *Keeper) addAuthority() (err error) {
-	names := map[string]bool{}
-	for _, h := range k.hosts {
-		if h.scheme == "https" {
-			names[h.target.Host] = true
-			h.tls = sync.OnceValues(func() (*tls.Config, error) { return k.authority.Server(h.target.Host) })
+// serviceFor keeps a service that has not changed, and with it the requests that it is serving.
+func (k *Keeper) serviceFor(entry policyfile.Service, old *access) (*service.Service, error) {
+	for i, s := range old.services {
+		if reflect.DeepEqual(entry, old.file.Services[i]) {
+			return s, nil
 		}
 	}
-	if len(names) > 0 {
-		if k.authority, err = authority.New(slices.Sorted(maps.Keys(names))); err != nil {
-			return fmt.Errorf("making the keeper's certificate authority: %w", err)
-		}
-	}
-	return nil
-}
-
-// Authority returns the PEM certificate that a container's clients must trust, or nil if the keeper
-// ends no TLS. The entrypoint gets it from the keeper; a launcher needs it only to mount it.
-func (k *Keeper) Authority() []byte {
-	if k.authority == nil {
-		return nil
-	}
-	return slices.Clone(k.authority.PEM)
+	return service.New(entry, k.network, k.journal, k.masked)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/audit"
@@ -20,16 +21,14 @@ func (k *Keeper) route(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "deny-gate: this connection leads to "+p.host.target.String()+" alone", http.StatusMethodNotAllowed)
 	case p.host != nil:
 		// The connection says which host is meant, whatever the request claims.
-		k.serveURL(w, p.host.address(r), p.host)
+		k.serveURL(w, p.host.address(r))
 	case r.Method == http.MethodConnect:
 		k.serveConnect(w, r, p.client)
 	case r.URL.IsAbs() && r.URL.Hostname() != wire.RelayHost:
-		target, _ := outbound.TargetOf(r.URL)
-		if h := k.hosts[target.Canonical()]; h != nil && h.scheme == r.URL.Scheme {
-			k.serveURL(w, h.address(r), h)
-		} else {
-			k.serveURL(w, r, nil)
+		if h := k.access.Load().hosts.of(r.URL); h != nil {
+			r = h.address(r)
 		}
+		k.serveURL(w, r)
 	default:
 		k.serveOwn(w, r)
 	}
@@ -47,11 +46,12 @@ func (h *host) address(r *http.Request) *http.Request {
 func (k *Keeper) serveConnect(w http.ResponseWriter, r *http.Request, c *client) {
 	target, err := outbound.TargetOf(r.URL)
 	isGit := strings.HasPrefix(r.UserAgent(), "git/")
-	switch h := k.hosts[target.Canonical()]; {
+	a := k.access.Load()
+	switch h := a.hosts[target.Canonical()]; {
 	case h != nil && c.realURLs:
 		// Over HTTP/2, a large push stalls now and then in some releases of curl, such as 7.88.
 		k.terminate(w, c, h, h.services != nil && !isGit)
-	case err == nil && isGit && !k.rules.Lists(target):
+	case err == nil && isGit && !a.rules.Lists(target):
 		// The repository's path is inside TLS, which the keeper can't end for this host.
 		k.refuseRepository(w, "https://"+strings.TrimSuffix(target.String(), ":443")+"/PATH")
 	default:
@@ -59,42 +59,57 @@ func (k *Keeper) serveConnect(w http.ResponseWriter, r *http.Request, c *client)
 	}
 }
 
-// serveURL answers a request with an absolute URL. h is nil unless it is one of the keeper's hosts.
-func (k *Keeper) serveURL(w http.ResponseWriter, r *http.Request, h *host) {
+// serveURL answers a request with an absolute URL.
+func (k *Keeper) serveURL(w http.ResponseWriter, r *http.Request) {
 	repo, name, endpoint := k.routes.find(r.URL.Scheme + "://" + r.URL.Host + r.URL.EscapedPath())
 	if repo != nil {
 		k.serveGit(w, r, repo, endpoint)
 		return
 	}
-	var trusted http.RoundTripper
-	if h != nil {
-		for _, s := range h.services {
-			if s.Covers(r) {
-				s.ServeHTTP(w, r)
-				return
-			}
-		}
-		trusted = h.trusted.HTTP2
-	}
+	a := k.access.Load()
 	target, _ := outbound.TargetOf(r.URL)
-	switch listed := k.rules.Lists(target); {
+	h, listed := a.hosts.of(r.URL), a.rules.Lists(target)
+	switch {
+	case h != nil && k.serveHost(w, r, a, h):
 	case !listed && endpoint != "":
 		k.refuseRepository(w, name)
-	case !listed && h != nil:
-		k.refuseRequest(w, r, h)
+	case h != nil:
+		k.refuseRequest(w, r, a, h)
 	default:
-		k.egress.Serve(w, r, trusted)
+		k.egress.Serve(w, r, nil)
 	}
 }
 
+// serveHost passes on a request to one of the keeper's hosts, and reports whether anything allows it.
+func (k *Keeper) serveHost(w http.ResponseWriter, r *http.Request, a *access, h *host) bool {
+	for _, s := range h.services {
+		if s.Covers(r) {
+			r, cancel := k.while(r, func(a *access) bool { return slices.Contains(a.services, s) })
+			defer cancel()
+			s.ServeHTTP(w, r)
+			return true
+		}
+	}
+	listed := a.rules.Lists(h.target)
+	if !listed {
+		if r = asRead(r, h); r == nil || !a.readable[h.target] {
+			return false
+		}
+	}
+	r, cancel := k.while(r, func(a *access) bool { return a.rules.Lists(h.target) || !listed && a.readable[h.target] })
+	defer cancel()
+	k.egress.Serve(w, r, h.trusted.HTTP2)
+	return true
+}
+
 // refuseRequest refuses a request to one of the keeper's hosts that no repository or service covers.
-func (k *Keeper) refuseRequest(w http.ResponseWriter, r *http.Request, h *host) {
+func (k *Keeper) refuseRequest(w http.ResponseWriter, r *http.Request, a *access, h *host) {
 	request := fmt.Sprintf("%.20s %s://%s%.500s", r.Method, r.URL.Scheme, r.URL.Host, r.URL.EscapedPath())
-	if h.forgeAPI != "" && strings.HasPrefix(r.URL.Path, h.forgeAPI) {
+	if h.isForgeAPI(r) {
 		k.refuseForgeCall(w, request)
 		return
 	}
-	refusal := outbound.Unlisted(h.target)
+	refusal := a.rules.Unlisted(h.target)
 	refusal.Reason = "no repository or service of the policy covers it, and " + refusal.Reason
 	k.journal.Note(audit.Record{
 		Kind: audit.Request, Outcome: audit.Refused, Target: request,
@@ -105,7 +120,7 @@ func (k *Keeper) refuseRequest(w http.ResponseWriter, r *http.Request, h *host) 
 
 // noteLookup logs a name that the entrypoint refused to resolve. A lookup tells no port.
 func (k *Keeper) noteLookup(name string) {
-	refusal := outbound.Unlisted(outbound.Target{Host: name, Port: 443})
+	refusal := k.access.Load().rules.Unlisted(outbound.Target{Host: name, Port: 443})
 	k.journal.Note(audit.Record{
 		Kind: audit.Connect, Outcome: audit.Refused, Target: name, Rule: refusal.Rule,
 		Detail: "a client looked up this name, which is not in egress.allow",
@@ -120,7 +135,9 @@ func (k *Keeper) serveOwn(w http.ResponseWriter, r *http.Request) {
 	} else if name, found := strings.CutPrefix(r.URL.Path, wire.LookupPath); found {
 		k.noteLookup(name)
 	} else if r.URL.Path == wire.RulesPath {
-		_, _ = io.WriteString(w, k.briefing)
+		_, _ = io.WriteString(w, k.access.Load().briefing)
+	} else if r.URL.Path == wire.AskPath {
+		k.serveAsk(w, r)
 	} else if strings.HasPrefix(r.URL.Path, message.Path) {
 		k.serveForge(w, r)
 	} else if original, found := k.routes.original(r.URL); found {

@@ -24,10 +24,9 @@ import (
 	"github.com/imgtool/imgtool/internal/named"
 	"github.com/imgtool/imgtool/internal/needs"
 	"github.com/imgtool/imgtool/shim/audit"
-	"github.com/imgtool/imgtool/shim/egress"
 	"github.com/imgtool/imgtool/shim/internal/toolgap"
-	"github.com/imgtool/imgtool/shim/keeper/internal/authority"
 	"github.com/imgtool/imgtool/shim/keeper/internal/journal"
+	"github.com/imgtool/imgtool/shim/keeper/internal/live"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
 	"github.com/imgtool/imgtool/shim/keeper/internal/proxy"
 	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"
@@ -90,18 +89,23 @@ type Keeper struct {
 	dependencies
 	token   string
 	journal *journal.Journal
-	rules   outbound.Rules
+	masked  *secrets.Set
+	network *outbound.Network
 	egress  *proxy.Proxy
 	routes  *routes
-	hosts   hosts
-	// authority is nil unless a host has TLS.
-	authority *authority.Authority
-	// allowed is egress.allow as it is written, and placeholders are the services' variables.
-	allowed, placeholders []string
 	// needed is what the policy needs of a gate.
 	needed features.Set
-	// briefing is the text of deny-gate rules.
-	briefing string
+
+	// isNamed is set if access may change, under the lock changing. authorityFile may be empty.
+	isNamed       bool
+	access        live.Value[*access]
+	changing      sync.Mutex
+	authorityFile string
+	// watched is set if the entrypoint follows those changes, and followed is how far it has. Before
+	// the hello, neither watched nor cannotWatch is set.
+	watched, cannotWatch atomic.Bool
+	followed             live.Value[int]
+
 	// visitors holds the connections to published ports, if publishes is set.
 	visitors  chan visitor
 	publishes atomic.Bool
@@ -116,9 +120,9 @@ type Keeper struct {
 	// launchRecorded is set from RecordLaunch until that launch's hello, so that the launch is
 	// logged once.
 	launchRecorded atomic.Bool
-	// connectionSlots and reportSlots are semaphores: for relayed connections, and for denial
-	// reports being read.
-	connectionSlots, reportSlots chan struct{}
+	// These are semaphores: for relayed connections, for denial reports being read, and for requests
+	// that wait for the owner.
+	connectionSlots, reportSlots, askSlots chan struct{}
 }
 
 // New reads the credentials and checks the audit log. It starts no process and connects to nothing.
@@ -129,44 +133,53 @@ func newKeeper(config Config, deps dependencies) (*Keeper, error) {
 	if len(config.Token) < minToken || len(config.Token) > maxToken {
 		return nil, fmt.Errorf("the keeper's token must be %d to %d bytes long; make one with openssl rand -hex 32", minToken, maxToken)
 	}
-	rules, err := egress.ParseAll(config.Policy.Egress.Allow)
-	if err != nil {
-		return nil, err
-	}
+	var err error
 	if config.StateDir, err = filepath.Abs(cmp.Or(config.StateDir, os.TempDir())); err != nil {
 		return nil, err
 	}
 	masked := new(secrets.Set)
 	masked.Keep(config.Token)
 	k := &Keeper{
-		dependencies: deps, token: config.Token, rules: rules, allowed: config.Policy.Egress.Allow,
+		dependencies: deps, token: config.Token, masked: masked,
 		needed:          needs.Of(config.Policy),
-		briefing:        Rules(config.Policy),
 		visitors:        make(chan visitor),
 		admitted:        func() {},
 		connectionSlots: make(chan struct{}, deps.maxConnections),
 		reportSlots:     make(chan struct{}, 8),
+		askSlots:        make(chan struct{}, maxAsks),
 	}
 	if k.journal, err = journal.Open(config.Audit, config.Notices, masked); err != nil {
 		return nil, err
 	}
 	k.journal.Run = cmp.Or(config.Run, k.journal.Run)
+	var answers named.Answers
 	if config.Named != nil {
+		k.isNamed, k.authorityFile, answers = true, config.Named.AuthorityFile, config.Named.Answers
 		k.journal.Logs = append(k.journal.Logs, config.Named.Log)
 		k.admitted = sync.OnceFunc(config.Named.Admitted)
 		k.publishes.Store(true)
 	}
 	k.lifetime, k.stop = context.WithCancel(context.Background())
-	network := &outbound.Network{Rules: rules, Lookup: deps.lookup, Proxy: deps.proxy}
-	k.egress = &proxy.Proxy{Network: network, Journal: k.journal, Lifetime: k.lifetime, Idle: deps.idleTimeout}
-	if k.routes, err = k.newRoutes(config, network, masked); err == nil {
-		err = k.addHosts(config, network, masked)
+	k.network = &outbound.Network{Lookup: deps.lookup, Proxy: deps.proxy}
+	k.egress = &proxy.Proxy{Network: k.network, Journal: k.journal, Lifetime: k.lifetime, Idle: deps.idleTimeout}
+	var first *access
+	if k.routes, err = k.newRoutes(config, k.network, masked); err == nil {
+		first, err = k.newAccess(&access{}, config.Policy, answers)
+	}
+	if err == nil {
+		err = k.writeAuthority(first)
 	}
 	if err != nil {
 		k.stop()
 		return nil, err
 	}
-	k.warnOfOpenForges(config.Policy.Repositories)
+	k.use(first)
+	for _, warning := range k.openForges(first) {
+		k.journal.Warn(warning)
+	}
+	if k.isNamed && config.Named.Made != nil {
+		config.Named.Made(changes{k})
+	}
 	return k, nil
 }
 

@@ -62,7 +62,7 @@ func (k *Keeper) serveRewritten(w http.ResponseWriter, r *http.Request, original
 		return
 	}
 	if u, err := url.Parse(original); err == nil && (u.Scheme == "https" || u.Scheme == "http") {
-		if target, err := outbound.TargetOf(u); err == nil && k.rules.Lists(target) {
+		if target, err := outbound.TargetOf(u); err == nil && k.access.Load().rules.Lists(target) {
 			u.RawQuery = r.URL.RawQuery
 			w.Header().Set("Location", u.String())
 			w.WriteHeader(http.StatusTemporaryRedirect)

@@ -21,6 +21,7 @@ import (
 // repository holds the handlers of one repository of the policy.
 type repository struct {
 	address  giturl.URL
+	ways     forgeWays
 	upstream *remote.Remote
 	pushes   *push.Gate
 	lfs      *lfs.Server
@@ -70,6 +71,7 @@ func (k *Keeper) newRoutes(config Config, network *outbound.Network, masked *sec
 			forge: forge.New(entry, upstream, m, rules),
 		}
 		r.address, _ = giturl.Parse(entry.URL) // remote.New has parsed it
+		r.ways = waysTo(r.address, entry.API)
 		name := r.address.Name()
 		for _, other := range rs.byName[name] {
 			if giturl.Stem(other.upstream.URL) == giturl.Stem(entry.URL) {

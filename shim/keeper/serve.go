@@ -93,10 +93,10 @@ func (k *Keeper) Serve(listener net.Listener) error {
 		go func() {
 			relayed := k.greet(c)
 			slot.CompareAndSwap(c, nil)
-			if relayed && c.accepts {
-				k.handOver(c)
+			if relayed && c.serve != nil {
+				c.serve(c)
 			}
-			if !relayed || c.accepts || !admitted.add(&peer{client: c}) {
+			if !relayed || c.serve != nil || !admitted.add(&peer{client: c}) {
 				_ = c.Close()
 			}
 		}()
@@ -111,8 +111,8 @@ type client struct {
 	queue *connQueue
 	// realURLs is set if the client trusts the keeper's certificate authority.
 	realURLs bool
-	// accepts is set if it waits for a visitor of a published port, and speaks no HTTP.
-	accepts     bool
+	// serve is set for a client that speaks no HTTP.
+	serve       func(*client)
 	unwatch     func() bool
 	releaseSlot func()
 	once        sync.Once

@@ -2,13 +2,13 @@ package launch
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"strings"
 	"syscall"
 
 	"github.com/imgtool/imgtool/internal/stream"
 	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/keeper/link"
 	"github.com/imgtool/imgtool/shim/launch/internal/sockets"
 	"github.com/imgtool/imgtool/shim/launch/internal/supervise"
 	"github.com/imgtool/imgtool/shim/oneline"
@@ -22,12 +22,13 @@ const (
 
 // startExecs starts a process for each client. As a child of the entrypoint, it has the first
 // command's user, variables and confinement on every engine.
-func startExecs(clients <-chan net.Conn) {
-	for client := range clients {
+func startExecs(relay *link.Relay) {
+	for client := range relay.Execs() {
 		file, err := client.(interface{ File() (*os.File, error) }).File()
 		if err == nil {
 			_, err = syscall.ForkExec("/proc/self/exe", []string{execName}, &syscall.ProcAttr{
-				Env: os.Environ(), Files: []uintptr{^uintptr(0), ^uintptr(0), ^uintptr(0), file.Fd()},
+				// An edit of the policy may have added placeholders.
+				Env: relay.Environ(os.Environ()), Files: []uintptr{^uintptr(0), ^uintptr(0), ^uintptr(0), file.Fd()},
 				Sys: &syscall.SysProcAttr{Setsid: true},
 			})
 			_ = file.Close()

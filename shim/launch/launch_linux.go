@@ -49,7 +49,7 @@ func Main(sums Sums, command []string) int {
 	}
 	if keeper != nil {
 		defer reportDenials(keeper)()
-		go startExecs(relay.Execs())
+		go startExecs(relay)
 	}
 	code, err := supervise.Run(command, signals)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 
 const usage = `Usage: deny-gate COMMAND
 
-  rules                                    what this run may do, and what to do instead` + forgeUsage
+  rules                                    what this run may do, and what to do instead` + askUsage + forgeUsage
 
 // Main runs deny-gate with these arguments and returns the code to exit with.
 func Main(args []string) int {
@@ -23,6 +23,9 @@ func Main(args []string) int {
 	}
 	if len(args) > 0 && (args[0] == "pr" || args[0] == "issue") {
 		return forgeMain(args)
+	}
+	if len(args) > 0 && args[0] == "ask" {
+		return ask(args[1:])
 	}
 	if len(args) == 1 && args[0] == "rules" {
 		return printRules()

@@ -17,25 +17,69 @@ import (
 // serveDirect serves the clients that ignore proxy variables. It listens where they connect, and
 // asks the keeper for the same tunnel that any other client gets.
 func (r *Relay) serveDirect() {
-	var rules []egress.Rule
-	for _, entry := range r.session.reply.Reachable {
+	rules := parseRules(r.session.reply.Reachable)
+	hostname, _ := os.Hostname()
+	r.loopback = map[loopbackPort]net.Listener{}
+	// If a port can't be had, the proxy stays the way to it.
+	if r.listenOnLoopback(rules) == nil {
+		r.local = []string{"localhost", "127.0.0.1", "::1", "127.0.0.0/8", "0.0.0.0", hostname}
+	}
+	listen := func(host string, at netip.AddrPort) error {
+		_, err := r.listenFor(host, at)
+		return err
+	}
+	r.names = newNames(rules, strings.ToLower(hostname), listen, r.reportLookup)
+	r.serveNames()
+}
+
+func parseRules(entries []string) (rules []egress.Rule) {
+	for _, entry := range entries {
 		if rule, err := egress.Parse(entry); err == nil {
 			rules = append(rules, rule)
 		}
 	}
-	hostname, _ := os.Hostname()
-	// If a port can't be had, the proxy stays the way to it.
-	if r.listenOnLoopback(rules) {
-		r.local = []string{"localhost", "127.0.0.1", "::1", "127.0.0.0/8", "0.0.0.0", hostname}
-	}
-	r.serveNames(rules, strings.ToLower(hostname))
+	return rules
+}
+
+// loopbackPort is a port of the container's loopback, and the keeper's host that it leads to.
+type loopbackPort struct {
+	host string
+	at   netip.AddrPort
+	// optional is set for IPv6, which the container may lack.
+	optional bool
 }
 
 // listenOnLoopback leads the listed ports of the container's loopback to the keeper's. All its
-// other ports stay the agent's own.
-func (r *Relay) listenOnLoopback(rules []egress.Rule) bool {
+// other ports stay the agent's own, or become so again.
+func (r *Relay) listenOnLoopback(rules []egress.Rule) (err error) {
+	ports := loopbackPorts(rules)
+	for port, listener := range r.loopback {
+		if !slices.Contains(ports, port) {
+			_ = listener.Close()
+			delete(r.loopback, port)
+		}
+	}
+	for _, port := range ports {
+		if r.loopback[port] != nil {
+			continue
+		}
+		if listener, failure := r.listenFor(port.host, port.at); failure == nil {
+			r.loopback[port] = listener
+		} else if !port.optional {
+			err = failure
+		}
+	}
+	return err
+}
+
+// loopbackPorts gives each port to the first rule that names it.
+func loopbackPorts(rules []egress.Rule) (ports []loopbackPort) {
+	add := func(port loopbackPort) {
+		if !slices.ContainsFunc(ports, func(other loopbackPort) bool { return other.at == port.at }) {
+			ports = append(ports, port)
+		}
+	}
 	localhost := netip.MustParseAddr("127.0.0.1")
-	var taken []netip.AddrPort
 	for _, rule := range rules {
 		addr, host := localhost, rule.Name
 		if rule.Prefix.Addr().IsLoopback() {
@@ -46,23 +90,18 @@ func (r *Relay) listenOnLoopback(rules []egress.Rule) bool {
 		} else if host != "localhost" && !strings.HasSuffix(host, ".localhost") || host[0] == '*' {
 			continue
 		}
-		if at := netip.AddrPortFrom(addr, rule.Port); !slices.Contains(taken, at) {
-			taken = append(taken, at)
-			if r.listenFor(host, at) != nil {
-				return false
-			}
-		}
+		add(loopbackPort{host, netip.AddrPortFrom(addr, rule.Port), false})
 		if host == "localhost" {
-			_ = r.listenFor(host, netip.AddrPortFrom(netip.IPv6Loopback(), rule.Port)) // there may be no IPv6
+			add(loopbackPort{host, netip.AddrPortFrom(netip.IPv6Loopback(), rule.Port), true})
 		}
 	}
-	return true
+	return ports
 }
 
 // listenFor leads connections to an address to the same port of the host.
-func (r *Relay) listenFor(host string, at netip.AddrPort) error {
+func (r *Relay) listenFor(host string, at netip.AddrPort) (net.Listener, error) {
 	target := net.JoinHostPort(host, strconv.Itoa(int(at.Port())))
-	_, err := r.listen(at.String(), func(client net.Conn) {
+	return r.listen(at.String(), func(client net.Conn) {
 		defer client.Close()
 		keeper, err := r.dial()
 		if err != nil {
@@ -73,7 +112,6 @@ func (r *Relay) listenFor(host string, at netip.AddrPort) error {
 			duplex.Join(client, keeper, relayIdle)
 		}
 	})
-	return err
 }
 
 // connect asks for a tunnel, and reads not a byte past the answer. The keeper logs a refusal.

@@ -37,6 +37,8 @@ func (e *environment) set(name, value string) {
 // Environ returns base with the variables that send clients through the relay and make them trust
 // the keeper. Proxy variables in base are replaced.
 func (r *Relay) Environ(base []string) []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	env := environment(slices.Clone(base))
 	// curl reads only the lower-case http_proxy, and some clients only the upper-case names.
 	for _, spell := range []func(string) string{strings.ToUpper, strings.ToLower} {
@@ -50,9 +52,9 @@ func (r *Relay) Environ(base []string) []string {
 	for _, name := range slices.Sorted(maps.Keys(r.trust.files)) {
 		env.set(name, r.trust.files[name])
 	}
-	if r.trust.javaStore != "" {
-		const options = "JAVA_TOOL_OPTIONS"
-		env.set(options, strings.TrimSpace("-Djavax.net.ssl.trustStore="+r.trust.javaStore+" "+env.get(options)))
+	const options = "JAVA_TOOL_OPTIONS"
+	if store := r.trust.javaStore; store != "" && !strings.Contains(env.get(options), store) {
+		env.set(options, strings.TrimSpace("-Djavax.net.ssl.trustStore="+store+" "+env.get(options)))
 	}
 	for _, entry := range r.session.reply.Placeholders {
 		if name, value, _ := strings.Cut(entry, "="); env.get(name) == "" {

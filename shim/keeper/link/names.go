@@ -40,20 +40,23 @@ func newNames(rules []egress.Rule, hostname string, listen func(string, netip.Ad
 }
 
 // serveNames answers on port 53 of the relay's address, if the launcher allows low ports.
-func (r *Relay) serveNames(rules []egress.Rule, hostname string) {
+func (r *Relay) serveNames() {
 	conn, err := new(net.ListenConfig).ListenPacket(r.lifetime, "udp4", wire.RelayHost+":53")
 	if err != nil {
 		return
 	}
 	context.AfterFunc(r.lifetime, func() { _ = conn.Close() })
 	go func() {
-		n, query := newNames(rules, hostname, r.listenFor, r.reportLookup), make([]byte, 1500)
+		query := make([]byte, 1500)
 		for {
 			size, client, err := conn.ReadFrom(query)
 			if errors.Is(err, net.ErrClosed) {
 				return
 			}
-			if answer, err := n.answer(query[:size]); err == nil {
+			r.mu.Lock()
+			answer, err := r.names.answer(query[:size])
+			r.mu.Unlock()
+			if err == nil {
 				_, _ = conn.WriteTo(answer, client)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/imgtool/imgtool/internal/features"
@@ -40,6 +41,13 @@ type relayState struct {
 	local []string
 	trust trust
 	execs chan net.Conn
+
+	// mu guards what follows, and what watch changes in the session's reply.
+	mu sync.Mutex
+	// names is nil unless the relay serves the clients that ignore proxy variables.
+	names *names
+	// loopback holds the listeners that lead to the keeper's loopback.
+	loopback map[loopbackPort]net.Listener
 }
 
 // Relay starts a relay on 127.0.0.86:28686, or on a free port where that one is taken. It also
@@ -66,6 +74,9 @@ func (s *Session) Relay(ctx context.Context) (*Relay, error) {
 	if s.reply.Publishes {
 		go r.serveVisitors()
 	}
+	if s.reply.Changes {
+		go r.watch()
+	}
 	return r, nil
 }
 
@@ -76,6 +87,8 @@ func (r *Relay) URL() string { return "http://" + r.listener.Addr().String() }
 func (r *Relay) Close() error {
 	err := r.listener.Close()
 	r.stop()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	return errors.Join(err, os.RemoveAll(r.trust.folder))
 }
 

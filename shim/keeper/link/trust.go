@@ -76,6 +76,27 @@ func writeTrust(authority string) (t trust, err error) {
 	return t, err
 }
 
+// add appends an authority to the files.
+func (t trust) add(authority string) (err error) {
+	// A client must never read half a file.
+	replace := func(name string, body []byte) {
+		failure := os.WriteFile(name+".new", body, 0o644)
+		if failure == nil {
+			failure = os.Rename(name+".new", name)
+		}
+		err = errors.Join(err, failure)
+	}
+	var body []byte
+	for _, variable := range []string{extraVariables[0], bundleVariables[0]} {
+		body = append(readAll([]string{t.files[variable]}), authority...)
+		replace(t.files[variable], body)
+	}
+	if t.javaStore != "" {
+		replace(t.javaStore, javaKeyStore(body))
+	}
+	return err
+}
+
 func exists(name string) bool {
 	_, err := os.Stat(name)
 	return err == nil

@@ -48,6 +48,14 @@ func Open(path string, notices io.Writer, masked *secrets.Set) (*Journal, error)
 // Check fails unless the log is intact and writable.
 func (j *Journal) Check() error { return j.each(named.Log.Check) }
 
+// CheckQuietly is Check with no notice, for a caller that keeps trying.
+func (j *Journal) CheckQuietly() (err error) {
+	for _, log := range j.Logs {
+		err = errors.Join(err, log.Check())
+	}
+	return err
+}
+
 // Record writes a record, and returns once it is in the log. After an error, the caller must not go
 // on to do what the record describes.
 func (j *Journal) Record(record audit.Record) error {

@@ -15,7 +15,7 @@ func rulesOf(t *testing.T, entries ...string) Rules {
 	t.Helper()
 	rules, err := egress.ParseAll(entries)
 	require.NoError(t, err)
-	return rules
+	return Rules{Allow: rules}
 }
 
 func TestWhichAddressesANameMayHave(t *testing.T) {
@@ -63,4 +63,15 @@ func FuzzAllowLine(f *testing.F) {
 		require.NotContains(t, line, "*")
 		require.NotContains(t, line, "/")
 	})
+}
+
+func TestNoRuleOpensTheDashboardsAddress(t *testing.T) {
+	rules := rulesOf(t, "0.0.0.0/0:80", "[::/0]:80", "127.0.0.86:80")
+	for _, host := range []string{"127.0.0.86", "::ffff:127.0.0.86", "::ffff:7f00:56", "::ffff:127.0.0.86%lo"} {
+		require.False(t, rules.Lists(Target{host, 80}), host)
+		require.Empty(t, rules.Unlisted(Target{host, 80}).Allow)
+		addrs, err := rules.permitted(Target{"a.example.com", 80}, []netip.Addr{netip.MustParseAddr(host), netip.MustParseAddr("127.0.0.85")})
+		require.NoError(t, err)
+		require.Equal(t, []netip.Addr{netip.MustParseAddr("127.0.0.85")}, addrs)
+	}
 }

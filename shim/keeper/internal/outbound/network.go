@@ -9,9 +9,13 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/imgtool/imgtool/internal/publicip"
+	"github.com/imgtool/imgtool/shim/keeper/internal/live"
 )
 
 const (
@@ -27,7 +31,7 @@ const (
 
 // Network opens the keeper's outgoing connections, under the policy's rules.
 type Network struct {
-	Rules Rules
+	Rules live.Value[Rules]
 	// Lookup resolves a name.
 	Lookup func(ctx context.Context, name string) ([]netip.Addr, error)
 	// Proxy returns the company proxy for a URL, or nil.
@@ -58,8 +62,8 @@ func TargetOf(u *url.URL) (Target, error) {
 // Admit returns the route to a target that the rules allow, and otherwise a *Refusal. The scheme
 // picks the company proxy.
 func (n *Network) Admit(ctx context.Context, scheme string, t Target) (*Route, error) {
-	if !n.Rules.Lists(t) {
-		return nil, Unlisted(t)
+	if rules := n.Rules.Load(); !rules.Lists(t) {
+		return nil, rules.Unlisted(t)
 	}
 	return n.AdmitUnlisted(ctx, scheme, t)
 }
@@ -84,7 +88,7 @@ func (n *Network) AdmitUnlisted(ctx context.Context, scheme string, t Target) (*
 	case err != nil:
 		return nil, err
 	}
-	if route.addrs, err = n.Rules.permitted(t, resolved); err != nil {
+	if route.addrs, err = n.Rules.Load().permitted(t, resolved); err != nil {
 		return nil, err
 	}
 	if proxy != nil && len(route.addrs) < len(resolved) {
@@ -139,6 +143,14 @@ func (r *Route) Transport(config *tls.Config) *http.Transport {
 	return transport
 }
 
+// WhileAllowed returns a context that ends once the rules would no longer admit the route.
+func (r *Route) WhileAllowed(ctx context.Context) (context.Context, context.CancelFunc) {
+	return r.network.Rules.While(ctx, func(rules Rules) bool {
+		closed := func(addr netip.Addr) bool { return !rules.permits(addr, r.target.Port) }
+		return rules.Lists(r.target) && !slices.ContainsFunc(r.addrs, closed)
+	})
+}
+
 // Dial connects to the route's target.
 func (r *Route) Dial(ctx context.Context) (net.Conn, error) {
 	if r.proxy != nil {
@@ -162,6 +174,10 @@ func (r *Route) Address() string {
 // dialAny dials the addresses with staggered starts and returns the first connection, so that a
 // dead address costs little time.
 func dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (net.Conn, error) {
+	// Every connection starts here, also one to a host that the operator has named.
+	if addrs = slices.DeleteFunc(slices.Clone(addrs), publicip.IsDashboard); len(addrs) == 0 {
+		return nil, errDashboard
+	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	won, failed := make(chan net.Conn), make(chan error, len(addrs))

@@ -28,8 +28,8 @@ type Proxy struct {
 	Idle time.Duration
 }
 
-// Serve answers one request. For a host that the operator has named, trusted is the way there.
-// Otherwise it is nil, and the host's addresses are checked.
+// Serve answers one request. For a host that the operator has named, trusted is the way there, and
+// the caller has allowed the request. Otherwise it is nil, and the host and its addresses are checked.
 func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request, trusted http.RoundTripper) {
 	scheme := r.URL.Scheme
 	if r.Method == http.MethodConnect {
@@ -55,19 +55,22 @@ func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request, trusted http.Round
 	}
 	record := audit.Record{Kind: audit.Connect, Outcome: audit.Allowed, Target: target.String()}
 	var route *outbound.Route
-	if trusted == nil || !p.Network.Rules.Lists(target) {
+	if trusted == nil {
 		if route, err = p.Network.Admit(ctx, scheme, target); err != nil {
 			p.fail(w, target, err)
 			return
 		}
 		record.Address, trusted = route.Address(), route.Transport(nil)
+		var cancel context.CancelFunc
+		ctx, cancel = route.WhileAllowed(ctx)
+		defer cancel()
 	}
 	if err := p.Journal.Record(record); err != nil {
 		writeError(w, http.StatusServiceUnavailable, err)
 		return
 	}
 	if r.Method != http.MethodConnect {
-		Forward(w, r, trusted, func(err error) { p.fail(w, target, err) })
+		Forward(w, r.WithContext(ctx), trusted, func(err error) { p.fail(w, target, err) })
 	} else if err := p.tunnel(ctx, w, route); err != nil {
 		p.fail(w, target, err)
 	}
@@ -88,11 +91,13 @@ func (p *Proxy) tunnel(ctx context.Context, w http.ResponseWriter, route *outbou
 	// A write that fails here ends the tunnel below just the same.
 	_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n")
 	_, _ = io.CopyN(server, buffered, int64(buffered.Reader.Buffered()))
+	defer context.AfterFunc(ctx, func() { _ = client.Close() })()
 	// The kernel can splice only between the sockets themselves.
+	socket := client
 	if wrapper, ok := client.(interface{ NetConn() net.Conn }); ok {
-		client = wrapper.NetConn()
+		socket = wrapper.NetConn()
 	}
-	duplex.Join(client, server, p.Idle)
+	duplex.Join(socket, server, p.Idle)
 	return nil
 }
 

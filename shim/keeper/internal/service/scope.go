@@ -16,7 +16,7 @@ const maxDecodings = 8
 
 // Covers reports whether a request to the service's host gets the credential.
 func (s *Service) Covers(r *http.Request) bool {
-	return slices.Contains(s.methods, r.Method) && below(s.Path, r.URL.EscapedPath()) && !isPush(r)
+	return slices.Contains(s.methods, r.Method) && below(s.Path, r.URL.EscapedPath()) && !IsPush(r)
 }
 
 // below reports whether every server takes the escaped path to lie at or below the prefix. The
@@ -35,9 +35,9 @@ func below(prefix, path string) bool {
 	return ok
 }
 
-// isPush reports whether the request is git's push, which only a listed repository takes, under the
+// IsPush reports whether the request is git's push, which only a listed repository takes, under the
 // git rules.
-func isPush(r *http.Request) bool {
+func IsPush(r *http.Request) bool {
 	path, _ := decode(r.URL.EscapedPath())
 	text := path + " " + r.URL.Query().Get("service") + " " + strings.Join(r.Header["Content-Type"], " ")
 	return strings.Contains(strings.ToLower(text), "git-receive-pack")

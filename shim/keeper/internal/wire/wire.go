@@ -12,6 +12,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/imgtool/imgtool/internal/features"
 )
@@ -55,6 +56,9 @@ const (
 	// Accept is answered with a Reply once somebody connects to a published port, or runs imgtool exec.
 	// That connection's bytes follow.
 	Accept = "accept"
+	// Watch is answered with a Reply at once and after each change, which holds Reachable, Authority and
+	// Placeholders. The entrypoint sends an empty object when it has followed one.
+	Watch = "watch"
 )
 
 // Greeting is a connection's first frame.
@@ -89,7 +93,7 @@ type Reply struct {
 	// them.
 	Local []string `json:"local,omitempty"`
 
-	// Authority is the PEM certificate with which the keeper ends TLS.
+	// Authority holds the PEM certificates with which the keeper ends TLS. A change only appends to it.
 	Authority string `json:"authority,omitempty"`
 	// Reachable are the keeper's own hosts and then the allowed ones, as egress.allow spells them.
 	Reachable []string `json:"reachable,omitempty"`
@@ -102,6 +106,8 @@ type Reply struct {
 	Publishes bool   `json:"publishes,omitempty"`
 	Port      uint16 `json:"port,omitempty"`
 	Exec      bool   `json:"exec,omitempty"`
+	// Changes asks the entrypoint to Watch.
+	Changes bool `json:"changes,omitempty"`
 }
 
 // Route says at which path the keeper serves the URLs that start with a prefix.
@@ -126,6 +132,13 @@ const LookupPath = "/lookup/"
 
 // RulesPath is where the keeper serves the text of deny-gate rules.
 const RulesPath = "/rules"
+
+// AskPath is where the keeper takes deny-gate ask, with target, why and timeout in the query. It answers
+// with one line: 200 for a target that is allowed, and 403 for one that is not.
+const AskPath = "/ask"
+
+// MaxAskTimeout is the longest that a request waits for its answer.
+const MaxAskTimeout = time.Hour
 
 // ErrNoFrame is returned for bytes of some other protocol.
 var ErrNoFrame = errors.New("not the keeper's protocol")
