@@ -32,7 +32,20 @@ func builtIn(name string) (agent string, isBuiltIn bool) {
 	if slices.Contains(agents.Names(), name) {
 		return name, true
 	}
-	return "", name == "sandbox" || name == "seat"
+	return "", slices.Contains(builtInNames(), name)
+}
+
+func builtInNames() []string { return append(agents.Names(), "sandbox", "seat") }
+
+// builtInHint ends the error for an image that can't be opened, if a built-in one may be meant.
+func builtInHint(name string) string {
+	switch {
+	case slices.Contains(builtInNames(), name):
+		return "; that path hides the built-in image, so run imgtool from another folder"
+	case !strings.ContainsAny(name, "/:."):
+		return "; the built-in images are " + strings.Join(builtInNames(), ", ")
+	}
+	return ""
 }
 
 // builtInImage returns the location of a built-in image, which it builds unless the cache holds all

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"runtime"
 
@@ -78,7 +79,9 @@ func withImage(
 	if errors.Is(err, store.ErrCorrupt) {
 		_, err = check(verify.Subject{Name: image, Corrupt: err}) // always a rejection
 	}
-	if err != nil {
+	if _, rejected := errors.AsType[*verify.Rejection](err); err != nil && !rejected && !isBuiltIn {
+		return fmt.Errorf("%w%s", err, builtInHint(image))
+	} else if err != nil {
 		return err
 	}
 	defer source.Close()

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/internal/userdirs"
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
@@ -47,5 +50,12 @@ func printCache(cmd *cobra.Command, heading string) error {
 		}
 		fmt.Fprintf(table, "%10s\t%s\t%s\n", size, cmp.Or(kept.Engine, "folder"), oneline.Text(kept.Name))
 	}
-	return errors.Join(err, table.Flush())
+	err = errors.Join(err, table.Flush())
+	state, _ := userdirs.State()
+	for _, kept := range []string{"clones", "runs"} {
+		if entries, _ := os.ReadDir(filepath.Join(state, kept)); state != "" && len(entries) > 0 {
+			cmd.PrintErrf("imgtool: %s holds agents' work (%d), which is never pruned\n", oneline.Text(filepath.Join(state, kept)), len(entries))
+		}
+	}
+	return err
 }

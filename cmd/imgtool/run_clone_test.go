@@ -89,19 +89,25 @@ func runCloneContents(h *runHost) {
 }
 
 func runKeptClone(h *runHost) {
-	h.checkout("app")
-	h.sh(`echo ignored >app/.gitignore; git -C app add .; git -C app commit -qm ignore
+	h.checkout("app", "lib")
+	h.sh(`git -C app submodule -q add ../lib; echo ignored >app/.gitignore; git -C app add .; git -C app commit -qm ignore
 		git -C app tag aside "$(git -C app commit-tree -m aside HEAD^{tree})"`)
-	_, stderr := h.bash(`touch ignored`, "--clone", "app")
+	_, stderr := h.bash(`touch ignored; git submodule -q sync; git -C lib fetch; git worktree add -q ../beside
+		git commit -q --allow-empty -m undone; git reset -q HEAD~1`, "--clone", "app")
 	require.Contains(h, stderr, "nothing was pushed")
+	require.Contains(h, stderr, `"/sandbox/workspaces/beside" was outside the clone`)
 	require.Empty(h, h.clones())
 
 	for script, says := range map[string]string{
-		"git commit -q --allow-empty -m lost; touch new; echo two >file":               "1 unpushed commit and 2 uncommitted changes",
-		"git switch -qc side; git commit -q --allow-empty -m lost; git switch -q main": "1 unpushed commit",
-		"echo two >file; git stash -q":                                                 "2 unpushed commits",
-		"git worktree add -q ignored; touch ignored/new":                               "1 uncommitted change",
-		"echo [ >.git/config":                                                          "the search for unpushed work failed",
+		"git commit -q --allow-empty -m lost; touch new; echo two >file":                  "1 unpushed commit and 2 uncommitted changes",
+		"git switch -qc side; git commit -q --allow-empty -m lost; git switch -q main":    "1 unpushed commit",
+		"echo two >file; git stash -q":                                                    "it has 1 stash\n",
+		"git worktree add -q ignored; touch ignored/new":                                  "1 uncommitted change",
+		"git switch -q --detach; git commit -q --allow-empty -m lost; git switch -q main": "1 unpushed commit",
+		"git commit -q --allow-empty -m lost; git remote add here .; git fetch -q here":   "1 unpushed commit",
+		"git -C lib commit -q --allow-empty -m lost; git submodule -q update":             "1 unpushed commit",
+		"git -C lib commit -q --allow-empty -m lost; git submodule -q deinit -f --all":    "1 unpushed commit",
+		"echo [ >.git/config": "the search for unpushed work failed",
 	} {
 		_, stderr = h.bash(script, "--clone", "app")
 		require.Contains(h, stderr, says)
@@ -119,6 +125,12 @@ func runKeptClone(h *runHost) {
 	require.Contains(h, stderr, kept)
 	_, stderr = h.finish(h.command("--workspace", kept+"/work/app", "--", "true"), 2)
 	require.Contains(h, stderr, "for a kept clone, use --clone")
+	h.sh("cp -r " + kept + " copied; mv app moved")
+	_, stderr = h.finish(h.command("--clone", "copied/work/app", "--", "true"), 2)
+	require.Contains(h, stderr, "this machine's git must not open")
+	_, stderr = h.finish(h.command("--clone", kept, "--", "true"), 2)
+	require.Contains(h, stderr, "is gone; put a clone")
+	h.sh("git clone -q moved app")
 	h.bash("git push -q origin HEAD:refs/heads/wip/saved", "--clone", kept+"/work/app")
 	require.Equal(h, "saved", h.sh("git -C app log -1 --format=%s wip/saved"))
 	require.Empty(h, h.clones())
@@ -155,6 +167,7 @@ func runCloneRefusals(h *runHost) {
 	for says, flags := range map[string][]string{
 		"not in a git checkout":                {"--clone", "plain"},
 		"no commit to clone":                   {"--clone", "empty"},
+		"is not a folder":                      {"--clone", "app/file"},
 		"no such file":                         {"--clone", "missing"},
 		"choose one":                           {"--clone", "app", "--workspace", "plain"},
 		"the checkout's git folder":            {"--clone", "app", "--mount", "app/.git/hooks:/hooks"},
@@ -172,14 +185,15 @@ func runCloneRefusals(h *runHost) {
 func runUnusualClones(h *runHost) {
 	h.checkout("full")
 	h.write("paths.yaml", "git: {protected_paths: [ci/**]}")
-	h.sh(`cd full; echo two >file; git commit -qam two; git config uploadpack.allowFilter true; cd ..
+	h.sh(`cd full; echo two >file; mkdir far; echo far >far/x; git add .; git commit -qm two; git config uploadpack.allowFilter true; cd ..
 		git clone -q --depth 1 "file://$PWD/full" shallow; git clone -q --filter=blob:none "file://$PWD/full" partial
+		git clone -q --sparse --filter=blob:none "file://$PWD/full" sparse
 		git clone -q full detached; git -C detached checkout -q --detach; git -C detached commit -q --allow-empty -m loose
 		git init -q --object-format=sha256 sha256; cd sha256; echo two >file; git add .; git commit -qm two; cd ..
 		git clone -q full theirs; echo local >theirs/notes; chown -R 4321:4321 theirs; chmod 755 . ..`)
-	for _, name := range []string{"shallow", "partial", "detached", "sha256", "theirs"} {
+	for _, name := range []string{"shallow", "partial", "sparse", "detached", "sha256", "theirs"} {
 		stdout, _ := h.bash(`[ "$(cat file)" = two ]; git commit -q --allow-empty -m work; git push -q origin HEAD:refs/heads/wip/x
-			git rev-parse HEAD~1; mkdir ci; touch ci/x; git add ci; git commit -qm ci; exits 1 git push origin HEAD:wip/x
+			git rev-parse HEAD~1; mkdir ci; touch ci/x; git add --sparse ci; git commit -qm ci; exits 1 git push origin HEAD:wip/x
 			git reset -q --hard HEAD~1`, "--clone", name, "--policy", "paths.yaml")
 		require.Equal(h, h.sh("cd "+name+"; git --git-dir=.git rev-parse HEAD wip/x~1")+"\n", stdout+stdout, name)
 	}

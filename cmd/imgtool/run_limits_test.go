@@ -25,7 +25,7 @@ func runTimeouts(h *runHost) {
 func runLimitValues(h *runHost) {
 	h.bash(`true`, "-m", "0", "--cpus", "0", "--pids-limit", "-1", "--shm-size", "0", "--timeout", "0")
 	for _, flag := range strings.Fields(`--memory=1m --memory=-1 --memory=lots --memory= --memory=1e30 --cpus=-1
-		--cpus=NaN --cpus=0.001 --pids-limit=-2 --pids-limit=1.5 --shm-size=-1 --timeout=5 --timeout=-1s`) {
+		--cpus=NaN --cpus=0.001 --pids-limit=-2 --pids-limit=3 --pids-limit=1.5 --shm-size=-1 --timeout=5 --timeout=-1s`) {
 		_, stderr := h.finish(h.script(`true`, flag), 2)
 		require.Regexp(h, "invalid argument .* flag: give ", stderr, flag)
 	}

@@ -45,7 +45,10 @@ func TestRun(t *testing.T) {
 				}
 				h := shared
 				h.T, h.engine, h.dir, h.tmp, h.home = t, engine, t.TempDir(), t.TempDir(), t.TempDir()
-				test(&h)
+				func() {
+					defer h.endRuns()
+					test(&h)
+				}()
 				left, err := os.ReadDir(h.tmp)
 				require.NoError(t, err)
 				require.Empty(t, left, "left behind")
@@ -60,6 +63,7 @@ func TestRun(t *testing.T) {
 				"git":    runGit, "script": runScript, "workspace": runWorkspace, "terminal": runTerminal,
 				"signal": runSignal, "exec": runExec, "root's workspace": runRootsWorkspace, "services": runServices,
 				"clone": runClone, "linked worktree": runLinkedWorktree, "parents": runParents, "publish": runPublish,
+				"named": runNamed, "named workspace": runNamedWorkspace, "named terminal": runNamedTerminal, "reboot": runReboot,
 			})
 		})
 	}
@@ -72,6 +76,10 @@ func TestRun(t *testing.T) {
 		"clone's refusals": runCloneRefusals, "unusual clones": runUnusualClones, "worktrees": runWorktrees,
 		"two runs": runTwoRuns, "dead socket": runDeadSocket, "identity": runIdentity, "entrypoint": runEntrypoint,
 		"nohup": runNohup, "screen": runScreen, "rules": runRules,
+		"named streams": runNamedStreams, "exec's checks": runExecChecks, "named refusals": runNamedRefusals,
+		"named without root": runNamedWithoutRoot, "daemon killed": runDaemonKilled, "no fallback": runNoFallback,
+		"limit on runs": runLimitOnRuns, "broken chain": runBrokenChain, "requests": runRequests,
+		"nested repositories": runNestedRepositories,
 	})
 }
 

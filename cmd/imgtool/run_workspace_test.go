@@ -51,6 +51,14 @@ func runWorktrees(h *runHost) {
 	require.Contains(h, stderr, `"/sandbox/workspaces/sibling" was outside the mounts`)
 }
 
+func runNestedRepositories(h *runHost) {
+	h.checkout("all/deep/app")
+	h.sh(`git clone -q --bare all/deep/app all/.bare; echo 'gitdir: ./.bare' >all/.git; git -C all worktree add -q main
+		git -C all/deep/app worktree add -q ../../../outside`)
+	h.bash(`git worktree prune; git -C deep/app worktree prune; git -C main status; exits 128 git worktree remove main`, "--workspace", "all")
+	require.Empty(h, h.sh("git -C all/main status --short; git -C outside status --short; find . -name locked"))
+}
+
 func runParents(h *runHost) {
 	h.write("skills/a.md", "hi")
 	h.sh("install -d -o 1000 -g 1000 app")

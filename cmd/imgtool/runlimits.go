@@ -36,10 +36,11 @@ func addLimitFlags(cmd *cobra.Command, options *agentrun.Options) {
 	})
 	flags.Func("pids-limit", "at most `N` processes and threads; -1 for no limit (default: 1/4 of the machine's)",
 		func(text string) error {
-			const kernelMax = 1 << 22
+			// The entrypoint and its checks take about 15 threads.
+			const least, kernelMax = 20, 1 << 22
 			n, err := strconv.ParseInt(text, 0, 64)
-			if err != nil || n < -1 || n > kernelMax {
-				return errors.New("give a whole number up to 4194304, or -1 for no limit")
+			if err != nil || n < -1 || n > 0 && n < least || n > kernelMax {
+				return errors.New("give a whole number from 20 to 4194304, or -1 for no limit")
 			}
 			if limits.Pids = n; n == 0 {
 				limits.Pids = -1

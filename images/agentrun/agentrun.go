@@ -113,7 +113,7 @@ func NewPlan(options Options) (p *Plan, err error) {
 	if p.ports, err = parsePorts(options.Publish); err != nil {
 		return nil, err
 	}
-	return p, p.refuseCredentialCopies(p.exposedTexts)
+	return p, cmp.Or(p.refuseCredentialCopies(p.exposedTexts), p.needVariables())
 }
 
 // readPolicy reads the policy that the options name, or else that of the folder's checkout.

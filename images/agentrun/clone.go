@@ -49,7 +49,7 @@ func (s *session) fillClone(ctx context.Context, work string) error {
 	c := s.clone
 	s.say("cloning %q, %s, without uncommitted files; pushes go to %s", c.Top, c.Head(), cmp.Or(c.Forge(), "that checkout"))
 	for _, other := range c.Others() {
-		s.say("an earlier run's work is kept in %q; --clone takes that folder too", other)
+		s.say("an earlier run's work is kept; to go on in it: %s", s.resumeCommand(other))
 	}
 	// This keeper serves the checkout alone, so the clone needs no network and no credential.
 	serving := &policyfile.File{Policy: s.file.Policy, Repositories: s.checkouts}
@@ -80,7 +80,12 @@ func (s *session) clonedTexts(work string) (texts []exposed) {
 // finishClone says what was pushed, and removes the clone unless that would lose work.
 func (s *session) finishClone(ctx context.Context) {
 	c, pushed := s.clone, s.reportPushes()
-	unsaved, err := survey(ctx, s.prepared, s.inClone(c.Work, clone.SurveyCommand(pushed, s.workspace)))
+	unsaved, gone, err := survey(ctx, s.prepared, s.inClone(c.Work, clone.SurveyCommand(pushed, s.workspace)))
+	for _, worktree := range gone {
+		if !paths.Within(worktree, s.workspace) && s.options.Named == nil {
+			s.warn(fmt.Sprintf("the worktree %q was outside the clone, and its uncommitted changes ended with the container", worktree))
+		}
+	}
 	switch {
 	case err != nil:
 		s.say("the clone is kept, since the search for unpushed work failed: %v", err)
@@ -94,7 +99,7 @@ func (s *session) finishClone(ctx context.Context) {
 		}
 		return
 	}
-	s.say("to go on in it: imgtool run %s --clone %s", shellWord(cmp.Or(s.options.Image, "IMAGE")), shellWord(c.Folder))
+	s.say("to go on in it: %s", s.resumeCommand(c.Folder))
 	s.say("to drop it, delete that folder; never run this machine's git in it, as the agent wrote its settings")
 }
 
@@ -121,6 +126,10 @@ func (s *session) inClone(work string, command []string) engine.Launch {
 	launch := s.ownLaunch(command...)
 	launch.WorkDir, launch.Mounts = s.workspace, append(launch.Mounts, engine.Mount{Source: work, Target: s.workspace, Own: true})
 	return launch
+}
+
+func (s *session) resumeCommand(kept string) string {
+	return "imgtool run " + shellWord(cmp.Or(s.options.Image, "IMAGE")) + " --clone " + shellWord(kept)
 }
 
 func shellWord(text string) string {

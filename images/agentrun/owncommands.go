@@ -30,11 +30,12 @@ func (s *session) ownLaunch(command ...string) engine.Launch {
 }
 
 // survey runs a clone.SurveyCommand, and returns clone.Unsaved.
-func survey(ctx context.Context, prepared engine.Prepared, launch engine.Launch) (string, error) {
+func survey(ctx context.Context, prepared engine.Prepared, launch engine.Launch) (work string, gone []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	output, err := outputOf(launch, func(l engine.Launch) (int, error) { return prepared.Run(ctx, l) })
-	return clone.Unsaved(output), err
+	work, gone = clone.Unsaved(output)
+	return work, gone, err
 }
 
 func outputOf(launch engine.Launch, run func(engine.Launch) (int, error)) (string, error) {

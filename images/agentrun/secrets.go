@@ -20,6 +20,17 @@ type exposed struct {
 	readings []string
 }
 
+// needVariables reports a missing credential before an image is built or a checkout cloned.
+func (p *Plan) needVariables() error {
+	for _, u := range upstreams(p.policy.File) {
+		if _, set := os.LookupEnv(u.credential.Env); !set && u.credential.Env != "" {
+			return fmt.Errorf("%s: the credential's variable %s is not set; export it (sudo passes it on only with --preserve-env=%[2]s)",
+				u.url, u.credential.Env)
+		}
+	}
+	return nil
+}
+
 // refuseCredentialCopies refuses a credential of the policy in any of the texts.
 func (p *Plan) refuseCredentialCopies(texts func() []exposed) error {
 	held := upstreams(p.policy.File)

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/imgtool/imgtool/images/agentrun/internal/worktrees"
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/internal/checkout"
 	"github.com/imgtool/imgtool/internal/paths"
@@ -95,13 +96,11 @@ func (s shares) all() []engine.Mount {
 	return append(own, s.mounts...)
 }
 
-// gitDirs returns the git folders that are writable shares, or lie at the top of one.
+// gitDirs returns the git folders in the writable shares.
 func (s shares) gitDirs() (folders []string) {
 	for _, share := range s.all() {
-		for _, folder := range []string{share.Source, share.Source + "/.git"} {
-			if resolved, _ := realPath(folder); !share.ReadOnly && resolved == folder && isGitDir(folder) {
-				folders = append(folders, folder)
-			}
+		if !share.ReadOnly {
+			folders = append(folders, worktrees.FindGitDirs(share.Source)...)
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(folders)))
@@ -116,7 +115,11 @@ func (s shares) warnings() []string {
 	if s.gitDir != "" {
 		place += " and " + strconv.Quote(s.gitDir)
 	}
-	return []string{"the agent can change all of " + place + ", git hooks and config included, which then run as you; --clone prevents that"}
+	warnings := []string{"the agent can change all of " + place + ", git hooks and config included, which then run as you; --clone prevents that"}
+	if gitDir := checkout.Target(s.workspace + "/.git"); s.gitDir == "" && isGitDir(gitDir) && !paths.Within(gitDir, s.workspace) {
+		warnings = append(warnings, "git won't work in the workspace, whose git folder lies outside it; for a submodule, share its superproject or use --clone")
+	}
+	return warnings
 }
 
 var errMountForm = errors.New("write SOURCE[:TARGET][:ro|rw], or type=bind,source=SOURCE,target=TARGET[,readonly]")

@@ -141,5 +141,6 @@ func UnsavedWork(ctx context.Context, eng engine.Engine, img v1.Image, volumes s
 	defer prepared.Close()
 	launch := gateLaunch(clone.SurveyCommand(pushed, folders...))
 	launch.WorkDir, launch.Mounts, launch.Limits.Defaults = "/", mounts, true
-	return survey(ctx, prepared, launch)
+	work, _, err := survey(ctx, prepared, launch)
+	return work, err
 }

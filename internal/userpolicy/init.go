@@ -114,8 +114,12 @@ func (w *Written) setRemote(u giturl.URL, forge string) {
 	}
 }
 
-// forgeAt guesses the kind of forge from its host's name.
+// forgeAt guesses the kind of forge from its host's name. An alias of ssh's, such as github.com-work, has
+// no https URL, and gets no guess.
 func forgeAt(host string) string {
+	if domain := path.Ext(host); domain == "" || strings.ContainsAny(domain, "-_") {
+		return ""
+	}
 	switch first, _, _ := strings.Cut(host, "."); first {
 	case "github", "gitlab", "gitea":
 		return first

@@ -31,6 +31,7 @@ func TestInitWritesAPolicyThatLoads(t *testing.T) {
 		{"https://org@git.example.com/My%20Project/_git/app", "", "https://git.example.com/My%20Project/_git/app", "", "GIT_TOKEN"},
 		// A token for GitHub must not go to a host that is only named like it.
 		{"https://github.example.com/acme/app", "", "https://github.example.com/acme/app", "github", "GH_ENTERPRISE_TOKEN"},
+		{"git@github.com-work:acme/app.git", "", "git@github.com-work:acme/app.git", "", ""},
 		{"git@git.example.com:acme/app.git", "", "git@git.example.com:acme/app.git", "", ""},
 		{"ssh://git@git.example.com:2222/acme/app.git", "", "ssh://git@git.example.com:2222/acme/app.git", "", ""},
 	} {

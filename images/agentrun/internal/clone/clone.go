@@ -62,8 +62,18 @@ func Open(folder string) (*Clone, error) {
 		}
 	}
 	var found bool
-	if c.Checkout, found = checkout.Find(named); !found || c.IsKept && c.Top != named {
+	c.Checkout, found = checkout.Find(named)
+	_, noRecord := os.Lstat(filepath.Join(c.Top, "../..", recordName))
+	state, _ := filepath.EvalSymlinks(filepath.Dir(clones))
+	switch info, _ := os.Stat(named); {
+	case c.IsKept && c.Top != named:
+		return nil, fmt.Errorf("the kept clone's checkout, %q, is gone; put a clone or a worktree of that repository there", named)
+	case !found:
 		return nil, fmt.Errorf("%q is not in a git checkout; to share a plain folder, use --workspace", named)
+	case info == nil || !info.IsDir():
+		return nil, fmt.Errorf("%q is not a folder", named)
+	case noRecord == nil && filepath.Base(filepath.Dir(c.Top)) == "work" || state != "" && paths.Below(c.Top, state):
+		return nil, fmt.Errorf("%q is an agent's clone, which this machine's git must not open; a kept clone works only in %q", c.Top, clones)
 	}
 	c.Below, _ = filepath.Rel(c.Top, named) // both are absolute
 	if !c.IsKept {

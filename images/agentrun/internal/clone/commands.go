@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -19,7 +20,7 @@ var (
 func (c *Clone) FillCommand() []string {
 	command := []string{"sh", "-c", fillScript, "sh"}
 	for _, r := range c.repositories {
-		command = append(command, r.parent, r.path, r.url, r.filter, r.commit, r.branch, r.forge, r.remote, r.defaultBranch)
+		command = append(command, r.parent, r.path, r.url, r.filter, r.commit, r.branch, r.forge, r.remote, r.defaultBranch, r.sparse, r.cone)
 	}
 	return command
 }
@@ -27,31 +28,39 @@ func (c *Clone) FillCommand() []string {
 // SurveyCommand returns the command that lists, for Unsaved, the work that only the folders have.
 // Their paths are absolute.
 func SurveyCommand(pushed []string, folders ...string) []string {
-	return append([]string{"env", "PUSHED=" + strings.Join(pushed, " "), "sh", "-c", surveyScript, "sh"}, folders...)
+	return slices.Concat([]string{"env", "PUSHED=" + strings.Join(pushed, " "), "find"}, folders,
+		strings.Fields("( -name .cache -o -path */.git/objects ) -prune -o ( -name .git -o -path */.git/*modules/*/HEAD ) -exec sh -c"),
+		[]string{surveyScript, "sh", "{}", "+"})
 }
 
 var commitID = regexp.MustCompile(`^[0-9a-f]{40,64}$`)
 
-// Unsaved sums up the output of SurveyCommand. It returns "" if nothing would be lost.
-func Unsaved(survey string) string {
-	commits, files := map[string]bool{}, 0
+// Unsaved sums up the output of SurveyCommand. It returns "" if nothing would be lost, and the worktrees
+// that no longer exist.
+func Unsaved(survey string) (work string, gone []string) {
+	const commit, stash, change = "unpushed commit", "stash", "uncommitted change"
+	commits, counts := map[string]bool{}, map[string]int{}
 	for line := range strings.Lines(survey) {
-		if line = strings.TrimSpace(line); commitID.MatchString(line) {
+		line = strings.TrimSpace(line)
+		switch worktree, isGone := strings.CutPrefix(line, "gone "); {
+		case isGone:
+			gone = append(gone, worktree)
+		case commitID.MatchString(line):
 			commits[line] = true
-		} else {
-			files++
+			counts[commit] = len(commits)
+		case line == stash:
+			counts[stash]++
+		default:
+			counts[change]++
 		}
 	}
 	var parts []string
-	for _, kind := range []struct {
-		count int
-		noun  string
-	}{{len(commits), "unpushed commit"}, {files, "uncommitted change"}} {
-		if kind.count == 1 {
-			parts = append(parts, "1 "+kind.noun)
-		} else if kind.count > 1 {
-			parts = append(parts, fmt.Sprintf("%d %ss", kind.count, kind.noun))
+	for _, noun := range [][2]string{{commit, "s"}, {stash, "es"}, {change, "s"}} {
+		if count := counts[noun[0]]; count == 1 {
+			parts = append(parts, "1 "+noun[0])
+		} else if count > 1 {
+			parts = append(parts, fmt.Sprint(count, " ", noun[0], noun[1]))
 		}
 	}
-	return strings.Join(parts, " and ")
+	return strings.Join(parts, " and "), slices.Compact(slices.Sorted(slices.Values(gone)))
 }

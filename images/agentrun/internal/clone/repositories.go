@@ -28,6 +28,8 @@ type repository struct {
 	// forge is the policy's URL for the remote of this name, if it lists one. defaultBranch is that
 	// remote's.
 	forge, remote, defaultBranch string
+	// sparse has the patterns of a sparse checkout, and cone says whether they are in cone mode.
+	sparse, cone string
 }
 
 // Inspect reads the checkout's commit, submodules and remotes. It returns the checkout and each
@@ -60,6 +62,9 @@ func (c *Clone) add(ctx context.Context, r repository, listed []policyfile.Repos
 	if _, err := checkout.Ask(ctx, r.folder, "config", "--get-regexp", `^remote\..*\.promisor$`); err == nil {
 		r.filter = "blob:none"
 	}
+	if err := r.readSparse(ctx); err != nil {
+		return err
+	}
 	if err := r.findForge(ctx, listed); err != nil {
 		return err
 	}
@@ -81,6 +86,21 @@ func (c *Clone) add(ctx context.Context, r repository, listed []policyfile.Repos
 		}
 	}
 	return nil
+}
+
+// readSparse lets the clone leave out what the checkout leaves out, and as a partial clone may lack.
+func (r *repository) readSparse(ctx context.Context) error {
+	setting := func(key string) string {
+		value, _ := checkout.Ask(ctx, r.folder, "config", "--type=bool", "--default=false", key)
+		return value
+	}
+	if setting("core.sparseCheckout") != "true" {
+		return nil
+	}
+	file, err := checkout.Ask(ctx, r.folder, "rev-parse", "--path-format=absolute", "--git-path", "info/sparse-checkout")
+	patterns, _ := os.ReadFile(file) // without it, git leaves nothing out
+	r.sparse, r.cone = string(patterns), setting("core.sparseCheckoutCone")
+	return err
 }
 
 // holds reports whether the folder is itself a checkout, and has the commit.

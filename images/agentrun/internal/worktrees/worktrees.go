@@ -23,7 +23,7 @@ import (
 )
 
 // lockReason is what git tells whoever tries to remove a worktree that imgtool has locked.
-const lockReason = "imgtool run keeps its container from pruning this worktree\n"
+const lockReason = "imgtool run keeps its container from pruning or removing this worktree\n"
 
 // Repository is a git folder that a container can write.
 type Repository struct {
@@ -61,6 +61,8 @@ func Share(gitDir string, mounts []engine.Mount) (*Repository, error) {
 		if dotGitInside := r.inside(dotGit); dotGitInside != "" && recordInside != "" {
 			r.seen[record] = true
 			if dotGitInside != dotGit || recordInside != filepath.Join(gitDir, record) {
+				// git worktree remove would stop at an overlay, with half of the files deleted.
+				r.lock(record)
 				r.Overlays[dotGitInside], r.Overlays[recordInside+"/gitdir"] = "gitdir: "+recordInside+"\n", dotGitInside+"\n"
 			}
 		}
