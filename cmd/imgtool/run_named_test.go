@@ -74,7 +74,7 @@ func (h *runHost) eventually(what string, holds func() bool) {
 	}
 }
 
-func runNamed(h *runHost) {
+func runNamedRun(h *runHost) {
 	h.checkout("app")
 	h.write("policy.yaml", `git: {lanes: ["refs/heads/wip/{run}/*"]}`)
 	first, _ := h.start(`env >~/env; echo problem >&2; trap 'exit 15' TERM; echo ready; while :; do sleep 0.1; done`,

@@ -63,7 +63,7 @@ func TestRun(t *testing.T) {
 				"git":    runGit, "script": runScript, "workspace": runWorkspace, "terminal": runTerminal,
 				"signal": runSignal, "exec": runExec, "root's workspace": runRootsWorkspace, "services": runServices,
 				"clone": runClone, "linked worktree": runLinkedWorktree, "parents": runParents, "publish": runPublish,
-				"named": runNamed, "named workspace": runNamedWorkspace, "named terminal": runNamedTerminal, "reboot": runReboot,
+				"named": runNamedRun, "named workspace": runNamedWorkspace, "named terminal": runNamedTerminal, "reboot": runReboot,
 			})
 		})
 	}
