@@ -132,6 +132,7 @@ func TestAPullRequestsLifeOnGitea(t *testing.T) {
 	assert.Equal(t, "forge allowed "+a.url+" pr create (POST /api/v1/repos/"+a.name+"/pulls)",
 		records[len(records)-2].Describe())
 	assert.Equal(t, audit.Accepted, a.last(audit.Forge).Outcome)
+	assert.Equal(t, page, a.last(audit.Forge).Detail)
 	assert.Contains(t, a.exits(1, "pr", "create", "-t", "Again"), "already exists: "+page)
 	assert.Contains(t, a.exits(1, "pr", "create", "-t", "Astray", "-B", "none"), "has no branch none")
 

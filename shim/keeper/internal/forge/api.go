@@ -164,8 +164,9 @@ func (c *command) write(e *endpoint, values fields, body map[string]any) (fields
 	before := c.calls
 	answer, err := c.call(e, values, body)
 	if err == nil {
-		c.Journal.Note(c.record(audit.Accepted, ""))
-		return c.extract(e, answer), nil
+		changed := c.extract(e, answer)
+		c.Journal.Note(c.record(audit.Accepted, changed["url"]))
+		return changed, nil
 	}
 	if failed, ok := errors.AsType[*statusError](err); c.calls > before && (!ok || failed.status >= 500) {
 		err = fmt.Errorf("%w; the forge may have made the change, so look with pr view first", err)
