@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -128,7 +129,8 @@ func (m machine) runs() {
 		assert.NotContains(m, stderr, "warning", pair)
 		assert.Equal(m, 2*(i+1), strings.Count(m.read("audit.jsonl"), `"kind":"denial"`), pair)
 		if i == 0 {
-			assert.Equal(m, m.ok(m.old.imgtool, "audit", "show", "audit.jsonl"), m.ok(m.imgtool, "audit", "show", "audit.jsonl"))
+			shown := regexp.MustCompile(`(?m) run=\w+$`).ReplaceAllString(m.ok(m.imgtool, "audit", "show", "audit.jsonl"), "")
+			assert.Equal(m, m.ok(m.old.imgtool, "audit", "show", "audit.jsonl"), shown)
 			log := m.read("audit.jsonl")
 			head, _, _ = strings.Cut(log[strings.LastIndex(log, `"hash":"`)+len(`"hash":"`):], `"`)
 		}

@@ -134,7 +134,7 @@ func TestEveryAlteredByteIsNoticed(t *testing.T) {
 }
 
 func TestALaterVersionIsNoTampering(t *testing.T) {
-	line, err := Record{Version: 2, Seq: 1, Prev: noHash}.encode()
+	line, err := Record{Version: 3, Seq: 1, Prev: noHash}.encode()
 	require.NoError(t, err)
 	_, err = verify(string(line))
 	require.ErrorContains(t, err, "use a later release")

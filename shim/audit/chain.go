@@ -28,6 +28,10 @@ func (b *Break) Is(target error) bool { return target == ErrBroken }
 type chain struct {
 	records uint64
 	head    string
+	// pruned counts the records before the first one that was read.
+	pruned uint64
+	// awaited is the text of the Prune record that must account for them, until it is found.
+	awaited []byte
 }
 
 // errLongLine is returned in the middle of a line that is past maxLine.
@@ -62,7 +66,7 @@ func (c *chain) follow(r io.Reader, intact func(line []byte)) (torn int, err err
 		case errors.Is(err, io.EOF):
 			return 0, nil
 		case errors.Is(err, errLongLine):
-			return 0, &Break{c.records + 1, err.Error()}
+			return 0, &Break{c.line(), err.Error()}
 		case err != nil:
 			return 0, err
 		case c.accept(line):
@@ -75,13 +79,32 @@ func (c *chain) follow(r io.Reader, intact func(line []byte)) (torn int, err err
 	}
 }
 
+// line returns the number of the line that is due.
+func (c *chain) line() uint64 { return c.records - c.pruned + 1 }
+
 func (c *chain) accept(line []byte) bool {
 	hash, sealed := sealOf(bytes.TrimSuffix(line, []byte("\n")))
+	if sealed && c.records == 0 {
+		c.startAt(line)
+	}
 	if !sealed || !startsRecord(line, c.records+1, c.head+`"`) {
 		return false
 	}
+	if c.awaited != nil && bytes.Contains(line, c.awaited) {
+		c.awaited = nil
+	}
 	c.records, c.head = c.records+1, hash
 	return true
+}
+
+// startAt lets a chain start at a rotation.
+func (c *chain) startAt(line []byte) {
+	var first Record
+	if json.Unmarshal(line, &first) == nil && first.Kind == Rotate && first.Seq > 1 {
+		// No text in a record can pass for this, since its quotes are escaped.
+		awaited := fmt.Appendf(nil, `,"kind":%q,"digest":%q`, Prune, first.Prev)
+		*c = chain{records: first.Seq - 1, head: first.Prev, pruned: first.Seq - 1, awaited: awaited}
+	}
 }
 
 // opening returns how a record starts, up to the end of the previous record's hash, if that is
@@ -97,7 +120,7 @@ func startsRecord(line []byte, seq uint64, prev string) bool {
 }
 
 func anyVersion(holds func(version int) bool) bool {
-	for version := Version; version >= 1; version-- {
+	for version := 1; version <= rotatedVersion; version++ {
 		if holds(version) {
 			return true
 		}
@@ -127,7 +150,7 @@ func (c *chain) isTorn(line []byte) bool {
 // diagnose says why line does not follow the chain. It may read the rest of the log.
 func (c *chain) diagnose(line []byte, rest *bufio.Reader) error {
 	due := c.records + 1
-	broken := func(format string, args ...any) error { return &Break{due, fmt.Sprintf(format, args...)} }
+	broken := func(format string, args ...any) error { return &Break{c.line(), fmt.Sprintf(format, args...)} }
 	var found struct{ Version, Seq uint64 }
 	_, sealed := sealOf(bytes.TrimSuffix(line, []byte("\n")))
 	switch {
@@ -141,8 +164,8 @@ func (c *chain) diagnose(line []byte, rest *bufio.Reader) error {
 		return broken("this is no audit record: record %d was altered, or the file is no audit log", due)
 	case !sealed:
 		return broken("record %d was altered: its hash does not match its contents", due)
-	case found.Version > Version:
-		return fmt.Errorf("line %d is of version %d and this release reads up to version %d; use a later release", due, found.Version, Version)
+	case found.Version > rotatedVersion:
+		return fmt.Errorf("line %d is of version %d and this release reads up to version %d; use a later release", c.line(), found.Version, rotatedVersion)
 	case found.Seq == due:
 		return broken("record %d does not follow the one before it: one of them was altered and hashed again, or comes from another log", due)
 	case found.Seq < due:
@@ -165,28 +188,4 @@ func comesLater(seq uint64, rest *bufio.Reader) bool {
 			return true
 		}
 	}
-}
-
-// Summary describes the intact part of a log.
-type Summary struct {
-	Records uint64
-	// Head is the last intact record's hash.
-	Head string
-	// Torn is the size of an unfinished last record, which was never acknowledged.
-	Torn int
-}
-
-// Verify reads a log and returns a *Break for the first altered, removed or reordered record. An
-// earlier head, if not empty, must be in the chain: that is how a cut-off tail is noticed.
-func Verify(r io.Reader, earlier string) (Summary, error) {
-	if earlier != "" && (len(earlier) != len(noHash) || len(bytes.Trim([]byte(earlier), "0123456789abcdef")) > 0) {
-		return Summary{}, fmt.Errorf("%q is not a head hash; give the 64 hex digits that audit verify printed", earlier)
-	}
-	c := chain{head: noHash}
-	seen := earlier == "" || earlier == noHash
-	torn, err := c.follow(r, func([]byte) { seen = seen || c.head == earlier })
-	if err == nil && !seen {
-		err = &Break{c.records + 1, "no record has the hash " + earlier + ": the log's tail was cut off, or the log was rewritten"}
-	}
-	return Summary{c.records, c.head, torn}, err
 }

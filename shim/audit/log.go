@@ -3,12 +3,13 @@ package audit
 import (
 	"errors"
 	"fmt"
-	"hash/maphash"
-	"io"
+	"io/fs"
 	"os"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/imgtool/imgtool/internal/history/logfiles"
 )
 
 // lockTimeout bounds the wait for another keeper that has stopped while it holds the log.
@@ -19,42 +20,29 @@ const lockTimeout = 30 * time.Second
 type Log struct {
 	path string
 
-	mu    sync.Mutex
-	chain chain
-	// size and sum describe the bytes that are known to be intact. Comparing sum is many times
-	// faster than following the chain again, and its seed is this process's secret.
-	size int64
-	sum  maphash.Hash
+	mu   sync.Mutex
+	last position
+	// rereadAt is when Check next has the whole log read, whatever the checkpoint says.
+	rereadAt time.Time
 }
 
 // Open creates the log if need be, and fails unless it is writable and intact.
 func Open(path string) (*Log, error) {
-	l := &Log{path: path, chain: chain{head: noHash}}
-	if err := l.locked(os.O_CREATE, l.catchUp); err != nil {
+	l := &Log{path: path, last: position{head: noHash}, rereadAt: time.Now().Add(rereadEvery)}
+	if err := l.explain(l.check(os.O_CREATE)); err != nil {
 		return nil, err
 	}
 	return l, nil
 }
 
-// Check fails unless the log is writable and all of it is intact.
-func (l *Log) Check() error {
-	return l.locked(0, func(file *os.File) error {
-		var sum maphash.Hash
-		sum.SetSeed(l.sum.Seed())
-		if _, err := io.Copy(&sum, io.NewSectionReader(file, 0, l.size)); err != nil {
-			return err
-		}
-		if sum.Sum64() != l.sum.Sum64() {
-			return l.locate(file)
-		}
-		return l.catchUp(file)
-	})
-}
+// Check fails unless the log is writable and all of it is intact, rotated files included. It reads
+// a large log only if something other than a Log has changed it, and nobody's Append waits for that.
+func (l *Log) Check() error { return l.explain(l.check(0)) }
 
 // Append adds a record. Once it returns, the record survives the end of this process; that of a
 // push that is about to go upstream survives a power cut too.
 func (l *Log) Append(record Record) error {
-	return l.locked(0, func(file *os.File) error {
+	return l.explain(l.locked(0, func(file *os.File) error {
 		if err := l.catchUp(file); err != nil {
 			return err
 		}
@@ -65,17 +53,22 @@ func (l *Log) Append(record Record) error {
 			return file.Sync()
 		}
 		return nil
-	})
+	}))
 }
 
-func (l *Log) locked(flag int, work func(*os.File) error) error {
+// Head returns the number and hash of the last record that this Log has seen.
+func (l *Log) Head() (records uint64, hash string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	file, err := os.OpenFile(l.path, os.O_RDWR|os.O_APPEND|flag, 0o600)
-	if err == nil {
-		defer file.Close()
-		if err = lock(file); err == nil {
-			err = work(file)
+	return l.last.records, l.last.head
+}
+
+// explain words an error for the user. It may read the whole log, so no lock must be held.
+func (l *Log) explain(err error) error {
+	if errors.Is(err, errSuspect) {
+		if err = l.reread(); err == nil {
+			records, _ := l.Head()
+			err = &Break{records, "the file changed while it was read"}
 		}
 	}
 	switch {
@@ -87,85 +80,64 @@ func (l *Log) locked(flag int, work func(*os.File) error) error {
 	return nil
 }
 
-func lock(file *os.File) error {
+func (l *Log) locked(flag int, work func(*os.File) error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for {
+		file, err := os.OpenFile(l.path, os.O_RDWR|os.O_APPEND|flag, 0o600)
+		if errors.Is(err, fs.ErrNotExist) && len(logfiles.Rotated(l.path)) > 0 {
+			return errSuspect
+		} else if err != nil {
+			return err
+		}
+		// A rotation may have taken the file away during the wait.
+		if err = lock(file, lockTimeout); err == nil && !logfiles.IsAt(file, l.path) {
+			_ = file.Close()
+			continue
+		}
+		if err == nil {
+			err = work(file)
+		}
+		_ = file.Close()
+		return err
+	}
+}
+
+func lock(file *os.File, timeout time.Duration) error {
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", file.Name())
 	}
-	for deadline := time.Now().Add(lockTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
 			return err
 		}
 	}
-	return fmt.Errorf("another process has kept %s locked for %v", file.Name(), lockTimeout)
+	return fmt.Errorf("another process has kept %s locked for %v", file.Name(), timeout)
 }
 
-// catchUp follows what other keepers have appended, and drops a record that a killed one
-// left unfinished.
-func (l *Log) catchUp(file *os.File) error {
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	if info.Size() < l.size {
-		return l.locate(file)
-	}
-	if info.Size() == l.size {
-		return nil
-	}
-	before, unended := l.chain, false
-	torn, err := l.chain.follow(io.NewSectionReader(file, l.size, info.Size()-l.size), func(line []byte) {
-		if unended = line[len(line)-1] != '\n'; !unended {
-			before = l.chain
-			l.keep(line)
-		}
-	})
-	switch {
-	case errors.Is(err, ErrBroken):
-		return l.locate(file)
-	case err != nil:
-		return err
-	case unended:
-		// A whole record that lacks only its newline is kept.
-		l.chain = before
-		if _, err := file.WriteString("\n"); err != nil {
-			return err
-		}
-		return l.catchUp(file)
-	case torn > 0:
-		if err := file.Truncate(l.size); err != nil {
-			return err
-		}
-		return l.write(file, Record{Kind: Recovery, Detail: fmt.Sprintf("dropped %d bytes of a record that was never finished", torn)})
-	}
-	return nil
-}
-
-// locate names the first break in a file that is known to have one.
-func (l *Log) locate(file *os.File) error {
-	_, err := Verify(io.NewSectionReader(file, 0, 1<<62), l.chain.head)
-	if err == nil {
-		return &Break{l.chain.records, "the file changed while it was read"}
-	}
-	return err
+// next returns the line of the record that follows the last.
+func (l *Log) next(version int, record Record) ([]byte, error) {
+	record.Version, record.Seq, record.Prev, record.TS = version, l.last.records+1, l.last.head, time.Now().UTC()
+	return record.encode()
 }
 
 func (l *Log) write(file *os.File, record Record) error {
-	record.Version, record.Seq, record.Prev, record.TS = Version, l.chain.records+1, l.chain.head, time.Now().UTC()
-	line, err := record.encode()
+	line, err := l.next(Version, record)
 	if err != nil {
 		return err
 	}
+	point := openCheckpoint(l.path, 0)
+	defer point.close()
+	matched := point.matches(file)
 	if _, err := file.Write(line); err != nil {
 		// A full disk may have taken part of it.
-		_ = file.Truncate(l.size)
+		_ = file.Truncate(l.last.end)
 		return err
 	}
-	l.chain.accept(line)
-	l.keep(line)
+	if matched {
+		point.advance(file)
+	}
+	hash, _ := sealOf(line[:len(line)-1])
+	l.last = position{l.last.records + 1, hash, l.last.end + int64(len(line))}
 	return nil
-}
-
-func (l *Log) keep(data []byte) {
-	_, _ = l.sum.Write(data)
-	l.size += int64(len(data))
 }

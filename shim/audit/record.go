@@ -14,6 +14,10 @@ import (
 // Version is the version of the record format.
 const Version = 1
 
+// rotatedVersion is the version of a Rotate record alone. It makes a release that knows no rotation
+// ask for a later one, where it would otherwise report removed records.
+const rotatedVersion = 2
+
 // Kind says what a record is about.
 type Kind string
 
@@ -41,6 +45,10 @@ const (
 	Policy Kind = "policy"
 	// Recovery notes that the unfinished record of a killed writer was dropped.
 	Recovery Kind = "recovery"
+	// Rotate starts each file of a log but the first.
+	Rotate Kind = "rotate"
+	// Prune notes that the oldest file was deleted. Its digest is the hash of that file's last record.
+	Prune Kind = "prune"
 )
 
 // Outcome says how a request ended.
