@@ -21,12 +21,15 @@ type Query struct {
 
 // Matches reports whether the query picks a record, whatever its limit.
 func (q Query) Matches(r audit.Record) bool {
-	at := timeOf(r)
 	return (q.Run == "" || r.Run == q.Run) &&
-		(q.Since.IsZero() || !at.Before(q.Since)) && (q.Until.IsZero() || !at.After(q.Until)) &&
 		(len(q.Kinds) == 0 || slices.Contains(q.Kinds, r.Kind)) &&
 		(len(q.Outcomes) == 0 || slices.Contains(q.Outcomes, r.Outcome)) &&
-		(q.Before == 0 || r.Seq < q.Before) && (q.After == 0 || r.Seq > q.After)
+		q.spans(r.Seq, timeOf(r))
+}
+
+func (q Query) spans(seq uint64, at time.Time) bool {
+	return (q.Before == 0 || seq < q.Before) && (q.After == 0 || seq > q.After) &&
+		(q.Since.IsZero() || !at.Before(q.Since)) && (q.Until.IsZero() || !at.After(q.Until))
 }
 
 // timeOf returns when a record's event happened.
