@@ -74,7 +74,7 @@ func covers(got, want any) bool {
 		fields, _ := got.(map[string]any)
 		for key, value := range want {
 			_, present := fields[key]
-			if !present || key != "reason" && key != "remedy" && !covers(fields[key], value) {
+			if !present || !slices.Contains([]string{"reason", "remedy", "instead"}, key) && !covers(fields[key], value) {
 				return false
 			}
 		}
@@ -126,7 +126,9 @@ func (m machine) runs() {
 		commit, stderr := m.exits(0, pair[0], "run", pair[1], "--engine", "runc", "--policy", "policy.yaml", "--audit", "audit.jsonl",
 			"--", "bash", "-ec", script, url, lane)
 		assert.Equal(m, host.Ref(m, "app", lane)+"\n", commit, pair)
-		assert.NotContains(m, stderr, "warning", pair)
+		if i < 3 { // an earlier imgtool can't know today's gate
+			assert.NotContains(m, stderr, "warning", pair)
+		}
 		assert.Equal(m, 2*(i+1), strings.Count(m.read("audit.jsonl"), `"kind":"denial"`), pair)
 		if i == 0 {
 			shown := regexp.MustCompile(`(?m) run=\w+$`).ReplaceAllString(m.ok(m.imgtool, "audit", "show", "audit.jsonl"), "")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/imgtool/imgtool/internal/cache"
 	"github.com/imgtool/imgtool/internal/userdirs"
+	"github.com/imgtool/imgtool/internal/userpolicy"
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
@@ -48,8 +49,8 @@ func (p *Plan) privateFiles() []private {
 	}
 	cacheRoot, _ := cache.Path()
 	trusted("imgtool's cache", cacheRoot, "set XDG_CACHE_HOME to another folder, or share a smaller one")
-	settings, _ := userdirs.Config()
-	trusted("the folder of imgtool's settings and your checkouts' policies", settings, "share a smaller folder, or add :ro")
+	policies, _ := userpolicy.Folder()
+	trusted("the folder of your checkouts' policies", policies, "share a smaller folder, or add :ro")
 	// The daemon's socket and token are there, and the other runs' files.
 	state, _ := userdirs.State()
 	files = append(files, private{what: "imgtool's state", name: state, whole: true,

@@ -34,5 +34,5 @@ while [ $# -gt 0 ]; do
     [ -z "$default" ] || git remote set-head origin "$default" || true
     [ -z "$branch" ] || git branch --quiet "--set-upstream-to=origin/$branch" 2>/dev/null || git branch --unset-upstream || true
   fi
-  git rev-parse --all HEAD >.git/imgtool-cloned
+  git rev-list --no-walk --all --reflog >.git/imgtool-cloned
 done
