@@ -106,7 +106,11 @@ func runNamedRun(h *runHost) {
 
 func runNamedWorkspace(h *runHost) {
 	h.write("skills/a.md", "hi")
-	for _, owner := range []string{"0", "4321"} {
+	owners := []string{"4321", "0"}
+	if h.engine == "docker" {
+		owners = owners[:1] // the test's daemon doesn't see the mount that maps root's folder
+	}
+	for _, owner := range owners {
 		h.sh("install -d -o " + owner + " app" + owner)
 		h.finish(h.script(`echo kept >~/file; cat ~/.tool/skills/a.md; touch ~/.tool/more made`, "--name", "w", "--workspace", "app"+owner,
 			"-v", "skills:/home/agent/.tool/skills:ro"), 0)
