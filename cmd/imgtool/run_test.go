@@ -75,7 +75,7 @@ func TestRun(t *testing.T) {
 		"clone's contents": runCloneContents, "kept clone": runKeptClone, "clone and forge": runCloneAndForge,
 		"clone's refusals": runCloneRefusals, "unusual clones": runUnusualClones, "worktrees": runWorktrees,
 		"two runs": runTwoRuns, "dead socket": runDeadSocket, "identity": runIdentity, "entrypoint": runEntrypoint,
-		"nohup": runNohup, "screen": runScreen, "rules": runRules,
+		"nohup": runNohup, "screen": runScreen, "rules": runRules, "approvals": runApprovals,
 		"named streams": runNamedStreams, "exec's checks": runExecChecks, "named refusals": runNamedRefusals,
 		"named without root": runNamedWithoutRoot, "daemon killed": runDaemonKilled, "no fallback": runNoFallback,
 		"limit on runs": runLimitOnRuns, "broken chain": runBrokenChain, "requests": runRequests,

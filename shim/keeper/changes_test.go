@@ -230,7 +230,7 @@ func TestAServiceComesAndGoes(t *testing.T) {
 	// A client that trusts only the earlier authorities keeps its host.
 	unreadable.Credential = services[0].Credential
 	require.True(t, r.edit(named.Edit{Services: append(services, unreadable)}))
-	a.client.CloseIdleConnections()
+	a.client.Transport = a.client.Transport.(*http.Transport).Clone()
 	require.Equal(t, "200 key=true\n", fmt.Sprintln(read(t, a.get("/v1/"))))
 
 	// Taking away needs no daemon.
