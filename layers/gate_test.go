@@ -63,7 +63,7 @@ func TestGateHoldsRootOwnedStaticFiles(t *testing.T) {
 		"opt/": 0o755, "opt/deny-gate/": 0o755, "opt/deny-gate/bin/": 0o755,
 		"opt/deny-gate/bin/git": 0o755, "opt/deny-gate/bin/sandbox-egress-init": 0o755,
 		"opt/deny-gate/bin/deny-gate-proofs": 0o755, "opt/deny-gate/bin/deny-gate-keeper": 0o755,
-		"opt/deny-gate/bin/deny-gate": 0o755, "opt/deny-gate/bin/ssh": 0o755,
+		"opt/deny-gate/bin/deny-gate": 0o755, "opt/deny-gate/bin/ssh": 0o755, "opt/deny-gate/deny-gate.md": 0o644,
 	}, modes)
 }
 
@@ -75,7 +75,7 @@ func TestGateIsTheSameFromAnotherCheckoutUntilItsSourceChanges(t *testing.T) {
 	list := exec.Command("go", "list", "-deps", "-f", "{{if and .Module .Module.Main}}{{.Dir}}{{end}}",
 		"./cmd/deny-gate", "./cmd/deny-gate-git", "./cmd/deny-gate-keeper", "./cmd/deny-gate-proofs", "./cmd/sandbox-egress-init")
 	list.Dir = testenv.Checkout()
-	copyArgs := []string{"-R", "--parents", "-t", other, "go.mod", "go.sum"}
+	copyArgs := []string{"-R", "--parents", "-t", other, "go.mod", "go.sum", "docs/deny-gate.md"}
 	for dir := range strings.Lines(string(must(list.Output()))) {
 		copyArgs = append(copyArgs, must(filepath.Rel(list.Dir, strings.TrimSpace(dir))))
 	}

@@ -106,8 +106,8 @@ func compileGate(ctx context.Context, source, arch string) ([]byte, error) {
 	if keepSignals {
 		tags, sharedFlags = keepSignalsTag, linkFlags+" "+keepSignalsLinkFlag
 	}
-	sums := fmt.Sprintf(" -X main.profileSum=%x -X main.sshSum=%x",
-		sha256.Sum256(profileScript), sha256.Sum256([]byte(sshScript)))
+	sums := fmt.Sprintf(" -X main.profileSum=%x -X main.sshSum=%x -X main.pageSum=%x",
+		sha256.Sum256(profileScript), sha256.Sum256([]byte(sshScript)), sha256.Sum256(page))
 	for _, program := range gatePrograms {
 		output, flags := filepath.Join(root, program.path), sharedFlags
 		if program.path == gate.Entrypoint {

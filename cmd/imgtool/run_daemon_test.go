@@ -14,8 +14,10 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imgtool/imgtool/ci/testimage"
 	"github.com/imgtool/imgtool/ci/upstream"
 	"github.com/imgtool/imgtool/run"
+	"github.com/imgtool/imgtool/shim/policy"
 )
 
 func (h *runHost) daemonPID() int {
@@ -162,6 +164,17 @@ func runBrokenChain(h *runHost) {
 	h.sh("mv " + h.home + "/imgtool/audit evidence")
 	h.says(0, "start", "a")
 	require.Regexp(h, `(?s)^1 \S+ .*end.*launch`, h.says(0, "audit", "show"), "the end has waited for a log")
+}
+
+func runSaveKeepsTheImagesHosts(h *runHost) {
+	baked := policy.Default()
+	baked.Egress.Allow = []string{"packages.example.com:443"}
+	h.image = runSave(h.T, testimage.WithPolicy(h, baked))
+	h.write("policy.yaml", "version: 1\n")
+	h.idle("a", "--policy", "policy.yaml")
+	h.says(0, "stop", "a")
+	h.says(0, "allow", "a", "example.com:443", "--save")
+	require.Regexp(h, `packages.example.com:443"\s+- "example.com:443`, h.read("policy.yaml"))
 }
 
 func runRequests(h *runHost) {

@@ -57,6 +57,7 @@ var buildGate = sync.OnceValue(func() error {
 	var ldflags string
 	for variable, name := range map[string]string{
 		"shim": gate.Shim, "proofs": gate.Proofs, "keeper": gate.Keeper, "client": gate.Client, "ssh": gate.SSH, "profile": gate.Profile,
+		"page": gate.Page,
 	} {
 		if name != gate.Shim {
 			if err := writeFile(buildDir+name, "# "+variable+"\n", 0o755); err != nil {

@@ -11,11 +11,11 @@ import (
 )
 
 // The SHA-256 of the gate's other files, set by the linker when the gate layer is built.
-var shimSum, proofsSum, keeperSum, clientSum, sshSum, profileSum string
+var shimSum, proofsSum, keeperSum, clientSum, sshSum, profileSum, pageSum string
 
 func main() {
 	sums := launch.Sums{
-		Shim: shimSum, Proofs: proofsSum, Keeper: keeperSum, Client: clientSum, SSH: sshSum, Profile: profileSum,
+		Shim: shimSum, Proofs: proofsSum, Keeper: keeperSum, Client: clientSum, SSH: sshSum, Profile: profileSum, Page: pageSum,
 	}
 	os.Exit(launch.Main(sums, os.Args[1:]))
 }

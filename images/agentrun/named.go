@@ -66,4 +66,6 @@ func (c controls) Exec(client net.Conn, command stream.Command) error {
 	return s.keeper.Exec(client, command)
 }
 
+func (c controls) ImageHosts() []string { return c.s.baked.Egress.Allow }
+
 func (c controls) Answer(answers named.Answers) error { return c.s.reloader.changes.Answer(answers) }

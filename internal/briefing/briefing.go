@@ -48,7 +48,8 @@ func (r Run) Text() string {
 		}
 	}
 	if r.Checkout != "" {
-		item("You work in a clone of the user's checkout, %s. The user sees only what you push.", list([]string{r.Checkout}))
+		item("You work in a clone of the user's checkout, %s, which is the remote `checkout`, or else `origin`. "+
+			"The user sees only what you push.", list([]string{r.Checkout}))
 	}
 	item("Denied: a push to %s, a forced push, deleting a remote ref, and `--no-verify`. "+
 		"After a rebase or an amend, push to a new name.", list(r.ProtectedRefs()))

@@ -39,6 +39,8 @@ type Log interface {
 type Controls interface {
 	// Exec starts another command in the container, and takes over the client's connection.
 	Exec(client net.Conn, command stream.Command) error
+	// ImageHosts returns the egress.allow of the image's own policy.
+	ImageHosts() []string
 	// Answer replaces the run's answers, and returns once they are in effect.
 	Answer(Answers) error
 }

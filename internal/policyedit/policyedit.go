@@ -8,20 +8,28 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/imgtool/imgtool/internal/forgeways"
+	"github.com/imgtool/imgtool/internal/giturl"
 	"github.com/imgtool/imgtool/internal/publicip"
 	"github.com/imgtool/imgtool/shim/egress"
 	"github.com/imgtool/imgtool/shim/policyfile"
 	"github.com/imgtool/imgtool/shim/yamlfile"
 )
 
-// Allow adds an entry to the file's egress.allow, unless it is there.
+// Allow adds an entry to the file's egress.allow, unless it is there. It refuses a repository's forge.
 //
 // image is the egress.allow of the image's own policy. A file that sets the key replaces that list, so
 // one that sets it for the first time gets the image's entries too, but for those that a run ignores.
 func Allow(file, hostPort string, image ...string) error {
-	err := edit(file, hostPort, image, func(list []string, rule egress.Rule) ([]string, error) {
+	err := edit(file, hostPort, image, func(policy *policyfile.File, rule egress.Rule) ([]string, error) {
+		list := slices.Clone(policy.Egress.Allow)
 		if slices.ContainsFunc(list, spells(rule)) {
 			return list, nil
+		}
+		for _, r := range policy.Repositories {
+			if address, _ := giturl.Parse(r.URL); forgeways.Of(address, r.API).Has(hostPort) {
+				return nil, fmt.Errorf("that entry would open the forge of %s in full, past the git rules", r.URL)
+			}
 		}
 		return append(list, hostPort), nil
 	})
@@ -34,8 +42,8 @@ func Allow(file, hostPort string, image ...string) error {
 // Disallow removes an entry from the file's egress.allow, if it is there. It fails if a wildcard or
 // a range would still allow the target. image is as for Allow.
 func Disallow(file, hostPort string, image ...string) error {
-	err := edit(file, hostPort, image, func(list []string, rule egress.Rule) ([]string, error) {
-		list = slices.DeleteFunc(list, spells(rule))
+	err := edit(file, hostPort, image, func(policy *policyfile.File, rule egress.Rule) ([]string, error) {
+		list := slices.DeleteFunc(slices.Clone(policy.Egress.Allow), spells(rule))
 		for _, entry := range list {
 			wider, _ := egress.Parse(entry)
 			if wider.AllowsName(rule.Name, rule.Port) || wider.AllowsAddr(rule.Prefix.Addr(), rule.Port) {
@@ -59,7 +67,7 @@ func spells(rule egress.Rule) func(entry string) bool {
 
 // edit gives the file the list that change returns. That is the old one with entries taken out or
 // appended.
-func edit(file, hostPort string, image []string, change func([]string, egress.Rule) ([]string, error)) error {
+func edit(file, hostPort string, image []string, change func(*policyfile.File, egress.Rule) ([]string, error)) error {
 	rule, err := egress.Parse(hostPort)
 	if err != nil {
 		return err
@@ -73,7 +81,7 @@ func edit(file, hostPort string, image []string, change func([]string, egress.Ru
 		if err != nil {
 			return "", err
 		}
-		list, err := change(slices.Clone(want.Egress.Allow), rule)
+		list, err := change(want, rule)
 		if err != nil || slices.Equal(list, want.Egress.Allow) {
 			return text, err
 		}

@@ -90,7 +90,8 @@ func TestANewListKeepsWhatTheImageAllowed(t *testing.T) {
 }
 
 func TestADoubtfulEditChangesNothing(t *testing.T) {
-	for _, text := range []string{"egres: {}", "egress: [", "egress: {allow: &a []}\nlaunch: {allow_sockets: *a}", "version: 1\n...\n"} {
+	for _, text := range []string{"egres: {}", "egress: [", "egress: {allow: &a []}\nlaunch: {allow_sockets: *a}", "version: 1\n...\n",
+		"repositories: [{url: 'https://n:1/app.git'}]"} {
 		name := write(t, text)
 		require.ErrorContains(t, Allow(name, "n:1"), `add "n:1" to its egress.allow by hand`, text)
 		require.Equal(t, text, read(t, name))

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/imgtool/imgtool/internal/forgeways"
 	"github.com/imgtool/imgtool/internal/giturl"
 	"github.com/imgtool/imgtool/shim/keeper/internal/forge"
 	"github.com/imgtool/imgtool/shim/keeper/internal/lfs"
@@ -21,7 +22,7 @@ import (
 // repository holds the handlers of one repository of the policy.
 type repository struct {
 	address  giturl.URL
-	ways     forgeWays
+	ways     forgeways.Ways
 	upstream *remote.Remote
 	pushes   *push.Gate
 	lfs      *lfs.Server
@@ -71,7 +72,7 @@ func (k *Keeper) newRoutes(config Config, network *outbound.Network, masked *sec
 			forge: forge.New(entry, upstream, m, rules),
 		}
 		r.address, _ = giturl.Parse(entry.URL) // remote.New has parsed it
-		r.ways = waysTo(r.address, entry.API)
+		r.ways = forgeways.Of(r.address, entry.API)
 		name := r.address.Name()
 		for _, other := range rs.byName[name] {
 			if giturl.Stem(other.upstream.URL) == giturl.Stem(entry.URL) {

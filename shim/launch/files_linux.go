@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -18,7 +19,7 @@ import (
 
 // Sums holds the SHA-256, in hexadecimal, of the gate's files other than the entrypoint.
 type Sums struct {
-	Shim, Proofs, Keeper, Profile, Client, SSH string
+	Shim, Proofs, Keeper, Profile, Client, SSH, Page string
 }
 
 const gateRemedy = "build or harden the image again; to mount the gate, mount " + gate.Dir + " and " + gate.Profile +
@@ -39,7 +40,7 @@ func checkShim(sum string) *Refusal {
 // writable. It hashes the programs only when they are mounted. Baked into the image they
 // are covered by its digest, and reading them would slow every launch.
 func checkGateFiles(sums Sums, table mounts.Table) *Refusal {
-	if err := checkFile(gate.Profile, sums.Profile); err != nil {
+	if err := cmp.Or(checkFile(gate.Profile, sums.Profile), checkFile(gate.Page, sums.Page)); err != nil {
 		return refuse(CheckGateFiles, gateRemedy, "%v", err)
 	}
 	for _, file := range append(gate.Files(), gate.File{Path: gate.PolicyFile}) {

@@ -88,6 +88,8 @@ type Run struct {
 	Spec     Spec          `json:"spec"`
 	Answers  named.Answers `json:"answers,omitempty"`
 	Requests []Request     `json:"requests,omitempty"`
+	// ImageHosts is the image's egress.allow, which the first entry that is saved in a policy would replace.
+	ImageHosts []string `json:"image_hosts,omitempty"`
 }
 
 // Overview is the daemon's whole state, without the runs' specs.

@@ -62,12 +62,12 @@ func (d *Daemon) Answer(name string, answer api.Answer) error {
 		return err
 	}
 	record := audit.Record{Kind: audit.Answer, Outcome: audit.Refused, Target: target, User: userdirs.User(), Detail: "for this run"}
-	edit, policy := policyedit.Disallow, ""
+	edit, policy, imageHosts := policyedit.Disallow, "", []string(nil)
 	if answer.Allow {
 		record.Outcome, edit = audit.Allowed, policyedit.Allow
 	}
 	err = d.with(name, func(r *run) error {
-		if policy = r.Policy; answer.Save && policy == "" {
+		if policy, imageHosts = r.Policy, r.ImageHosts; answer.Save && policy == "" {
 			return fmt.Errorf("the run %q has no policy file to save to; answer without --save", name)
 		} else if answer.Save {
 			record.Detail += ", and for " + policy
@@ -91,7 +91,7 @@ func (d *Daemon) Answer(name string, answer api.Answer) error {
 	if !answer.Save {
 		return nil
 	}
-	if err := edit(policy, target); err != nil {
+	if err := edit(policy, target, imageHosts...); err != nil {
 		return fmt.Errorf("the answer holds for this run, but is not saved: %w", err)
 	}
 	return nil

@@ -30,6 +30,12 @@ func (d *Daemon) routes() http.Handler {
 	handle(anyVersion, "POST /v1/runs/{name}/records", func(r *http.Request, record audit.Record) (any, error) {
 		return nil, d.with(r.PathValue("name"), func(found *run) error { return d.record(found, record) })
 	})
+	handle(anyVersion, "PUT /v1/runs/{name}/image-hosts", func(r *http.Request, hosts []string) (any, error) {
+		return nil, d.with(r.PathValue("name"), func(found *run) error {
+			found.ImageHosts = hosts
+			return found.save()
+		})
+	})
 
 	handle(own, "GET /runs", func(*http.Request, none) (any, error) { return d.Overview(), nil })
 	handle(own, "GET /runs/{name}", func(r *http.Request, _ none) (any, error) { return d.Find(r.PathValue("name")) })

@@ -25,6 +25,7 @@ import (
 type Agent func(ctx context.Context, spec api.Spec, run *named.Run, stdio *stream.Stdio) int
 
 type supervisor struct {
+	daemon  daemonLog
 	stdio   *stream.Stdio
 	clients *clients
 	signals chan os.Signal
@@ -87,6 +88,7 @@ func Main(name string, lock, socket *os.File, agent Agent) error {
 	ctx, kill := context.WithCancel(context.Background())
 	defer kill()
 	s := &supervisor{
+		daemon:  daemonLog{daemon, name, folder},
 		clients: &clients{log: output.Open(folder), terminal: launch.Spec.Terminal}, kill: kill,
 		signals: make(chan os.Signal, 16), started: make(chan struct{}), ended: make(chan struct{}),
 	}
@@ -105,7 +107,7 @@ func Main(name string, lock, socket *os.File, agent Agent) error {
 	go s.stopWithMachine(folder, lock)
 
 	code := agent(ctx, launch.Spec, &named.Run{
-		Name: name, Volumes: folder.Path(state.Volumes), Log: daemonLog{daemon, name, folder},
+		Name: name, Volumes: folder.Path(state.Volumes), Log: s.daemon,
 		Answers: launch.Answers, Signals: s.signals, Started: s.start,
 	}, s.stdio)
 	close(s.ended)
@@ -119,6 +121,7 @@ func Main(name string, lock, socket *os.File, agent Agent) error {
 
 func (s *supervisor) start(controls named.Controls) {
 	s.controls = controls
+	_ = s.daemon.call("PUT /v1/runs/"+s.daemon.name+"/image-hosts", controls.ImageHosts()) // without them, --save allows less
 	close(s.started)
 	s.clients.start()
 	// Building and verifying an image take far more memory than the days that follow.
