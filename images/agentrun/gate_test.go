@@ -15,6 +15,7 @@ import (
 )
 
 func TestAPolicyThatTheGateCantEnforceIsRefused(t *testing.T) {
+	t.Setenv("KEY", "made up")
 	enter(t)
 	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		Architecture: "amd64", Config: v1.Config{Labels: map[string]string{layers.LabelGate: release.Earlier[0].Gates["amd64"]}},
