@@ -59,7 +59,12 @@ func BenchmarkAuditLaunch(b *testing.B) {
 		return timed(func() {
 			var launches errgroup.Group
 			for range 30 {
-				launches.Go(exec.CommandContext(b.Context(), imgtool, args(log)...).Run)
+				launches.Go(func() error {
+					if out, err := exec.CommandContext(b.Context(), imgtool, args(log)...).CombinedOutput(); err != nil {
+						return fmt.Errorf("%w: %s", err, out)
+					}
+					return nil
+				})
 			}
 			require.NoError(b, launches.Wait())
 		})

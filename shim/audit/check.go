@@ -13,8 +13,6 @@ const (
 	smallLog = 256 << 10
 	// tick is more than the longest tick of the clock that stamps files.
 	tick = 20 * time.Millisecond
-	// turnTimeout bounds the wait for another's reading, after which a Log reads for itself.
-	turnTimeout = 10 * time.Second
 	// rereadEvery bounds the life of damage that leaves no stamp, as from a failing disk.
 	rereadEvery = time.Hour
 )
@@ -42,18 +40,19 @@ func (l *Log) check(flag int) error {
 		return err
 	}
 	if !worthCheckpoint {
-		return l.read(nil)
+		return l.read(false)
 	}
 	// Of many launches at once, one reads and the others take its word.
 	turn := openCheckpoint(l.path, os.O_CREATE)
 	defer turn.close()
 	if turn != nil {
-		_ = lock(turn.file, turnTimeout)
+		// If the other has stopped, this one reads for itself.
+		_ = lock(turn.file, tick)
 		if err := l.lockedFiles(0, ask); err != nil || vouched {
 			return err
 		}
 	}
-	return l.read(turn)
+	return l.read(turn != nil)
 }
 
 func (l *Log) lockedFiles(flag int, work func(*os.File, *logfiles.Set) error) error {
@@ -81,7 +80,7 @@ func isWorthCheckpoint(files *logfiles.Set) bool {
 
 // read verifies the log as it is now, and holds the lock only before and after. If anything but a
 // Log changes the files meanwhile, the checkpoint won't match, and the next check reads again.
-func (l *Log) read(turn *checkpoint) error {
+func (l *Log) read(vouch bool) error {
 	var files *logfiles.Set
 	var reading [16]byte
 	var last position
@@ -92,7 +91,11 @@ func (l *Log) read(turn *checkpoint) error {
 		if files, err = logfiles.Open(l.path); err == nil {
 			// Another keeper may replace an unfinished record after the last.
 			files.Limit = last.end
-			reading = turn.begin(files)
+			if vouch {
+				point := openCheckpoint(l.path, 0)
+				defer point.close()
+				reading = point.begin(files)
+			}
 		}
 		return err
 	})
@@ -100,7 +103,7 @@ func (l *Log) read(turn *checkpoint) error {
 		return err
 	}
 	defer files.Close()
-	if turn != nil {
+	if vouch {
 		// An edit in the tick of the last change may leave the stamps alone, so let it come first.
 		time.Sleep(tick)
 	}
@@ -110,7 +113,7 @@ func (l *Log) read(turn *checkpoint) error {
 	return l.locked(0, func(file *os.File) error {
 		point := openCheckpoint(l.path, 0)
 		defer point.close()
-		if turn != nil && point != nil && point.Reading == reading {
+		if vouch && point != nil && point.Reading == reading {
 			point.Intact = true
 			point.save()
 		}

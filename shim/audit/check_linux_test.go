@@ -112,11 +112,12 @@ func TestThirtyLaunchesAtOnceReadALogOnce(t *testing.T) {
 
 func TestAppendNeitherWaitsForAReadingNorSpoilsIt(t *testing.T) {
 	log, size := large(t)
+	require.NoError(t, os.Truncate(logfiles.Checkpoint(log.path), 0))
 	var reading [16]byte
 	changePoint(t, log, func(point *checkpoint, files *logfiles.Set) { reading = point.begin(files) })
 	turn := openCheckpoint(log.path, 0)
 	defer turn.close()
-	require.NoError(t, lock(turn.file, time.Second))
+	require.NoError(t, lock(turn.file, 0))
 	require.Less(t, bytesRead(t, func() { require.NoError(t, log.Append(Record{Kind: Connect})) }), size/2)
 	changePoint(t, log, func(point *checkpoint, files *logfiles.Set) {
 		require.True(t, point.matchesAll(files))
@@ -177,23 +178,42 @@ func TestAnEditIsNoticedDespiteTheCheckpoint(t *testing.T) {
 	}
 }
 
+func TestReadersShareANameOnlyWhileNothingElseChangesTheLog(t *testing.T) {
+	log, _ := large(t)
+	begin := func() (reading [16]byte) {
+		changePoint(t, log, func(point *checkpoint, files *logfiles.Set) { reading = point.begin(files) })
+		return reading
+	}
+	first := begin()
+	require.NoError(t, log.Append(Record{Kind: Connect}))
+	require.Equal(t, first, begin())
+	tamper(t, log.path)
+	require.NotEqual(t, first, begin())
+}
+
 func TestAReadingVouchesOnlyForWhatItRead(t *testing.T) {
 	log, _ := large(t)
-	// The first reader's turn is on a file that the checkpoint's name no longer leads to.
-	turn := openCheckpoint(log.path, 0)
-	defer turn.close()
-	require.NoError(t, os.Remove(logfiles.Checkpoint(log.path)))
-	openCheckpoint(log.path, os.O_CREATE).close()
-	changePoint(t, log, func(point *checkpoint, files *logfiles.Set) { point.begin(files) })
-	require.NoError(t, log.read(turn))
+	require.NoError(t, os.Truncate(logfiles.Checkpoint(log.path), 0))
+	var reader errgroup.Group
+	reader.Go(log.Check)
+	// Once the reading has begun, another takes its place, as after an edit.
+	for replaced := false; !replaced; {
+		changePoint(t, log, func(point *checkpoint, _ *logfiles.Set) {
+			if replaced = point.Format == checkpointFormat; replaced {
+				point.Reading, point.Intact = [16]byte{1}, false
+			}
+		})
+	}
+	require.NoError(t, reader.Wait())
 	changePoint(t, log, func(point *checkpoint, _ *logfiles.Set) { require.False(t, point.Intact) })
 }
 
 func TestAWriteInTheSameTickCannotKeepTheStamp(t *testing.T) {
 	log, _ := large(t)
-	require.NoError(t, log.Append(Record{Kind: Connect}))
-	changePoint(t, log, func(point *checkpoint, _ *logfiles.Set) {
-		require.Less(t, point.Current.Modified, point.Current.Changed)
+	changePoint(t, log, func(point *checkpoint, files *logfiles.Set) {
+		written := point.Current.Modified
+		point.advance(files.Current)
+		require.Less(t, point.Current.Modified, written)
 	})
 }
 

@@ -87,6 +87,10 @@ func (c *checkpoint) begin(files *logfiles.Set) (reading [16]byte) {
 	if c == nil {
 		return reading
 	}
+	// Readers of the same files share a name, or each would undo the work of the one before.
+	if c.matchesAll(files) {
+		return c.Reading
+	}
 	_, _ = rand.Read(reading[:])
 	c.checkpointData = checkpointData{Format: checkpointFormat, Boot: bootID(), Reading: reading,
 		RereadAt: time.Now().Add(rereadEvery).Unix()}

@@ -91,7 +91,7 @@ func (l *Log) locked(flag int, work func(*os.File) error) error {
 			return err
 		}
 		// A rotation may have taken the file away during the wait.
-		if err = lock(file, lockTimeout); err == nil && !logfiles.IsAt(file, l.path) {
+		if err = lock(file, time.Millisecond); err == nil && !logfiles.IsAt(file, l.path) {
 			_ = file.Close()
 			continue
 		}
@@ -103,16 +103,16 @@ func (l *Log) locked(flag int, work func(*os.File) error) error {
 	}
 }
 
-func lock(file *os.File, timeout time.Duration) error {
+func lock(file *os.File, pause time.Duration) error {
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", file.Name())
 	}
-	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(lockTimeout); time.Now().Before(deadline); time.Sleep(pause) {
 		if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
 			return err
 		}
 	}
-	return fmt.Errorf("another process has kept %s locked for %v", file.Name(), timeout)
+	return fmt.Errorf("another process has kept %s locked for %v", file.Name(), lockTimeout)
 }
 
 // next returns the line of the record that follows the last.

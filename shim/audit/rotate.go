@@ -69,7 +69,7 @@ func (l *Log) successor(current *os.File, path string) (*os.File, error) {
 	_, err = next.Write(line)
 	// Whoever could write the log still can, also if root rotates it.
 	err = cmp.Or(err, next.Chown(int(stat.Uid), int(stat.Gid)), next.Chmod(fs.FileMode(stat.Mode).Perm()),
-		lock(next, lockTimeout), current.Sync(), next.Sync())
+		lock(next, 0), current.Sync(), next.Sync())
 	if err != nil {
 		return nil, errors.Join(err, next.Close(), os.Remove(path))
 	}
