@@ -163,10 +163,11 @@ func TestAFullDiskLeavesTheLogIntact(t *testing.T) {
 	log, err := Open(path)
 	require.NoError(t, err)
 	before := contents(t, path)
+	// The limit also holds for the list of opened files that go test keeps.
 	var usual syscall.Rlimit
 	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual))
-	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1 << 20, Max: usual.Max}))
-	err = log.Append(Record{Kind: Launch, Detail: strings.Repeat("x", 2<<20)})
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 6 << 20, Max: usual.Max}))
+	err = log.Append(Record{Kind: Launch, Detail: strings.Repeat("x", 7<<20)})
 	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual))
 	require.ErrorContains(t, err, "writing the audit log")
 	require.Equal(t, before, contents(t, path))

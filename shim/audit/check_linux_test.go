@@ -197,7 +197,7 @@ func TestAReadingVouchesOnlyForWhatItRead(t *testing.T) {
 	var reader errgroup.Group
 	reader.Go(log.Check)
 	// Once the reading has begun, another takes its place, as after an edit.
-	for replaced := false; !replaced; {
+	for replaced := false; !replaced; time.Sleep(time.Millisecond) {
 		changePoint(t, log, func(point *checkpoint, _ *logfiles.Set) {
 			if replaced = point.Format == checkpointFormat; replaced {
 				point.Reading, point.Intact = [16]byte{1}, false
