@@ -50,6 +50,7 @@ func (d *Daemon) routes() http.Handler {
 	handle(own, "POST /runs/{name}/answers", func(r *http.Request, answer api.Answer) (any, error) {
 		return nil, d.Answer(r.PathValue("name"), answer)
 	})
+	d.handleDashboard(own)
 
 	anyVersion.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if theirs := r.Header.Get(api.VersionHeader); theirs != api.Version() {

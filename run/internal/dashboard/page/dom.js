@@ -1,0 +1,88 @@
+// Builds and updates elements. Every string becomes a text node, by way of visible.
+
+import { visible } from "./text.js";
+
+/** @typedef {Node | string | false | undefined} Child */
+
+/** @param {string} id */
+export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {string} className
+ * @param {Child[]} children
+ */
+export function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  for (const child of children) {
+    if (child) made.append(typeof child === "string" ? visible(child) : child);
+  }
+  return made;
+}
+
+/**
+ * Leaves alone a text that is already right, so that it stays selected and is not read out again.
+ * @param {Element} target
+ * @param {string} text
+ */
+export function setText(target, text) {
+  text = visible(text);
+  if (target.textContent !== text) target.textContent = text;
+}
+
+/**
+ * Gives parent these children. One that it already has, or has the like of, stays with its focus.
+ * @param {Element} parent
+ * @param {Element[]} children
+ */
+export function setChildren(parent, children) {
+  const present = new Map([...parent.children].map((child) => [child.outerHTML, child]));
+  const wanted = children.map((child) => {
+    const markup = child.outerHTML;
+    const like = present.get(markup);
+    present.delete(markup);
+    return like ?? child;
+  });
+  const kept = new Set(wanted);
+  for (const child of [...parent.children]) {
+    if (!kept.has(child)) child.remove();
+  }
+  wanted.forEach((child, i) => {
+    if (parent.children[i] !== child) parent.insertBefore(child, parent.children[i] ?? null);
+  });
+}
+
+/** @param {string} name */
+export function icon(name) {
+  const { content } = /** @type {HTMLTemplateElement} */ (byId("icons"));
+  const holder = element("span", "icon", content.querySelector(`[data-name=${name}]`)?.cloneNode(true));
+  holder.ariaHidden = "true";
+  return holder;
+}
+
+/** @param {string} [text] */
+export const code = (text) => element("code", "", text);
+
+/** @param {string} reason */
+export const agentWords = (reason) =>
+  element("figure", "words", element("figcaption", "", "The agent says"), element("blockquote", "", reason));
+
+/**
+ * The page's only link. Anything but an http or https URL stays text.
+ * @param {string} url as the forge gave it
+ * @param {string} [label]
+ */
+export function pullRequestLink(url, label = url) {
+  if (!/^https?:\/\/[!-~]+$/.test(url)) return code(url);
+  return Object.assign(element("a", "", label), { href: url, target: "_blank", rel: "noreferrer" });
+}
+
+/** @param {string} message stays until it is dismissed */
+export function showFailure(message) {
+  byId("failure").hidden = false;
+  setText(byId("failure-text"), message);
+}
+
+byId("dismiss").onclick = () => (byId("failure").hidden = true);
