@@ -172,7 +172,7 @@ func (f *fixture) testTimeline(t *testing.T) {
 	tab.WaitText("#newer", "Show newer")
 	assert.InDelta(t, before, tab.Eval(position), 1)
 	tab.Click("#newer")
-	tab.WaitText("#timeline", "Connection refused new.example.com:443")
+	tab.WaitText("#timeline", "Host refused new.example.com:443")
 
 	tab.Click("#filters label:has([value=hosts])")
 	tab.WaitText("#timeline", "Requested api.example.com ×99")

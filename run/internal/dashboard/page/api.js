@@ -19,7 +19,7 @@
  */
 /**
  * @typedef {{refs: List<{ref: string, commit: string}>, pull_requests: List<{repository: string, url?: string}>,
- *   hosts: List<{host: string, count: number}>, refusals: List<{target: string, count: number}>}} Summary
+ *   hosts: List<{host: string, count: number}>, refusals: List<{kind: string, target: string, count: number}>}} Summary
  */
 
 /** Three missed heartbeats mean that the connection is dead. */

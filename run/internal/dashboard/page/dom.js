@@ -33,11 +33,13 @@ export function setText(target, text) {
 }
 
 /**
- * Gives parent these children. One that it already has, or has the like of, stays with its focus.
+ * Gives parent these children. One that looks the same as before stays in place. A link or a button that
+ * is replaced passes the focus to its successor.
  * @param {Element} parent
  * @param {Element[]} children
  */
 export function setChildren(parent, children) {
+  const focused = parent.querySelector(":focus");
   const present = new Map([...parent.children].map((child) => [child.outerHTML, child]));
   const wanted = children.map((child) => {
     const markup = child.outerHTML;
@@ -52,6 +54,10 @@ export function setChildren(parent, children) {
   wanted.forEach((child, i) => {
     if (parent.children[i] !== child) parent.insertBefore(child, parent.children[i] ?? null);
   });
+  if (!focused || focused === document.activeElement) return;
+  const nameOf = (/** @type {Element} */ control) => control.getAttribute("href") ?? control.getAttribute("value");
+  const successor = [...parent.querySelectorAll("a, button")].find((control) => nameOf(control) === nameOf(focused));
+  if (successor instanceof HTMLElement) successor.focus({ preventScroll: true });
 }
 
 /** @param {string} name */

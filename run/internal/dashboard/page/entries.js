@@ -1,7 +1,7 @@
 // Turns records into the timeline's entries.
 
 import { agentWords, code, element, icon, pullRequestLink } from "./dom.js";
-import { ascii, branch, calendar, capital, clock, commit, number } from "./text.js";
+import { ascii, branch, calendar, capital, clock, commit, number, shortened } from "./text.js";
 
 /** @typedef {import("./api.js").AuditRecord} AuditRecord */
 
@@ -38,7 +38,7 @@ const opensPullRequest = (r) => r.kind === "forge" && r.outcome === "accepted" &
 function headline(r) {
   const [noun, symbol, done] = kinds[r.kind] ?? [capital(r.kind), "file", capital(r.kind)];
   if (r.kind === "answer") return r.outcome === "allowed" ? [done, symbol, "good"] : ["Denied", "refused", "bad"];
-  if (r.outcome === "refused") return [`${noun} refused`, "refused", "bad"];
+  if (r.outcome === "refused") return [`${r.kind === "connect" ? "Host" : noun} refused`, "refused", "bad"];
   if (r.outcome === "failed") return [`${noun} failed`, "failed", "warn"];
   if (r.outcome === "unknown") return [`${noun} with an unknown result`, "failed", "warn"];
   if (r.exit_code !== undefined) return [`Exited with code ${r.exit_code}`, symbol, r.exit_code ? "bad" : ""];
@@ -72,11 +72,11 @@ function entry(r, count) {
   return element("li", `entry ${tone}`,
     icon(symbol),
     element("div", "",
-      element("p", "", element("strong", "", title), " ", url ? pullRequestLink(url) : code(subject || targetOf(r)), " ",
+      Object.assign(element("time", "", clock.format(new Date(at))), { dateTime: at, title: `Record ${r.seq}` }),
+      element("p", "", element("strong", "", title), " ", url ? pullRequestLink(url) : code(subject ? shortened(subject) : targetOf(r)), " ",
         count > 1 && element("span", "times", `×${number(count)}`)),
       notes.length > 0 && element("p", "meta", ...notes),
-      r.kind === "ask" && r.detail && agentWords(r.detail)),
-    Object.assign(element("time", "", clock.format(new Date(at))), { dateTime: at, title: `Record ${r.seq}` }));
+      r.kind === "ask" && r.detail && agentWords(r.detail)));
 }
 
 /**

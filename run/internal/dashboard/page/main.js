@@ -1,7 +1,7 @@
 // Pairs the page, keeps it connected, and says what to do when it can't be.
 
 import * as api from "./api.js";
-import { byId, setText } from "./dom.js";
+import { byId, element, setText } from "./dom.js";
 import { guardMoves, showRequests } from "./requests.js";
 import { showRuns } from "./runs.js";
 import { closeConfirmation } from "./stop.js";
@@ -16,17 +16,22 @@ function setStatus(id, tone, text) {
   setText(byId(id), text);
 }
 
+/** @param {api.Health} health */
+function showHealth({ records, head, problem }) {
+  setStatus("chain", problem ? "bad" : "good", problem ? "Log failed its check" : "Log intact");
+  if (!problem) byId("chain").append(element("span", "", `· ${counted(records, "record")}`));
+  byId("chain").title = `Head: ${head}`;
+  byId("broken").hidden = !problem;
+  setText(byId("broken-text"), capital(problem ?? ""));
+}
+
 /** @param {api.Overview} overview */
 function showBoard({ runs, requests, log }) {
   guardMoves(() => {
     byId("notice").hidden = true;
     byId("board").hidden = byId("chain").hidden = false;
     setStatus("connection", "good", "Live");
-    if (log.problem) setStatus("chain", "bad", "Log failed its check");
-    else setStatus("chain", "good", `Log intact, ${counted(log.records, "record")}`);
-    byId("chain").title = `Head: ${log.head}`;
-    byId("broken").hidden = !log.problem;
-    setText(byId("broken-text"), capital(log.problem ?? ""));
+    showHealth(log);
     showRuns(runs, log);
     showRequests(requests, runs);
   });

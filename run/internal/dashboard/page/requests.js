@@ -3,7 +3,7 @@
 //
 //   - a card stands for one host of one run for good, and new cards go last;
 //   - while the pointer is on the list, no card leaves or changes its size;
-//   - focus never passes from one card to another by itself;
+//   - a card that has ended keeps its place in the tab order, and stays while it has the focus;
 //   - a card that has just appeared or moved takes no answer.
 
 import * as api from "./api.js";
@@ -28,7 +28,7 @@ class Card {
   isSettled = false;
   meta = element("p", "meta");
   reason = element("div", "reason");
-  result = element("p", "result");
+  result = element("p", "meta result");
   save = Object.assign(element("input", ""), { type: "checkbox" });
 
   /**
@@ -46,14 +46,15 @@ class Card {
       return button;
     });
     this.actions = element("div", "actions", hasPolicy && element("label", "", this.save, "Save to the policy"), ...this.buttons);
+    this.save.onclick = () => this.state === "waiting";
     this.result.role = "status";
     this.node = element("li", request.private ? "request private" : "request",
       element("h3", "", element("code", "", host)),
       this.meta,
+      this.result,
       request.private && element("p", "warning", element("strong", "", "PRIVATE"), "This machine or its network"),
       this.reason,
-      element("div", "foot", this.actions, this.result));
-    this.node.tabIndex = -1;
+      this.actions);
   }
 
   /**
@@ -71,21 +72,25 @@ class Card {
 
   /**
    * @param {Card["state"]} state
-   * @param {string} result covers the buttons, unless it is empty
+   * @param {string} result takes the place of the line below the host, unless it is empty
    */
   setState(state, result) {
-    if (result && this.actions.contains(document.activeElement)) this.node.focus({ preventScroll: true });
     this.node.dataset.state = this.state = state;
-    this.actions.inert = result !== "";
+    this.meta.hidden = result !== "";
     this.endedAt = performance.now();
     setText(this.result, result);
+    this.setSettled(this.isSettled);
   }
 
   /** @param {boolean} isSettled */
   setSettled(isSettled) {
     this.isSettled = isSettled;
     // Unlike disabled, this leaves the focus where it is.
-    for (const button of this.buttons) button.ariaDisabled = String(!isSettled);
+    for (const button of this.buttons) button.ariaDisabled = String(!this.takesAnswer());
+  }
+
+  takesAnswer() {
+    return this.isSettled && this.state === "waiting";
   }
 
   unsettle() {
@@ -96,7 +101,7 @@ class Card {
 
   /** @param {boolean} allow */
   async answer(allow) {
-    if (!this.isSettled) return;
+    if (!this.takesAnswer()) return;
     const save = this.save.checked;
     this.setState("sending", "Sending…");
     try {
@@ -150,7 +155,7 @@ export function showRequests(requests, runs) {
     if (waiting.has(key) || card.state === "sending") continue;
     if (card.state === "waiting") {
       card.setState("gone", "No longer waiting");
-    } else if (!isAimedAt && !card.node.matches(":focus-visible") && performance.now() - card.endedAt > lingerTime) {
+    } else if (!isAimedAt && !card.node.querySelector(":focus-visible") && performance.now() - card.endedAt > lingerTime) {
       card.node.remove();
       cards.delete(key);
     }

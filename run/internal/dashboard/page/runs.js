@@ -46,10 +46,8 @@ function showHeading(run) {
 export function showRuns(runs, log) {
   const list = byId("runs");
   const selected = runs.find((run) => run.name === sessionStorage.getItem("run")) ?? runs.at(0);
-  const focused = /** @type {HTMLButtonElement | null} */ (list.querySelector(":focus"));
   setChildren(list, runs.map((run) => listItem(run, run === selected)));
   for (const button of list.querySelectorAll("button")) {
-    if (button.value === focused?.value) button.focus({ preventScroll: true });
     button.onclick = () => {
       sessionStorage.setItem("run", button.value);
       showRuns(runs, log);

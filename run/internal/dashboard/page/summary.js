@@ -1,7 +1,7 @@
 // The four tiles that sum up a run.
 
 import { byId, code, element, pullRequestLink, setChildren } from "./dom.js";
-import { ascii, branch, commit, number } from "./text.js";
+import { ascii, branch, commit, number, shortened } from "./text.js";
 
 /**
  * @template T
@@ -24,7 +24,7 @@ export function showSummary(summary) {
     tile("Pull requests", summary.pull_requests, ({ url, repository }) =>
       [url ? pullRequestLink(url, url.replace(/^\w+:\/\//, "")) : code(repository), ""]),
     tile("Hosts reached", summary.hosts, ({ host, count }) => [code(ascii(host)), `×${number(count)}`]),
-    tile("Refused", summary.refusals, ({ target, count }) =>
-      [element("code", "clipped", ascii(target)), `×${number(count)}`]),
+    tile("Refused", summary.refusals, ({ kind, target, count }) =>
+      [code(kind === "connect" ? ascii(target) : shortened(target, 80)), `×${number(count)}`]),
   ]);
 }

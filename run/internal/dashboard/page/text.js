@@ -18,6 +18,12 @@ export const visible = (text) => text.replace(unprintable, spell);
  */
 export const ascii = (text = "") => text.replace(/[^ -~]/gu, spell);
 
+/**
+ * Cuts a command line, which can fill pages. Not for a host, whose end says whose it is.
+ * @param {string} text
+ */
+export const shortened = (text, limit = 400) => (text.length > limit ? `${text.slice(0, limit)}…` : text);
+
 /** @param {string} text */
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
