@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/require"
@@ -44,9 +45,11 @@ func BenchmarkDashboard(b *testing.B) {
 			}
 			require.NoError(b, log.Append(record))
 		}
-		tab := browser.Open(b, imgtool("dashboard"))
+		link, start := imgtool("dashboard"), time.Now()
+		tab := browser.Open(b, link)
 		const shown = `$$(".entry").length === 100 && $(".tile")?.offsetHeight`
-		b.Logf("the first load of %d records, which indexes them: %v", records, timed(func() { tab.Wait(shown) }))
+		tab.Wait(shown)
+		b.Logf("the first load of %d records, which indexes them: %v", records, time.Since(start))
 		return func() {
 			tab.Reload()
 			tab.Wait(shown)

@@ -82,7 +82,7 @@ func handle(mux *http.ServeMux, pattern string, serve func(*http.Request) (any, 
 // serveLive sends the overview as a line of JSON, and again after each change.
 func (s *Server) serveLive(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/x-ndjson")
-	for {
+	for r.Context().Err() == nil {
 		changed := s.daemon.Changed()
 		if json.NewEncoder(w).Encode(s.daemon.Overview()) != nil || http.NewResponseController(w).Flush() != nil {
 			return
@@ -90,7 +90,6 @@ func (s *Server) serveLive(w http.ResponseWriter, r *http.Request) {
 		time.Sleep(throttle)
 		select {
 		case <-r.Context().Done():
-			return
 		case <-changed:
 		case <-time.After(heartbeat - throttle):
 		}
