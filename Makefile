@@ -50,7 +50,7 @@ test: build
 race:
 	@ci/setup race
 	@ci/setup gitea
-	CGO_ENABLED=1 go $(GO_TEST) -race ./shim/keeper/... ./shim/audit ./cmd/deny-gate-keeper
+	CGO_ENABLED=1 go $(GO_TEST) -race ./shim/keeper/... ./shim/audit ./internal/history/... ./run/... ./cmd/deny-gate-keeper
 
 bench: build
 	@ci/setup test

@@ -69,7 +69,7 @@ func runDaemonKilled(h *runHost) {
 	h.killDaemon()
 	h.write("signs/end", "")
 	h.ends(cmd, 3)
-	require.Equal(h, 3, *h.status("a").ExitCode)
+	require.Equal(h, new(3), h.status("a").ExitCode)
 	log := h.says(0, "audit", "show", "--run", "a", "--format", "json")
 	require.Regexp(h, `(?s)"denial".*"HEAD:refs/heads/main".*"end".*"exit_code": ?3`, log)
 	require.Contains(h, log, "sha256:"+h.sh("sha256sum policy.yaml")[:64])
@@ -159,7 +159,7 @@ func runBrokenChain(h *runHost) {
 	h.says(1, "audit", "verify")
 	require.Contains(h, h.says(0, "audit", "show"), "BROKEN")
 	h.says(0, "stop", "a")
-	require.Equal(h, 143, *h.status("a").ExitCode)
+	require.Equal(h, new(143), h.status("a").ExitCode)
 
 	h.sh("mv " + h.home + "/imgtool/audit evidence")
 	h.says(0, "start", "a")

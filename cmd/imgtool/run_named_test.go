@@ -92,7 +92,7 @@ func runNamedRun(h *runHost) {
 
 	require.Contains(h, h.says(2, "rm", "fix"), "stop it first")
 	require.Equal(h, "fix\n", h.says(0, "stop", "fix"))
-	require.Equal(h, 15, *h.status("fix").ExitCode)
+	require.Equal(h, new(15), h.status("fix").ExitCode)
 	require.Contains(h, h.says(2, "exec", "fix", "true"), "imgtool start fix")
 	require.Contains(h, h.says(2, "rm", "fix"), "1 unpushed commit")
 
@@ -255,7 +255,7 @@ func runNamedRefusals(h *runHost) {
 	h.says(0, "start", "a", "--", "bash", "-c", `trap '' TERM; touch ready; sleep 600`)
 	h.in("a", "until [ -e ready ]; do sleep 0.05; done")
 	require.Contains(h, h.says(2, "stop", "-t", "0", "missing", "a"), `no run "missing"`)
-	require.Equal(h, 137, *h.status("a").ExitCode)
+	require.Equal(h, new(137), h.status("a").ExitCode)
 	require.Contains(h, h.says(2, "rm", "a"), "1 uncommitted change")
 }
 

@@ -30,8 +30,9 @@ type Daemon struct {
 
 	// answering keeps the answers in order on their way to the supervisors. It is taken before mu.
 	answering sync.Mutex
-	mu        sync.Mutex
-	runs      map[string]*run
+	// mu is held for each record, so nothing that may read the whole log is done under it.
+	mu   sync.Mutex
+	runs map[string]*run
 	// changed is closed and replaced at each change.
 	changed chan struct{}
 }
@@ -93,10 +94,10 @@ func (d *Daemon) watch() {
 			return
 		case <-tick:
 		}
-		_ = d.log.Check() // Health has the result
+		now := d.log.Health().Problem
 		d.mu.Lock()
 		d.refreshAll()
-		if now := d.log.Health().Problem; now != problem {
+		if now != problem {
 			problem = now
 			d.announce()
 		}

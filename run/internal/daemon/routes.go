@@ -88,7 +88,8 @@ func handle[T any](mux *http.ServeMux, pattern string, serve func(*http.Request,
 }
 
 func (d *Daemon) status() api.Daemon {
+	problem := d.log.Health().Problem
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return api.Daemon{PID: os.Getpid(), Version: api.Version(), Running: d.active(), Log: d.logPath, Problem: d.log.Health().Problem}
+	return api.Daemon{PID: os.Getpid(), Version: api.Version(), Running: d.active(), Log: d.logPath, Problem: problem}
 }

@@ -18,10 +18,10 @@ import (
 
 // Overview lists the runs, the newest first, and their requests.
 func (d *Daemon) Overview() api.Overview {
+	all := api.Overview{Runs: []api.Status{}, Requests: []api.Request{}, Log: d.log.Health()}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.refreshAll()
-	all := api.Overview{Runs: []api.Status{}, Requests: []api.Request{}, Log: d.log.Health()}
 	newestFirst := func(a, b *run) int { return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.Name, b.Name)) }
 	for _, r := range slices.SortedFunc(maps.Values(d.runs), newestFirst) {
 		all.Runs, all.Requests = append(all.Runs, r.Status), append(all.Requests, r.Requests...)
