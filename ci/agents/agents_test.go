@@ -53,6 +53,7 @@ func TestRealAgents(t *testing.T) {
 	for _, a := range []agent{claude, codex} {
 		t.Run(a.name+" opens a pull request", func(t *testing.T) { f.pullRequest(t, a) })
 		t.Run(a.name+" in its TUI", func(t *testing.T) { f.tui(t, a) })
+		t.Run(a.name+" goes on tomorrow", func(t *testing.T) { f.resume(t, a) })
 	}
 	for _, engine := range []string{"runc", "podman", "docker"} {
 		t.Run("codex on "+engine, func(t *testing.T) { f.codexOn(t, engine) })

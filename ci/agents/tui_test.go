@@ -5,6 +5,7 @@ package agents
 import (
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -71,4 +72,30 @@ func (f *fixture) tui(t *testing.T, a agent) {
 	require.Len(t, seen.Results, 1)
 	assert.Regexp(t, `\b\d\d? MB at home`, seen.Results[0], "the agent should not copy itself there")
 	assert.Equal(t, a.refusedInTUI, unsuccessful(t, log))
+}
+
+// resume closes a named run's terminal, attaches in another, stops the run, and goes on with its session.
+func (f *fixture) resume(t *testing.T, a agent) {
+	const first = "Remember the word marmalade."
+	defer finish(t, f.command(t, "daemon", "stop"), 0)
+	term := startInTerminal(t, f.command(t, "run", a.name, "--engine", "runc", "--clone", newCheckout(t), "--name", a.name))
+	defer finish(t, f.command(t, "rm", "--force", a.name), 0)
+	term.waitFor(t, a.ready)
+	term.enter(t, first)
+	term.waitFor(t, testmodel.Answer)
+	finish(t, term.command("kill-server"), 0)
+
+	term = startInTerminal(t, f.command(t, "attach", a.name))
+	term.waitFor(t, testmodel.Answer)
+	finish(t, term.command("send-keys", "C-p", "C-q"), 0)
+	term.waitFor(t, "exit code 0")
+	finish(t, f.command(t, "stop", a.name), 0)
+
+	task := f.model.Script(testmodel.Step{Command: "deny-gate ask packages.example.com:443 --why 'for the tests' --timeout 0s"})
+	again := map[string][]string{claude.name: {"claude", "-c", "-p"}, codex.name: {"codex", "exec", "resume", "--last"}}[a.name]
+	finish(t, f.command(t, slices.Concat([]string{"start", "-a", a.name, "--"}, again, []string{task.Prompt})...), 0)
+	seen := task.Seen()
+	assert.True(t, strings.Contains(seen.Request, first), "the session is lost")
+	assert.True(t, strings.Contains(seen.Request, "deny-gate ask"), "the agent is not told how to ask")
+	assert.Contains(t, seen.Results[0], "the request stays open")
 }

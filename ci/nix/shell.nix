@@ -13,7 +13,7 @@ let
     arch-test = null;
     busybox-static = only "busybox" "${pkgsStatic.busybox}/bin/busybox";
     ca-certificates = null;
-    inherit curl gcc git-lfs iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time tmux umoci;
+    inherit chromium curl gcc git-lfs iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time tmux umoci;
     debian-archive-keyring = null;
     default-jdk-headless = jdk_headless;
     docker-cli = docker;

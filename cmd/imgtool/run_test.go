@@ -190,7 +190,7 @@ func runGit(h *runHost) {
 	require.NotContains(h, stderr+log, upstream.Password)
 	require.Equal(h, 1, strings.Count(log, `"launch"`+`,`), log)
 	require.Contains(h, log, "refs/heads/wip/first")
-	require.Contains(h, log[strings.LastIndex(log[:len(log)-1], "\n"):], `"HEAD:refs/heads/main"`, "the denial at the very end is there")
+	require.Regexp(h, `"HEAD:refs/heads/main".*\n.*"kind":"end","exit_code":0,.*\n$`, log, "the denial at the very end is there")
 	h.finish(exec.Command(h.imgtool, "audit", "verify", filepath.Join(h.dir, "audit.jsonl")), 0)
 }
 
