@@ -136,7 +136,7 @@ func runNamedTerminal(h *runHost) {
 	cmd := h.command("--name", "shell", "-e", "PS1=prompt> ", "--", "bash", "--norc")
 	terminal, press, until := h.onTerminal(cmd, 31)
 	until("prompt> ")
-	press("n=6; " + fmt.Sprintf(awaitSize, 31))
+	press(`n=6; printf '\033[?1000;1006h\033[>1u\033[?10'; sleep 0.1; printf 00l; ` + fmt.Sprintf(awaitSize, 31))
 	until("42x")
 	require.NoError(h, terminal.Close())
 	require.NoError(h, cmd.Process.Signal(syscall.SIGHUP)) // the test's reader keeps the terminal open
@@ -144,6 +144,7 @@ func runNamedTerminal(h *runHost) {
 
 	cmd = h.tool("attach", "shell")
 	_, press, until = h.onTerminal(cmd, 40)
+	require.Contains(h, until("\x1b[>1u"), "\x1b[?1000l\x1b[?1006h", "the new terminal gets the modes")
 	press(fmt.Sprintf(awaitSize, 40))
 	until("42x")
 	press("\x10")

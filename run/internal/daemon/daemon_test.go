@@ -53,4 +53,7 @@ func TestAFloodOfHostsKeepsTheRequestThatWasAskedFor(t *testing.T) {
 
 	r.apply(audit.Record{Kind: audit.Connect, Outcome: audit.Allowed, Target: "example.com:443"}, time.Now())
 	assert.Equal(t, maxRequests-1, r.Waiting, "an edit of the policy has answered it")
+	r.Answers = map[string]bool{"example.com:443": true}
+	refuse("example.com:443")
+	assert.Equal(t, maxRequests-1, r.Waiting, "a refusal that the answer has overtaken")
 }

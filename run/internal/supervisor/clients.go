@@ -21,6 +21,7 @@ type clients struct {
 
 	mu       sync.Mutex
 	log      *output.Log
+	modes    modes
 	attached map[*client]bool
 	started  bool
 	stopping bool
@@ -40,7 +41,9 @@ func (all *clients) add(conn net.Conn) *client {
 	}
 	all.attached[c] = true
 	if all.started {
-		_ = c.Send(stream.Value(stream.Started, all.terminal)) // a new connection has room for it
+		// A new connection has room for these.
+		_ = c.Send(stream.Value(stream.Started, all.terminal))
+		_ = c.Send(stream.Frame{Kind: stream.Stdout, Data: all.modes.replay()})
 	}
 	return c
 }
@@ -62,6 +65,9 @@ func (all *clients) broadcast(f stream.Frame) {
 	// The progress of the set-up is no output of the command's.
 	if all.started && (f.Kind == stream.Stdout || f.Kind == stream.Stderr) {
 		all.log.Append(f)
+		if all.terminal {
+			all.modes.follow(f.Data)
+		}
 	}
 	attached, hurried := slices.Collect(maps.Keys(all.attached)), all.terminal || all.stopping
 	all.mu.Unlock()

@@ -16,9 +16,9 @@ import (
 	"github.com/imgtool/imgtool/internal/stream"
 )
 
-// resetModes undoes what a full-screen program has set: the cursor, the colours, the alternate screen,
+// resetModes undoes what a full-screen program has set: the cursor and its keys, the colours, the alternate screen,
 // the reports of mouse and focus, bracketed paste, and the two extended keyboard protocols.
-const resetModes = "\x1b[?25h\x1b[0m\x1b[?1047l\x1b[?1000;1002;1003;1004;1006;2004l\x1b[=0u\x1b[>4m"
+const resetModes = "\x1b[?25h\x1b[0m\x1b[?1047l\x1b[?1;1000;1002;1003;1004;1006;2004l\x1b[=0u\x1b[>4m"
 
 // Session connects this process's streams and signals to a command.
 type Session struct {
@@ -156,6 +156,8 @@ func (s Session) takeTerminal(command *stream.Conn) (restore func(tidy bool)) {
 	if !IsTerminal(s.Stdin, s.Stdout) {
 		return func(bool) {}
 	}
+	fd := int(s.Stdin.(*os.File).Fd())
+	before, err := term.MakeRaw(fd)
 	size := Size(s.Stdout)
 	if s.Redraw {
 		// A program draws itself again only if the size has changed.
@@ -163,8 +165,6 @@ func (s Session) takeTerminal(command *stream.Conn) (restore func(tidy bool)) {
 		time.Sleep(100 * time.Millisecond)
 	}
 	_ = command.Send(stream.Value(stream.Resize, size))
-	fd := int(s.Stdin.(*os.File).Fd())
-	before, err := term.MakeRaw(fd)
 	return func(tidy bool) {
 		if tidy {
 			fmt.Fprint(s.Stdout, resetModes, "\r\n")
