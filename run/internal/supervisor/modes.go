@@ -27,7 +27,7 @@ func (m *modes) follow(output []byte) {
 	if m.last == nil {
 		m.last = map[string]string{}
 	}
-	output = append(m.tail, output...) //nolint:gocritic // tail is replaced below
+	output = append(m.tail, output...)
 	for _, match := range modeChange.FindAllSubmatch(output, -1) {
 		for mode := range strings.SplitSeq(string(match[1]), ";") {
 			if slices.Contains(lastingModes, mode) {

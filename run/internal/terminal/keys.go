@@ -18,7 +18,7 @@ func ParseKeys(text string) (keys Keys, err error) {
 		switch {
 		case !isControl && len(name) == 1:
 			keys = append(keys, []string{name})
-		case isControl && len(letter) == 1 && strings.Contains(`abcdefghijklmnopqrstuvwxyz@[\]^_`, letter):
+		case isControl && len(letter) == 1 && strings.ContainsAny(letter, `abcdefghijklmnopqrstuvwxyz@[\]^_`):
 			// The agents' TUIs turn on kitty's keyboard protocol or xterm's modifyOtherKeys.
 			code := letter[0]
 			keys = append(keys, []string{string(code & 0x1f), fmt.Sprintf("\x1b[%d;5u", code), fmt.Sprintf("\x1b[27;5;%d~", code)})
