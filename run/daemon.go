@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"syscall"
 	"time"
 
+	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/run/internal/api"
 	"github.com/imgtool/imgtool/run/internal/daemon"
 	"github.com/imgtool/imgtool/run/internal/state"
@@ -16,16 +16,13 @@ import (
 
 // The daemon and the supervisors are this executable under another name.
 func init() {
-	inherited := func(fd int) *os.File {
-		syscall.CloseOnExec(fd)
-		return os.NewFile(uintptr(fd), "inherited")
-	}
 	var err error
 	switch {
 	case len(os.Args) == 1 && os.Args[0] == api.DaemonProgram:
-		err = daemon.Main(inherited(3))
+		err = daemon.Main(state.Inherited(1)[0])
 	case len(os.Args) == 2 && os.Args[0] == api.SupervisorProgram:
-		err = supervisor.Main(os.Args[1], inherited(3), inherited(4), supervised)
+		files := state.Inherited(2)
+		err = supervisor.Main(os.Args[1], files[0], files[1], supervised)
 	default:
 		return
 	}
@@ -100,7 +97,15 @@ func (d *Daemon) Answer(ctx context.Context, name, target string, allow, save bo
 
 // Stop gives a run's command SIGTERM, kills it after the timeout, and returns once the run has ended.
 func (d *Daemon) Stop(ctx context.Context, name string, timeout time.Duration) error {
-	return d.call(ctx, "POST", name, "/stop", timeout, nil)
+	if err := d.call(ctx, "POST", name, "/stop", timeout, nil); err != nil {
+		return err
+	}
+	r, _, err := d.find(ctx, name)
+	if err == nil && r.ExitCode == nil {
+		// A supervisor that was killed with all its children may have left the container.
+		engine.RemoveLeftovers(ctx)
+	}
+	return err
 }
 
 func (d *Daemon) call(ctx context.Context, method, name, path string, request, answer any) error {

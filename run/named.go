@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"unicode/utf8"
 
 	"github.com/imgtool/imgtool/images/agentrun"
@@ -24,7 +26,7 @@ import (
 // Create starts a named run, and returns as Attach does. A run whose command has not started leaves
 // nothing behind. The streams are those of the console, not of the options.
 func (d *Daemon) Create(ctx context.Context, name, engineName string, o agentrun.Options, console Console) (int, error) {
-	dir, err := os.Getwd()
+	dir, err := syscall.Getwd() // has no links, so .. can be joined to it
 	if err != nil {
 		return 0, err
 	}
@@ -47,7 +49,7 @@ func (d *Daemon) Create(ctx context.Context, name, engineName string, o agentrun
 // Start starts a run again, with its home and its workspace, and returns as Attach does. A command, if
 // given, replaces the run's own for this start. It changes to the folder in which the run was made.
 func (d *Daemon) Start(ctx context.Context, name string, command []string, console Console) (int, error) {
-	r, _, err := d.find(ctx, name)
+	r, folder, err := d.find(ctx, name)
 	switch {
 	case err != nil:
 		return 0, err
@@ -58,21 +60,26 @@ func (d *Daemon) Start(ctx context.Context, name string, command []string, conso
 	case r.State != api.Exited:
 		return d.Attach(ctx, name, console)
 	}
-	if err := enterFolderOf(r); err != nil {
+	if _, err := os.Stat(r.Spec.Clone); err != nil && r.Spec.Clone != "" {
+		return 0, fmt.Errorf("the run's checkout, %q, is gone; put a clone or a worktree of that repository there", r.Spec.Clone)
+	}
+	if err := enterFolderOf(r, folder); err != nil {
 		return 0, err
 	}
 	result, _, err := d.launch(ctx, r, command, console)
 	return result.Code, err
 }
 
-func enterFolderOf(r api.Run) error {
+// enterFolderOf changes to where the run's relative paths start. If that is gone, it takes the run's own folder,
+// where they lead to nothing that can be shared.
+func enterFolderOf(r api.Run, own state.Folder) error {
 	if r.Spec.Dir == "" {
 		return errors.New(r.Problem)
 	}
-	if err := os.Chdir(r.Spec.Dir); err != nil {
-		return fmt.Errorf("the run's paths start in the folder that it was made in: %w", err)
+	if err := os.Chdir(r.Spec.Dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	return nil
+	return os.Chdir(string(own))
 }
 
 func (d *Daemon) launch(ctx context.Context, r api.Run, command []string, console Console) (result terminal.Result, admitted bool, err error) {
@@ -130,8 +137,11 @@ func settle(ctx context.Context, spec api.Spec, notices io.Writer) (api.Spec, er
 	if err != nil {
 		return spec, err
 	}
-	if spec.Policy = plan.PolicyFile(); spec.Policy != "" && !filepath.IsAbs(spec.Policy) {
-		spec.Policy = filepath.Join(spec.Dir, spec.Policy)
+	spec.Policy = plan.PolicyFile()
+	for _, path := range []*string{&spec.Policy, &spec.Audit, &spec.Workspace, &spec.Clone} {
+		if *path != "" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(spec.Dir, *path)
+		}
 	}
 	if spec.Engine == "" {
 		eng, err := engine.Open(ctx, "")

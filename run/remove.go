@@ -21,12 +21,13 @@ import (
 // changes to the folder in which the run was made.
 func (d *Daemon) Remove(ctx context.Context, name string, force bool) error {
 	r, folder, err := d.find(ctx, name)
-	if err == nil && r.State != api.Exited {
-		if err = fmt.Errorf("the run %q is %s; stop it first, or pass --force", name, r.State); force {
-			err = d.Stop(ctx, name, 0)
-		}
-	}
 	if err != nil {
+		return err
+	}
+	if r.State != api.Exited && !force {
+		return fmt.Errorf("the run %q is %s; stop it first, or pass --force", name, r.State)
+	}
+	if err := d.Stop(ctx, name, 0); err != nil {
 		return err
 	}
 	lock, err := folder.Lock()
@@ -56,7 +57,7 @@ func (d *Daemon) unsavedWork(ctx context.Context, r api.Run, folder state.Folder
 	for _, push := range summary.Pushes {
 		pushed = append(pushed, push.Commit)
 	}
-	if err := enterFolderOf(r); err != nil {
+	if err := enterFolderOf(r, folder); err != nil {
 		return "", err
 	}
 	_, isBuiltIn := builtIn(r.Spec.Image)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -132,9 +133,13 @@ func stopCommand() *cobra.Command {
 		Short: "End named runs, and keep their homes and workspaces",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, args []string) (int, error) {
-			return eachRun(cmd, args, func(name string) error {
-				return daemon.Stop(cmd.Context(), name, time.Duration(seconds)*time.Second)
-			})
+			// All count their seconds at once.
+			stopped := map[string]func() error{}
+			for _, name := range args {
+				stopped[name] = sync.OnceValue(func() error { return daemon.Stop(cmd.Context(), name, time.Duration(seconds)*time.Second) })
+				go stopped[name]() //nolint:errcheck // the second call returns it
+			}
+			return eachRun(cmd, args, func(name string) error { return stopped[name]() })
 		}),
 	}
 	cmd.Flags().Uint32VarP(&seconds, "timeout", "t", 10, "`SECONDS` between SIGTERM and the kill")
@@ -178,7 +183,7 @@ func rmCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
 		Use:   "rm NAME...",
-		Short: "Delete named runs with their homes and workspaces, unless work would be lost",
+		Short: "Delete named runs with their homes and workspaces, unless a repository there has unpushed work",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, args []string) (int, error) {
 			return eachRun(cmd, args, func(name string) error { return daemon.Remove(cmd.Context(), name, force) })

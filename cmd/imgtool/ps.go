@@ -47,8 +47,11 @@ func psCommand() *cobra.Command {
 				cmd.PrintErrf("imgtool: %s: %s\n", r.Name, oneline.Text(r.Problem))
 			}
 		}
+		if status, _ := run.AskDaemon(cmd.Context()); status.Problem != "" {
+			cmd.PrintErrln("imgtool: the runs reach nothing, since", oneline.Text(status.Problem))
+		}
 		if total > len(runs) {
-			cmd.PrintErrf("imgtool: ps -a also lists the %d that have ended\n", total-len(runs))
+			cmd.PrintErrf("imgtool: ps -a also lists the runs that have ended (%d)\n", total-len(runs))
 		}
 		return 0, err
 	})

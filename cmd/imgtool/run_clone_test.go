@@ -92,21 +92,22 @@ func runKeptClone(h *runHost) {
 	h.checkout("app", "lib")
 	h.sh(`git -C app submodule -q add ../lib; echo ignored >app/.gitignore; git -C app add .; git -C app commit -qm ignore
 		git -C app tag aside "$(git -C app commit-tree -m aside HEAD^{tree})"`)
-	_, stderr := h.bash(`touch ignored; git submodule -q sync; git -C lib fetch; git worktree add -q ../beside
+	_, stderr := h.bash(`git clone -q . ignored; git submodule -q sync; git -C lib fetch; git worktree add -q ../beside
 		git commit -q --allow-empty -m undone; git reset -q HEAD~1`, "--clone", "app")
 	require.Contains(h, stderr, "nothing was pushed")
 	require.Contains(h, stderr, `"/sandbox/workspaces/beside" was outside the clone`)
 	require.Empty(h, h.clones())
 
 	for script, says := range map[string]string{
-		"git commit -q --allow-empty -m lost; touch new; echo two >file":                  "1 unpushed commit and 2 uncommitted changes",
-		"git switch -qc side; git commit -q --allow-empty -m lost; git switch -q main":    "1 unpushed commit",
-		"echo two >file; git stash -q":                                                    "it has 1 stash\n",
-		"git worktree add -q ignored; touch ignored/new":                                  "1 uncommitted change",
-		"git switch -q --detach; git commit -q --allow-empty -m lost; git switch -q main": "1 unpushed commit",
-		"git commit -q --allow-empty -m lost; git remote add here .; git fetch -q here":   "1 unpushed commit",
-		"git -C lib commit -q --allow-empty -m lost; git submodule -q update":             "1 unpushed commit",
-		"git -C lib commit -q --allow-empty -m lost; git submodule -q deinit -f --all":    "1 unpushed commit",
+		"git commit -q --allow-empty -m lost; touch new; echo two >file":                                                           "1 unpushed commit and 2 uncommitted changes",
+		"git switch -qc side; git commit -q --allow-empty -m lost; git switch -q main":                                             "1 unpushed commit",
+		"echo two >file; git stash -q":                                                                                             "it has 1 stash\n",
+		"git worktree add -q ignored; touch ignored/new":                                                                           "1 uncommitted change",
+		"git switch -q --detach; git commit -q --allow-empty -m lost; git switch -q main":                                          "1 unpushed commit",
+		"git commit -q --allow-empty -m lost; git remote add here .; git fetch -q here":                                            "1 unpushed commit",
+		"git -C lib commit -q --allow-empty -m lost; git submodule -q update":                                                      "1 unpushed commit",
+		"git -C lib commit -q --allow-empty -m lost; git submodule -q deinit -f --all":                                             "1 unpushed commit",
+		"git clone -q . ignored; cd ignored; git commit -q --allow-empty -m lost; git tag v1; git push -q . HEAD:refs/heads/wip/x": "unpushed commit",
 		"echo [ >.git/config": "the search for unpushed work failed",
 	} {
 		_, stderr = h.bash(script, "--clone", "app")

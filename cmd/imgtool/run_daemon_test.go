@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -85,11 +86,16 @@ func runReboot(h *runHost) {
 	supervisor, err := strconv.Atoi(h.sh(`for p in /proc/[0-9]*; do
 		[ "$(readlink $p/fd/3)" != "` + h.home + `/imgtool/runs/a" ] || echo ${p#/proc/}; done`))
 	require.NoError(h, err)
-	require.NoError(h, syscall.Kill(supervisor, syscall.SIGKILL))
+	require.NoError(h, syscall.Kill(supervisor, syscall.SIGSTOP))
+	h.sh(fmt.Sprintf("kill -9 $(cat /proc/%d/task/*/children) %[1]d", supervisor))
 	h.eventually("the run ends", func() bool { return h.status("a").State == "exited" })
 	require.Nil(h, h.status("a").ExitCode)
 	require.Contains(h, h.says(0, "audit", "show"), "supervisor was killed")
 	h.sh("rm -r " + h.tmp + "/imgtool-run-*")
+	h.says(0, "stop", "a")
+	// The kernel names a mount's source from the root of its file system.
+	source := filepath.Base(filepath.Dir(h.home)) + "/" + filepath.Base(h.home)
+	h.eventually("no container is left", func() bool { return h.sh("grep -lF "+source+" /proc/[0-9]*/mountinfo || true") == "" })
 
 	h.says(0, "start", "a")
 	require.Equal(h, "home\nwork\n", h.in("a", "cat ~/file file"))
@@ -107,6 +113,7 @@ func runNoFallback(h *runHost) {
 	h.bash("true")
 	require.NoDirExists(h, h.home+"/imgtool/daemon", "an unnamed run needs none")
 	require.Contains(h, h.says(1, "daemon", "status"), "not running")
+	h.finish(h.through(h.tool("ps"), "bash", "-c", `timeout 60 cat < <("$@" 5>&1)`, "bash"), 0) // the daemon keeps no pipe open
 	h.idle("old")
 
 	folder := h.home + "/imgtool/daemon"
@@ -156,14 +163,33 @@ func runBrokenChain(h *runHost) {
 	h.says(2, "exec", "a", "true")
 	h.says(2, "allow", "a", "example.com:443")
 	h.says(1, "daemon", "status")
+	require.Contains(h, h.says(0, "ps"), "broken")
 	h.says(1, "audit", "verify")
 	require.Contains(h, h.says(0, "audit", "show"), "BROKEN")
 	h.says(0, "stop", "a")
 	require.Equal(h, new(143), h.status("a").ExitCode)
 
+	h.says(0, "rm", "a")
 	h.sh("mv " + h.home + "/imgtool/audit evidence")
-	h.says(0, "start", "a")
-	require.Regexp(h, `(?s)^1 \S+ .*end.*launch`, h.says(0, "audit", "show"), "the end has waited for a log")
+	h.idle("a")
+	require.Regexp(h, `(?s)exec failed.*answer failed.* end .*launch`, h.says(0, "audit", "show"), "they have waited for a log")
+	require.Nil(h, h.status("a").ExitCode)
+}
+
+func runFullDisk(h *runHost) {
+	h.sh("mount -t tmpfs -o size=1m tmpfs " + h.home)
+	h.Cleanup(func() { h.sh("umount -l " + h.home) })
+	h.idle("a")
+	h.idle("b")
+	h.in("b", "head -c 100000 /dev/zero >file")
+	// The log's last page is filled too.
+	h.sh("cat /dev/zero >" + h.home + "/filler || true")
+	h.eventually("the log is full", func() bool { return h.tool("exec", "a", "true").Run() != nil })
+	h.says(0, "daemon", "stop")
+	h.says(0, "stop", "a")
+	require.Equal(h, new(143), h.status("a").ExitCode)
+	h.says(0, "rm", "--force", "b")
+	require.Contains(h, h.says(0, "ps", "-a")+h.says(0, "audit", "show", "--run", "a", "--format", "json"), `"exit_code":143`)
 }
 
 func runSaveKeepsTheImagesHosts(h *runHost) {

@@ -207,6 +207,31 @@ func runNamedStreams(h *runHost) {
 	h.ends(follower, 0)
 }
 
+func runStalledTerminal(h *runHost) {
+	h.finish(h.command("--name", "a", "-dt", "--", "bash", "-c", "echo ready; until [ -e go ]; do sleep 0.05; done; seq 300000"), 0)
+	cmd := h.tool("attach", "a")
+	_, press, until := h.onTerminal(cmd, 30)
+	press("echoed")
+	until("echoed")
+	require.NoError(h, cmd.Process.Signal(syscall.SIGSTOP))
+	_ = h.tool("exec", "a", "touch", "go").Run() // the container may end first
+	h.eventually("the command goes on", func() bool { return h.status("a").State == "exited" })
+}
+
+func runFolderGone(h *runHost) {
+	h.checkout("app")
+	h.sh("mkdir here")
+	cmd := h.script("git commit -q --allow-empty -m work", "--name", "a", "--clone", "../app")
+	cmd.Dir += "/here"
+	h.finish(cmd, 0)
+	h.sh("rmdir here; mv app moved")
+	require.Contains(h, h.says(2, "rm", "a"), "1 unpushed commit")
+	require.Contains(h, h.says(2, "start", "a"), "is gone; put a clone")
+	h.sh("git clone -q moved app")
+	h.says(0, "start", "-a", "a", "--", "git", "push", "origin", "HEAD:wip/saved")
+	h.says(0, "rm", "a")
+}
+
 func runExecChecks(h *runHost) {
 	h.repository("")
 	h.sh("mkdir app")

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/imgtool/imgtool/images/engine/internal/kept"
+	"github.com/imgtool/imgtool/images/engine/internal/scratch"
 	"github.com/imgtool/imgtool/internal/cache"
 )
 
@@ -78,6 +79,16 @@ func PruneCache(ctx context.Context) error {
 		}
 	}
 	return errors.Join(err, ctx.Err())
+}
+
+// RemoveLeftovers removes the containers and files that killed processes have left, as the next launch would.
+func RemoveLeftovers(ctx context.Context) {
+	if folder, err := cache.Path(unpackedFolder); err == nil {
+		_, _ = scratch.Open(folder, removeFolder)
+	}
+	for _, c := range clients(ctx) {
+		c.openJournal(ctx).close()
+	}
 }
 
 func pruneFolder(ctx context.Context, folder string) error {

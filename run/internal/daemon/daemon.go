@@ -13,11 +13,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/moby/sys/atomicwriter"
-
 	"github.com/imgtool/imgtool/internal/history"
 	"github.com/imgtool/imgtool/run/internal/api"
 	"github.com/imgtool/imgtool/run/internal/state"
+	"github.com/imgtool/imgtool/shim/audit"
 )
 
 // Daemon serves the command line, the supervisors and the dashboard.
@@ -33,6 +32,8 @@ type Daemon struct {
 	// mu is held for each record, so nothing that may read the whole log is done under it.
 	mu   sync.Mutex
 	runs map[string]*run
+	// unspooled are the ends that wait for room on the disk.
+	unspooled []audit.Record
 	// changed is closed and replaced at each change.
 	changed chan struct{}
 }
@@ -55,7 +56,7 @@ func Main(lock *os.File) (err error) {
 	if d.runs, err = loadRuns(); err != nil {
 		return err
 	}
-	if err := atomicwriter.WriteFile(folder.Path(state.Token), []byte(d.token+"\n"), 0o600); err != nil {
+	if err := writeToken(folder.Path(state.Token), d.token); err != nil {
 		return err
 	}
 	listener, err := folder.Listen()
@@ -83,6 +84,19 @@ func Main(lock *os.File) (err error) {
 		return err
 	}
 	return nil
+}
+
+// writeToken overwrites the last one in place, so that a daemon starts on a full disk too, and rm can make room.
+func writeToken(name, token string) error {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return err
+	}
+	size := 0
+	if err = file.Chmod(0o600); err == nil {
+		size, err = file.WriteString(token + "\n")
+	}
+	return errors.Join(err, file.Truncate(int64(size)), file.Close())
 }
 
 // watch notices the runs that have ended and a chain that has broken, until the daemon stops.

@@ -51,7 +51,9 @@ func TestAFloodOfHostsKeepsTheRequestThatWasAskedFor(t *testing.T) {
 	first := r.Requests[0]
 	assert.Equal(t, []any{"example.com:443", "for the docs", 2, false}, []any{first.Target, first.Reason, first.Count, first.Private})
 
-	r.apply(audit.Record{Kind: audit.Connect, Outcome: audit.Allowed, Target: "example.com:443"}, time.Now())
+	r.Policy = t.TempDir() + "/policy.yaml"
+	require.NoError(t, os.WriteFile(r.Policy, []byte("egress: {allow: [example.com:443]}"), 0o600))
+	r.apply(audit.Record{Kind: audit.Policy, Outcome: audit.Accepted}, time.Now())
 	assert.Equal(t, maxRequests-1, r.Waiting, "an edit of the policy has answered it")
 	r.Answers = map[string]bool{"example.com:443": true}
 	refuse("example.com:443")

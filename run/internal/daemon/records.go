@@ -3,7 +3,9 @@ package daemon
 import (
 	"cmp"
 	"log"
+	"maps"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/imgtool/imgtool/internal/history"
@@ -13,12 +15,20 @@ import (
 )
 
 // record appends a run's record to the log, and lets it change the run.
-func (d *Daemon) record(r *run, record audit.Record) error {
-	record.Run = r.Name
-	if err := d.log.Append(record); err != nil {
+func (d *Daemon) record(record audit.Record) error {
+	err := d.log.Append(record)
+	r, at := d.runs[record.Run], cmp.Or(record.Occurred, time.Now().UTC())
+	// A spooled record may be of a run that has been removed.
+	if r == nil || at.Before(r.Created) {
 		return err
 	}
-	if r.apply(record, cmp.Or(record.Occurred, time.Now().UTC())) {
+	if err != nil {
+		if record.Kind == audit.End && record.Occurred.IsZero() {
+			r.unspooledEnd = &record // on a full disk, the supervisor can't spool it either
+		}
+		return err
+	}
+	if r.apply(record, at) {
 		report(r.save())
 	}
 	if record.Kind == audit.Launch && len(r.Answers) > 0 {
@@ -36,29 +46,27 @@ func (r *run) apply(record audit.Record, at time.Time) bool {
 	case record.Kind == audit.End:
 		r.ExitCode, r.Ended, r.Problem = record.ExitCode, at, record.Detail
 	case record.Kind == audit.Policy && record.Outcome == audit.Failed:
-		r.Problem = "the last good policy holds, since the edit has an error: " + record.Detail
+		r.Problem = "an edit of the policy has an error: " + record.Detail
 	case record.Kind == audit.Policy:
 		r.Problem = ""
+		r.dropAllowedRequests()
 	default:
 		return r.State != api.Exited && r.noteRequest(record, at)
 	}
 	return true
 }
 
-func (d *Daemon) refreshAll() {
-	for _, r := range d.runs {
-		d.refresh(r)
+// refresh notices which of the runs have ended, and takes in the spooled records.
+func (d *Daemon) refresh(runs ...*run) {
+	for _, r := range runs {
+		if r.State != api.Exited && !r.folder.IsLocked() {
+			d.finish(r)
+		}
 	}
+	d.drain()
 }
 
-// refresh takes in a run's spooled records, and notices its end.
-func (d *Daemon) refresh(r *run) {
-	if r.State != api.Exited && !r.folder.IsLocked() {
-		d.finish(r)
-	} else {
-		d.drain(r)
-	}
-}
+func (d *Daemon) refreshAll() { d.refresh(slices.Collect(maps.Values(d.runs))...) }
 
 // finish marks a run as ended, once its supervisor has gone. One that was killed has left no record of
 // its end.
@@ -66,31 +74,37 @@ func (d *Daemon) finish(r *run) {
 	if r.State == api.Exited {
 		return
 	}
+	d.drain()
 	// The log may be unable to take the end yet.
-	for _, record := range spool.Read(r.folder) {
-		if record.Kind == audit.End {
+	for _, record := range spool.Read() {
+		if record.Run == r.Name && record.Kind == audit.End {
 			r.apply(record, record.Occurred)
 		}
 	}
 	if r.State == api.Running && r.Ended.IsZero() {
-		lost := audit.Record{Kind: audit.End, Outcome: audit.Unknown, Detail: "the run's supervisor was killed, or the machine went down"}
-		r.apply(lost, time.Now().UTC())
-		report(spool.Write(r.folder, lost))
+		end := *cmp.Or(r.unspooledEnd, &audit.Record{
+			Run: r.Name, Kind: audit.End, Outcome: audit.Unknown, Detail: "the run's supervisor was killed, or the machine went down",
+		})
+		end.Occurred = time.Now().UTC()
+		r.apply(end, end.Occurred)
+		if spool.Write(end) != nil {
+			d.unspooled = append(d.unspooled, end)
+		}
 	}
-	r.State, r.Requests, r.Waiting = api.Exited, nil, 0
+	r.State, r.Requests, r.Waiting, r.unspooledEnd = api.Exited, nil, 0, nil
 	report(r.save())
 	d.announce()
-	d.drain(r)
 }
 
-// drain records what the supervisor has spooled. A kill between the two steps repeats a record, where the
-// other order would lose it.
-func (d *Daemon) drain(r *run) {
-	for path, record := range spool.Read(r.folder) {
-		if d.record(r, record) != nil || os.Remove(path) != nil {
+// drain records what waits. A kill between the two steps repeats a record, where the other order would
+// lose it.
+func (d *Daemon) drain() {
+	for path, record := range spool.Read() {
+		if d.record(record) != nil || os.Remove(path) != nil {
 			return
 		}
 	}
+	d.unspooled = slices.DeleteFunc(d.unspooled, func(record audit.Record) bool { return d.record(record) == nil })
 }
 
 // report logs an error that no client waits for.

@@ -13,6 +13,8 @@ import (
 	"github.com/imgtool/imgtool/run/internal/spool"
 	"github.com/imgtool/imgtool/run/internal/state"
 	"github.com/imgtool/imgtool/shim/audit"
+	"github.com/imgtool/imgtool/shim/egress"
+	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
 // maxRequests bounds a run's waiting requests, since the agent chooses the hosts.
@@ -21,9 +23,6 @@ const maxRequests = 100
 // noteRequest keeps the run's requests in step with a record. It reports whether more than a count has
 // changed.
 func (r *run) noteRequest(record audit.Record, at time.Time) bool {
-	if record.Kind == audit.Connect && record.Outcome == audit.Allowed {
-		return r.dropRequest(record.Target) // the policy now allows it
-	}
 	target, private, err := named.ParseTarget(named.RequestedTarget(record))
 	if _, answered := r.Answers[target]; err != nil || answered {
 		return false
@@ -47,11 +46,26 @@ func (r *run) noteRequest(record audit.Record, at time.Time) bool {
 	return isNew || record.Kind == audit.Ask
 }
 
-func (r *run) dropRequest(target string) (dropped bool) {
-	before := len(r.Requests)
+// dropAllowedRequests drops those that an edit of the policy has answered.
+func (r *run) dropAllowedRequests() {
+	policy, err := policyfile.Load(r.Policy)
+	if err != nil {
+		return
+	}
+	rules, _ := egress.ParseAll(policy.Egress.Allow) // Load has checked them
+	for _, request := range slices.Clone(r.Requests) {
+		wanted, _ := egress.Parse(request.Target)
+		if slices.ContainsFunc(rules, func(rule egress.Rule) bool {
+			return rule.AllowsName(wanted.Name, wanted.Port) || rule.AllowsAddr(wanted.Prefix.Addr(), wanted.Port)
+		}) {
+			r.dropRequest(request.Target)
+		}
+	}
+}
+
+func (r *run) dropRequest(target string) {
 	r.Requests = slices.DeleteFunc(r.Requests, func(q api.Request) bool { return q.Target == target })
 	r.Waiting = len(r.Requests)
-	return r.Waiting < before
 }
 
 // Answer records the owner's decision on a host, and returns once it is in effect. It lasts as long as
@@ -61,7 +75,7 @@ func (d *Daemon) Answer(name string, answer api.Answer) error {
 	if err != nil {
 		return err
 	}
-	record := audit.Record{Kind: audit.Answer, Outcome: audit.Refused, Target: target, User: userdirs.User(), Detail: "for this run"}
+	record := audit.Record{Run: name, Kind: audit.Answer, Outcome: audit.Refused, Target: target, User: userdirs.User(), Detail: "for this run"}
 	edit, policy, imageHosts := policyedit.Disallow, "", []string(nil)
 	if answer.Allow {
 		record.Outcome, edit = audit.Allowed, policyedit.Allow
@@ -70,9 +84,9 @@ func (d *Daemon) Answer(name string, answer api.Answer) error {
 		if policy, imageHosts = r.Policy, r.ImageHosts; answer.Save && policy == "" {
 			return fmt.Errorf("the run %q has no policy file to save to; answer without --save", name)
 		} else if answer.Save {
-			record.Detail += ", and for " + policy
+			record.Detail += ", and to be saved in " + policy
 		}
-		if err := spool.OnFailure(d.record(r, record), r.folder, record); err != nil {
+		if err := spool.OnFailure(d.record(record), record); err != nil {
 			return err
 		}
 		if r.Answers == nil {

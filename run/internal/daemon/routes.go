@@ -28,7 +28,8 @@ func (d *Daemon) routes() http.Handler {
 	})
 	handle(anyVersion, "GET /v1/log/check", func(*http.Request, none) (any, error) { return nil, d.log.Check() })
 	handle(anyVersion, "POST /v1/runs/{name}/records", func(r *http.Request, record audit.Record) (any, error) {
-		return nil, d.with(r.PathValue("name"), func(found *run) error { return d.record(found, record) })
+		record.Run = r.PathValue("name")
+		return nil, d.with(record.Run, func(*run) error { return d.record(record) })
 	})
 	handle(anyVersion, "PUT /v1/runs/{name}/image-hosts", func(r *http.Request, hosts []string) (any, error) {
 		return nil, d.with(r.PathValue("name"), func(found *run) error {

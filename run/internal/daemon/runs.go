@@ -82,8 +82,8 @@ func (d *Daemon) admit(name string, created time.Time, spec api.Spec) (api.Run, 
 		d.finish(r) // the lock that hid its end is the client's
 	}
 	d.refreshAll()
-	if active := d.active(); active >= limit {
-		return api.Run{}, fmt.Errorf("%d runs are active, which is the limit; stop one, or raise max_runs in %s", active, settings)
+	if d.active() >= limit {
+		return api.Run{}, fmt.Errorf("the limit on active runs, %d, is reached; stop one, or raise max_runs in %s", limit, settings)
 	}
 	admitted := *r
 	admitted.Spec, admitted.Image, admitted.Engine, admitted.Policy = spec, spec.Image, spec.Engine, spec.Policy

@@ -14,6 +14,7 @@ import (
 	"github.com/imgtool/imgtool/internal/userdirs"
 	"github.com/imgtool/imgtool/run/internal/api"
 	"github.com/imgtool/imgtool/run/internal/state"
+	"github.com/imgtool/imgtool/shim/audit"
 )
 
 // removedPrefix starts the name of a folder that is being deleted. No run's name does.
@@ -24,6 +25,8 @@ type run struct {
 	folder state.Folder
 	// unreadable is set if its record can't be read. That file is then never written.
 	unreadable bool
+	// unspooledEnd is the record of its end, if the log could not take that.
+	unspooledEnd *audit.Record
 }
 
 // loadRuns reads every run's record, and finishes the deletions that a killed daemon began.

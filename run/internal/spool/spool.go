@@ -1,4 +1,4 @@
-// Package spool holds the records of what a run has done while the daemon could not take them.
+// Package spool holds the records of what runs have done while the log could not take them.
 package spool
 
 import (
@@ -6,44 +6,57 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/moby/sys/atomicwriter"
 
-	"github.com/imgtool/imgtool/run/internal/state"
+	"github.com/imgtool/imgtool/internal/userdirs"
 	"github.com/imgtool/imgtool/shim/audit"
 )
 
+func folder() (string, error) { return userdirs.State("spool") }
+
 // Write adds a record, with the time at which it occurred.
-func Write(run state.Folder, record audit.Record) error {
+func Write(record audit.Record) error {
 	record.Occurred = time.Now().UTC()
 	text, err := json.Marshal(record)
 	if err != nil {
 		return err
 	}
-	_ = os.Mkdir(run.Path(state.Spool), 0o700) // the write reports a failure
-	return atomicwriter.WriteFile(run.Path(state.Spool, fmt.Sprintf("%d-%s", record.Occurred.UnixNano(), record.Kind)), text, 0o600)
+	spool, err := folder()
+	if err != nil {
+		return err
+	}
+	_ = os.Mkdir(spool, 0o700) // the write reports a failure
+	return atomicwriter.WriteFile(filepath.Join(spool, fmt.Sprint(record.Occurred.UnixNano(), "-", record.Run)), text, 0o600)
 }
 
-// OnFailure spools a record that could not be appended, unless it is a permission: what can't be recorded
-// is not allowed, but what has happened is never lost.
-func OnFailure(appendErr error, run state.Folder, record audit.Record) error {
-	if appendErr == nil || record.Outcome == audit.Allowed {
-		return appendErr
+// OnFailure spools a record that could not be appended, so that what has happened is never lost. What can't be
+// recorded is not allowed, so a permission is spooled as failed, and still gets the error.
+func OnFailure(appendErr error, record audit.Record) error {
+	if appendErr == nil {
+		return nil
 	}
-	return Write(run, record)
+	if record.Outcome != audit.Allowed {
+		return Write(record)
+	}
+	record.Outcome, record.Detail = audit.Failed, "it could not be recorded in time"
+	_ = Write(record)
+	return appendErr
 }
 
 // Read yields the files and their records, the oldest first.
-func Read(run state.Folder) iter.Seq2[string, audit.Record] {
+func Read() iter.Seq2[string, audit.Record] {
 	return func(yield func(string, audit.Record) bool) {
-		entries, _ := os.ReadDir(run.Path(state.Spool))
+		spool, _ := folder()
+		entries, _ := os.ReadDir(spool)
 		for _, entry := range entries {
 			if strings.HasPrefix(entry.Name(), ".") {
 				continue // still being written
 			}
-			path := run.Path(state.Spool, entry.Name())
+			path := filepath.Join(spool, entry.Name())
 			var record audit.Record
 			text, _ := os.ReadFile(path)
 			if json.Unmarshal(text, &record) == nil && !yield(path, record) {

@@ -7,7 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Command returns a call of this executable under another name, as the folder's process. It outlives
@@ -22,6 +25,25 @@ func (f Folder) Command(args ...string) (*exec.Cmd, error) {
 		return nil, err
 	}
 	return &exec.Cmd{Path: self, Args: args, Stderr: stderr, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}, nil
+}
+
+// Inherited returns the first ExtraFiles of a process from Command. It closes whatever else the shell had left
+// open, such as a pipe whose reader would wait for ever.
+func Inherited(count int) (files []*os.File) {
+	const first = 3
+	entries, _ := os.ReadDir("/dev/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		// Go's own descriptors have the flag.
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 && fd >= first+count {
+			_ = unix.Close(fd)
+		}
+	}
+	for fd := first; fd < first+count; fd++ {
+		unix.CloseOnExec(fd)
+		files = append(files, os.NewFile(uintptr(fd), "inherited"))
+	}
+	return files
 }
 
 // Listen opens the folder's socket, in place of a killed process's. The caller holds the lock.

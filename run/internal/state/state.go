@@ -28,9 +28,7 @@ const (
 	// Errors takes the process's standard error.
 	Errors = "errors.log"
 	// Record is the daemon's record of a run. Without it, the folder is no run.
-	Record = "run.json"
-	// Spool holds a run's audit records that wait for the daemon, a file each.
-	Spool   = "spool"
+	Record  = "run.json"
 	Volumes = "volumes"
 	Output  = "output"
 )

@@ -8,7 +8,6 @@ import (
 
 	"github.com/imgtool/imgtool/run/internal/api"
 	"github.com/imgtool/imgtool/run/internal/spool"
-	"github.com/imgtool/imgtool/run/internal/state"
 	"github.com/imgtool/imgtool/shim/audit"
 )
 
@@ -16,13 +15,12 @@ import (
 type daemonLog struct {
 	daemon *api.Client
 	name   string
-	folder state.Folder
 }
 
 func (l daemonLog) Check() error { return l.call("GET /v1/log/check", nil) }
 
 func (l daemonLog) Append(record audit.Record) error {
-	return spool.OnFailure(l.call("POST /v1/runs/"+l.name+"/records", record), l.folder, record)
+	return spool.OnFailure(l.call("POST /v1/runs/"+l.name+"/records", record), record)
 }
 
 func (l daemonLog) call(route string, request any) error {

@@ -55,7 +55,7 @@ func Start(name string, folder state.Folder, lock *os.File, launch api.Launch) (
 		return nil, err
 	}
 	defer socket.Close()
-	cmd.Dir, cmd.ExtraFiles = launch.Spec.Dir, []*os.File{lock, socket}
+	cmd.ExtraFiles = []*os.File{lock, socket}
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func Main(name string, lock, socket *os.File, agent Agent) error {
 	ctx, kill := context.WithCancel(context.Background())
 	defer kill()
 	s := &supervisor{
-		daemon:  daemonLog{daemon, name, folder},
+		daemon:  daemonLog{daemon, name},
 		clients: &clients{log: output.Open(folder), terminal: launch.Spec.Terminal}, kill: kill,
 		signals: make(chan os.Signal, 16), started: make(chan struct{}), ended: make(chan struct{}),
 	}

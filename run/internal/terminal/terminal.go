@@ -20,6 +20,8 @@ import (
 // the reports of mouse and focus, bracketed paste, and the two extended keyboard protocols.
 const resetModes = "\x1b[?25h\x1b[0m\x1b[?1047l\x1b[?1;1000;1002;1003;1004;1006;2004l\x1b[=0u\x1b[>4m"
 
+var errEnded = errors.New("the connection to the run has ended; imgtool ps -a shows its state")
+
 // Session connects this process's streams and signals to a command.
 type Session struct {
 	// Stdin may be nil.
@@ -100,6 +102,9 @@ func (s Session) Run(command *stream.Conn) (result Result, err error) {
 			}
 		case event := <-events:
 			switch {
+			case errors.Is(event.err, errEnded) && s.Owns && result.Started:
+				result.Code = 128 + int(syscall.SIGKILL) // it has ended with its container
+				return result, nil
 			case event.err != nil:
 				return result, event.err
 			case event.Kind == stream.Exit:
@@ -129,7 +134,7 @@ func (s Session) receive(command *stream.Conn, taken chan<- struct{}, done <-cha
 		for stdout := s.Stderr; ; {
 			f, err := stream.Read(command)
 			if err != nil {
-				err = errors.New("the connection to the run has ended; imgtool ps -a shows its state")
+				err = errEnded
 			} else if err = f.Print(stdout, s.Stderr); err != nil {
 				err = fmt.Errorf("passing the command's output on: %w", err)
 			}

@@ -21,18 +21,19 @@ for found; do
     ;;
   esac
 
-  if known=$(cat "$(git rev-parse --git-common-dir)/imgtool-cloned" 2>/dev/null); then
-    # A remote in the container is no place of safety.
-    for remote in $(git remote); do
-      case $(git remote get-url "$remote") in
-      file://* | *://localhost* | *://127.*) ;;
-      *://* | *@*:*) known="$known $(git rev-parse --remotes="$remote")" ;;
-      esac
-    done
-  else
-    # A repository that a build has fetched may have its commit under a tag alone.
-    known=$(git rev-parse --tags --remotes)
+  if ! known=$(cat "$(git rev-parse --git-common-dir)/imgtool-cloned" 2>/dev/null); then
+    # What a build has only fetched may be under a tag alone, or from a folder.
+    made=$(git log --walk-reflogs --all -E --grep-reflog='^(commit|cherry-pick|revert|am|rebase|merge)' --format=--no-contains=%H)
+    known=$(git tag --format='%(objectname)' $made)
+    [ -n "$made" ] || known="$known $(git rev-parse --remotes)"
   fi
+  # A remote in the container is no place of safety.
+  for remote in $(git remote); do
+    case $(git remote get-url "$remote") in
+    file://* | *://localhost* | *://127.*) ;;
+    *://* | *@*:*) known="$known $(git rev-parse --remotes="$remote")" ;;
+    esac
+  done
   stashes=$(git rev-list --walk-reflogs --ignore-missing refs/stash --)
   tips=
   for stash in $stashes; do
