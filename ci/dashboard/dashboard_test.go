@@ -89,7 +89,7 @@ func (f *fixture) testKeyboard(t *testing.T) {
 	assert.Contains(t, string(saved), "docs.example.com:443")
 
 	require.NoError(t, os.WriteFile(policy, []byte("no_such_key: 1\n"), 0o600))
-	tab.WaitText("#problem", "The last good policy holds")
+	tab.WaitText("#problem", "the last good policy stays in effect")
 }
 
 func (f *fixture) testClicks(t *testing.T) {

@@ -6,16 +6,28 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/gofrs/flock"
 	"github.com/stretchr/testify/require"
 )
+
+// Under nohup or in the background, the programs that tests start would inherit these signals as ignored.
+// One that is caught here is back at its default there.
+func init() {
+	for _, number := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(number) {
+			signal.Notify(make(chan os.Signal, 1), number)
+		}
+	}
+}
 
 // Missing skips the test with the reason, or fails it when CI=true.
 func Missing(t testing.TB, format string, args ...any) {
