@@ -3,6 +3,7 @@ package forge
 import (
 	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 )
 
@@ -15,14 +16,14 @@ var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n",
 // apply inside code blocks, which not every bot skips.
 var (
 	// slashWord is a line's first word if that starts with a slash, and what would make it a path.
-	slashWord = regexp.MustCompile(`^ *(/\pL[\pL\pN_-]*)(/|\.[\pL\pN])?`)
+	slashWord = lazily(`^ *(/\pL[\pL\pN_-]*)(/|\.[\pL\pN])?`)
 	// rootFolder is a path that looks like a command and is none.
 	rootFolder = regexp.MustCompile(
 		`^/(bin|boot|dev|etc|home|lib|mnt|opt|proc|root|sandbox|sbin|srv|sys|tmp|usr|var)$`)
 	// codeSpan matches a code span with single backticks, and what can't start one.
 	codeSpan = regexp.MustCompile("\\\\.|``+|`[^`]+`+")
 	// botCommand has a command in its first group that isn't empty.
-	botCommand = regexp.MustCompile(`(?i)` + strings.Join([]string{
+	botCommand = lazily(`(?i)` + strings.Join([]string{
 		mention + `(@(?:[\w-]*bot|` + bots + `)(?:\[bot\])?)(?:$|[^\w/-])`,
 		mention + `(@[\w-]+(?:\[bot\])?[:,]? +(?:(?:merge|squash|approve|lgtm)\b|r[+=]))`,
 		`^ *(bors:? +(?:r[+=-]|(?:merge|try|retry|delegate|cancel)\b|[dp][+=]))`,
@@ -37,6 +38,11 @@ const (
 	bots    = `bors|bors-[\w-]+|homu|mergify|mergifyio|renovate|coderabbitai|copilot|claude|codex|` +
 		`cursor|gemini-cli|gitlabduo|atlantis`
 )
+
+// lazily keeps a large expression from adding a millisecond to each start of the program.
+func lazily(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
 
 // checkText refuses a title or a body, with plain line ends, in which a forge or a bot may find a
 // command.
@@ -60,10 +66,10 @@ func commandIn(line string) string {
 		}
 		return r
 	}, line)
-	if m := slashWord.FindStringSubmatch(line); m != nil && m[2] == "" && !rootFolder.MatchString(m[1]) {
+	if m := slashWord().FindStringSubmatch(line); m != nil && m[2] == "" && !rootFolder.MatchString(m[1]) {
 		return m[1]
 	}
-	if m := botCommand.FindStringSubmatch(codeSpan.ReplaceAllStringFunc(line, dropQuotedMention)); m != nil {
+	if m := botCommand().FindStringSubmatch(codeSpan.ReplaceAllStringFunc(line, dropQuotedMention)); m != nil {
 		return strings.Join(m[1:], "")
 	}
 	return ""
