@@ -208,14 +208,14 @@ func runNamedStreams(h *runHost) {
 }
 
 func runStalledTerminal(h *runHost) {
-	h.finish(h.command("--name", "a", "-dt", "--", "bash", "-c", "echo ready; until [ -e go ]; do sleep 0.05; done; seq 300000"), 0)
+	h.finish(h.command("--name", "a", "-dt", "--", "bash", "-c", "until [ -e go ]; do echo waiting; sleep 0.05; done; echo {1..300000}"), 0)
 	cmd := h.tool("attach", "a")
-	_, press, until := h.onTerminal(cmd, 30)
-	press("echoed")
-	until("echoed")
+	_, _, until := h.onTerminal(cmd, 30)
+	until("waiting")
 	require.NoError(h, cmd.Process.Signal(syscall.SIGSTOP))
 	_ = h.tool("exec", "a", "touch", "go").Run() // the container may end first
 	h.eventually("the command goes on", func() bool { return h.status("a").State == "exited" })
+	require.Equal(h, new(0), h.status("a").ExitCode)
 }
 
 func runFolderGone(h *runHost) {

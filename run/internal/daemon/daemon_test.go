@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imgtool/imgtool/internal/history"
 	"github.com/imgtool/imgtool/run/internal/api"
 	"github.com/imgtool/imgtool/run/internal/state"
 	"github.com/imgtool/imgtool/shim/audit"
@@ -34,6 +35,19 @@ func TestStoredRunsOpenWholeOrStayUntouched(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, text, string(now))
 	}
+}
+
+func TestASpooledEndDoesNotEndALaterRunOfItsName(t *testing.T) {
+	later := &run{folder: state.Folder(t.TempDir())}
+	later.Created = time.Now()
+	d := &Daemon{log: history.Open(t.TempDir() + "/audit.jsonl"), runs: map[string]*run{"a": later}, changed: make(chan struct{})}
+	end := audit.Record{Run: "a", Kind: audit.End, ExitCode: new(3), Occurred: later.Created.Add(-time.Second)}
+	require.NoError(t, d.record(end))
+	assert.Nil(t, later.ExitCode)
+
+	end.Occurred = later.Created.Add(time.Second)
+	require.NoError(t, d.record(end))
+	assert.Equal(t, new(3), later.ExitCode)
 }
 
 func TestAFloodOfHostsKeepsTheRequestThatWasAskedFor(t *testing.T) {
