@@ -11,8 +11,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/gofrs/flock"
 
 	"github.com/imgtool/imgtool/images/engine/internal/scratch"
@@ -126,8 +124,6 @@ func (c *Cache[T]) use(key string) *Entry[T] {
 // complete returns what it holds even after an error.
 func (c *Cache[T]) complete(keys []string, fill Fill[T]) (entries Entries[T], err error) {
 	var added []int
-	var flushes errgroup.Group
-	defer flushes.Wait() //nolint:errcheck // it is only left to this after another error
 	for i, key := range keys {
 		if e := c.use(key); e != nil {
 			entries = append(entries, e)
@@ -144,12 +140,11 @@ func (c *Cache[T]) complete(keys []string, fill Fill[T]) (entries Entries[T], er
 		if err := e.writeRecord(); err != nil {
 			return entries, err
 		}
-		if c.Flush != nil {
-			flushes.Go(func() error { return c.Flush(e.Lock) }) // while the next is filled
-		}
 	}
-	if err := flushes.Wait(); err != nil {
-		return entries, err
+	if c.Flush != nil && added != nil {
+		if err := c.Flush(entries[0].Lock); err != nil {
+			return entries, err
+		}
 	}
 	for _, i := range added {
 		path := filepath.Join(c.dir, keys[i])
