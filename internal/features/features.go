@@ -15,10 +15,11 @@ type Set []string
 var (
 	// Release1 is what every gate and keeper can do. It never changes.
 	Release1 = Set{"egress.allow", "git.lanes", "git.protected", "git.real", "git.workspaces", "launch.allow_sockets", "launch.user"}
-	// Release2 never changes either.
+	// Release2 and the sets of later releases never change either.
 	Release2 = slices.Concat(Release1, Set{"git.protected_paths", RealURLs, Services, Forge})
+	Release3 = slices.Concat(Release2, Set{Home, Publish, Exec, Watch})
 	// Current is what this release's gate and keeper can do. A new feature is added here.
-	Current = slices.Concat(Release2, Set{Home, Publish, Exec, Watch})
+	Current = slices.Concat(Release3, Set{})
 )
 
 // The features that are no keys of policy.json.

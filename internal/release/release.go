@@ -32,6 +32,12 @@ var Earlier = []Release{{
 		"amd64": "sha256:6c12a64574e582c7747fdac54709faeb3ff9ecc1332a8dbae2cada68383dd22d",
 		"arm64": "sha256:92a9045f5953dd5b6b446a91b5dd70767b1d74c34007dbc901b5344c326775ab",
 	},
+}, {
+	Number: 3, Commit: "fabcc776bab9dd2d4542c85991b53e35265c4d4f", Go: "go1.26.8", Features: features.Release3,
+	Gates: map[string]string{
+		"amd64": "sha256:dc2e9c24edd87b18db6d8e689e8008ab394678ba4e85f6a854d9c35e3267b73e",
+		"arm64": "sha256:ec91a71ed42719a38e634d953b5d00b0a9eedac15d58423a9311238ef567c031",
+	},
 }}
 
 // OfGate returns the earlier release that a gate layer is from.
