@@ -41,7 +41,7 @@ unit:
 # wait, so twice as many run at once as there are cores.
 test: build
 	@ci/setup test
-	@ci/setup gitea
+	@ci/setup conda
 	$(call release,bin/release)
 	go $(GO_TEST) -parallel $$((2 * $$(nproc))) -timeout 60m ./...
 	go -C ci/k8s $(GO_TEST) ./...
@@ -49,7 +49,7 @@ test: build
 # The race detector, on the code that serves many clients at once.
 race:
 	@ci/setup race
-	@ci/setup gitea
+	@ci/setup conda
 	CGO_ENABLED=1 go $(GO_TEST) -race ./shim/keeper/... ./shim/audit ./internal/history/... ./run/... ./cmd/deny-gate-keeper
 
 bench: build

@@ -7,13 +7,13 @@ let
     ln -s ${program} $out/bin/${name}
   '';
 
-  # The Nix package for each Debian package in ci/setup. A null marks one that has to come from the
+  # The Nix package for each package in ci/setup. A null marks one that has to come from the
   # machine, because it is setuid, is a file at a fixed path, or exists only in Debian.
   tools = with pkgs; {
     arch-test = null;
     busybox-static = only "busybox" "${pkgsStatic.busybox}/bin/busybox";
     ca-certificates = null;
-    inherit chromium curl gcc git-lfs iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time tmux umoci;
+    inherit chromium cosign curl gcc git-lfs gitea iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time tini tmux umoci uv;
     debian-archive-keyring = null;
     default-jdk-headless = jdk_headless;
     docker-cli = docker;

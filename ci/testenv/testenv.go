@@ -64,6 +64,22 @@ func Need(t testing.TB, programs ...string) {
 	}
 }
 
+// Conda returns the path of a program that ci/setup installs from conda-forge, or else of the one on
+// PATH. Without either it skips the test.
+func Conda(t testing.TB, program string) string {
+	t.Helper()
+	Slow(t, "needs "+program)
+	for _, name := range []string{filepath.Join(Checkout(), "bin/conda/bin", program), program} {
+		if path, err := exec.LookPath(name); err == nil {
+			path, err = filepath.EvalSymlinks(path)
+			require.NoError(t, err)
+			return path
+		}
+	}
+	Missing(t, "needs %s, which make test installs if micromamba is on PATH", program)
+	return ""
+}
+
 // NeedRoot skips the test unless it runs as root, which namespaces, mounts and daemons need. Under
 // -short it always skips.
 func NeedRoot(t testing.TB) {

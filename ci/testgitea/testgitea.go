@@ -104,7 +104,7 @@ func Start(t testing.TB, settings string) *Server {
 
 func start(t testing.TB, settings string) *Server {
 	t.Helper()
-	installed := find(t)
+	installed := testenv.Conda(t, "gitea")
 	dir, err := os.MkdirTemp("", "gitea")
 	require.NoError(t, err)
 	s := &Server{Binary: filepath.Join(dir, "gitea"), Config: filepath.Join(dir, "app.ini")}
@@ -158,21 +158,6 @@ func start(t testing.TB, settings string) *Server {
 	}
 	ready = true
 	return s
-}
-
-// find returns the Gitea that ci/setup installed, or else the one on PATH.
-func find(t testing.TB) string {
-	t.Helper()
-	testenv.Slow(t, "needs gitea")
-	for _, name := range []string{filepath.Join(testenv.Checkout(), "bin/conda/bin/gitea"), "gitea"} {
-		if path, err := exec.LookPath(name); err == nil {
-			path, err = filepath.EvalSymlinks(path)
-			require.NoError(t, err)
-			return path
-		}
-	}
-	testenv.Missing(t, "needs gitea, which make test installs if micromamba is on PATH")
-	return ""
 }
 
 func (s *Server) healthy() bool {

@@ -14,7 +14,7 @@ let
     "bashInteractive" "buildkit" "curl" "distribution" "docker" "gcc" "git" "git-lfs" "gitMinimal" "gnumake" "gnupg"
     "go_1_26" "installShellFiles" "iproute2" "iptables" "libxml2" "makeWrapper" "nftables" "nix"
     "openssh" "passt" "patchelf" "podman" "rootlesskit" "runc" "shellcheck" "skopeo" "slirp4netns" "strace" "umoci"
-    "chromium" "jdk_headless" "nodejs" "time" "tmux" "util-linux"
+    "chromium" "cosign" "gitea" "jdk_headless" "nodejs" "time" "tini" "tmux" "util-linux" "uv"
   ] empty // {
     inherit lib runCommand runtimeShell;
     pkgsStatic.busybox = empty "busybox";
