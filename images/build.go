@@ -26,7 +26,8 @@ type Image struct {
 	// SBOM is its SPDX document, if Options.SBOM is set.
 	SBOM []byte
 
-	cache *blobs.Cache
+	cache  *blobs.Cache
+	inputs inputs
 }
 
 // Origin names the build cache as the source of built images' blobs, for a tree.Reader.
@@ -164,11 +165,14 @@ func (b *builder) images(gatedTargets []*gatedTarget) ([]Image, error) {
 	var images []Image
 	for group := range slices.Chunk(gatedTargets, len(b.platforms)) {
 		image := Image{Name: group[0].spec.Name, cache: b.cache}
+		var err error
+		if image.inputs, err = inputsOf(group); err != nil {
+			return nil, err
+		}
 		for _, t := range group {
 			image.Platforms = append(image.Platforms, t.image)
 		}
 		if b.options.SBOM {
-			var err error
 			if image.SBOM, err = b.sbomOf(group); err != nil {
 				return nil, fmt.Errorf("writing the SBOM of %s: %w", image.Name, err)
 			}

@@ -42,9 +42,21 @@ type Options struct {
 	Refresh bool
 	// SBOM fills in Image.SBOM.
 	SBOM bool
+	// Dockerfile adjusts the Dockerfiles and dev containers.
+	Dockerfile Dockerfile
 	// Progress gets BuildKit's display, in ProgressMode: auto, plain, tty, quiet or rawjson.
 	Progress     io.Writer
 	ProgressMode string
+}
+
+// Dockerfile holds the options of docker build, each spelled as its flag's value, and those of
+// imgtool harden.
+type Dockerfile struct {
+	// File is a Dockerfile of any name. The plan's one argument, if it has any, is then the context.
+	File, Target                         string
+	Args, Contexts, Secrets, SSH, Labels []string
+	// Policy is a policy file's path, and User a USER[:GROUP].
+	Policy, User string
 }
 
 // BuildKit names a running BuildKit. Without an address, imgtool starts a private one.
@@ -62,6 +74,7 @@ type Plan struct {
 	platforms          []v1.Platform
 	epoch              time.Time
 	cacheFrom, cacheTo []client.CacheOptionsEntry
+	outputs            []string
 }
 
 // NewPlan reads specs, each the name of a built-in one or a file's path. None means sandbox and
@@ -94,6 +107,10 @@ func (p *Plan) Names() []string {
 
 // Platforms is how many platforms each image has.
 func (p *Plan) Platforms() int { return len(p.platforms) }
+
+// Exclude keeps the places that this build saves to, each a path or an IMAGE argument, out of the
+// folders that it copies. Without that, COPY . would put each image into the next.
+func (p *Plan) Exclude(outputs ...string) { p.outputs = append(p.outputs, outputs...) }
 
 func (p *Plan) addSpec(name string) error {
 	s, err := spec.Load(name, builtIn)

@@ -32,19 +32,25 @@ type buildFlags struct {
 func buildCommand() *cobra.Command {
 	var flags buildFlags
 	cmd := &cobra.Command{
-		Use:   "build [NAME | SPEC.yaml]...",
+		Use:   "build [NAME | SPEC.yaml | Dockerfile | devcontainer.json]...",
 		Short: "Build images that hold the gate",
 		Long: `Build images with BuildKit, put the gate on them, check them as verify --static does, and save them.
 
 With no argument it builds the built-in sandbox and seat, to out/sandbox and out/seat.
-The other built-in specs are claude and codex. It prints each image's place and digest.`,
+The other built-in specs are claude and codex. It prints each image's place and digest.
+
+A Dockerfile's context is its folder; name another as docker build does, with -f FILE FOLDER.
+The image of a Dockerfile or a dev container gets the gate as imgtool harden adds it.`,
 		Example: `  imgtool build
   imgtool build my.yaml --locked --sbom
+  imgtool build Dockerfile --target dev --build-arg VERSION=3
+  imgtool build .devcontainer/devcontainer.json
   imgtool build --platform linux/amd64,linux/arm64 --to docker://registry.example.com/team/{name}:1`,
 		ValidArgsFunction: completeSpecs,
 		RunE:              flags.run,
 	}
 	addSolveFlags(cmd, &flags.Options)
+	addDockerfileFlags(cmd, &flags.Options)
 	f := cmd.Flags()
 	f.StringVar(&flags.out, "out", "out", "write each image as the OCI layout `DIR`/NAME")
 	f.StringVar(&flags.to, "to", "", "save to this `IMAGE` instead; "+namePlaceholder+" in it stands for each image's name")
@@ -61,7 +67,7 @@ func (f *buildFlags) run(cmd *cobra.Command, specs []string) error {
 	f.SBOM = f.sbom != ""
 	if f.sbom == besideImages {
 		f.sbom = filepath.Join(f.out, namePlaceholder+".spdx.json")
-		if len(specs) > 0 && strings.HasSuffix(specs[len(specs)-1], ".json") {
+		if len(specs) > 0 && isSBOMName(specs[len(specs)-1]) {
 			return fmt.Errorf("--sbom takes its file after an equals sign; write --sbom=%s", specs[len(specs)-1])
 		}
 	}
@@ -71,6 +77,9 @@ func (f *buildFlags) run(cmd *cobra.Command, specs []string) error {
 	}
 	if err := f.checkOutputs(cmd, plan); err != nil {
 		return err
+	}
+	for _, name := range plan.Names() {
+		plan.Exclude(f.destination(name), strings.ReplaceAll(f.sbom, namePlaceholder, name))
 	}
 	reader := verify.NewReader()
 	built, err := plan.Build(cmd.Context(), reader, func(ctx context.Context, built []images.Image) error {
@@ -85,6 +94,11 @@ func (f *buildFlags) run(cmd *cobra.Command, specs []string) error {
 		}
 	}
 	return nil
+}
+
+// isSBOMName tells whether an argument names a JSON file that is nothing to build.
+func isSBOMName(arg string) bool {
+	return strings.HasSuffix(arg, ".json") && !strings.HasSuffix(arg, "devcontainer.json")
 }
 
 func (f *buildFlags) checkOutputs(cmd *cobra.Command, plan *images.Plan) error {
@@ -125,7 +139,7 @@ func checkBuilt(ctx context.Context, cmd *cobra.Command, reader *tree.Reader, bu
 	if err != nil {
 		return err
 	}
-	return printRejection(cmd, report.Err(), cmd.OutOrStdout(), "nothing was saved; change the spec so that the checks above hold")
+	return printRejection(cmd, report.Err(), cmd.OutOrStdout(), "nothing was saved; change the spec or Dockerfile so that the checks above hold")
 }
 
 func (f *buildFlags) save(cmd *cobra.Command, image images.Image) error {

@@ -63,7 +63,7 @@ func Load(nameOrPath string, builtIn fs.FS) (*Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Spec{Name: top.name, Path: top.path, Labels: map[string]string{}, Policy: policyfile.File{Policy: policy.Default()}}
+	s := &Spec{Name: top.name, Path: top.path, Digest: top.Digest, Labels: map[string]string{}, Policy: policyfile.File{Policy: policy.Default()}}
 	for _, src := range chain {
 		if err := s.add(src); err != nil {
 			return nil, err

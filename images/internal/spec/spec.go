@@ -16,6 +16,8 @@ type Spec struct {
 	Name string
 	// Path is where the spec was read, and is empty for a built-in one.
 	Path string
+	// Digest is that of the spec's own file.
+	Digest string
 	// Base is the image to start from; empty means the default base.
 	Base string
 	// BaseAsWritten is Base before a relative path in it was resolved.
