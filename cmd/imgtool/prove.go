@@ -10,8 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/imgtool/imgtool/images/agentrun"
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/images/store"
+	"github.com/imgtool/imgtool/internal/signing"
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policyfile"
@@ -20,8 +22,8 @@ import (
 )
 
 type proveFlags struct {
-	receipts, box, engine, policy string
-	mountGate                     bool
+	receipts, box, engine, policy, key string
+	mountGate                          bool
 }
 
 func proveCommand() *cobra.Command {
@@ -32,6 +34,9 @@ func proveCommand() *cobra.Command {
 		Long: `Launch IMAGE through its own entrypoint, run the live proofs in it, and write DIR/NAME.json.
 A refused launch writes a failing receipt. Read the receipts with imgtool receipts.
 
+With --policy, the proofs run under the policy that imgtool run --policy FILE would give IMAGE.
+None of its credentials is read, and none of its hosts is contacted.
+
 Exit codes: 0 complete and passing, 1 failed or incomplete, 2 no receipt was written.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return flags.run(cmd, args[0]) },
@@ -41,7 +46,8 @@ Exit codes: 0 complete and passing, 1 failed or incomplete, 2 no receipt was wri
 	command.Flags().StringVar(&flags.box, "box", host, "this box's `NAME`")
 	command.Flags().StringVar(&flags.engine, "engine", "", "runc, podman or docker (default: the first that is usable)")
 	command.Flags().BoolVar(&flags.mountGate, "mount-gate", false, "mount this imgtool's gate, read-only, into an image that has none")
-	command.Flags().StringVar(&flags.policy, "policy", "", "with --mount-gate, mount the policy in `FILE` too")
+	command.Flags().StringVar(&flags.policy, "policy", "", "prove under the run's policy in `FILE`; with --mount-gate, mount it as the image's")
+	command.Flags().StringVar(&flags.key, "key", "", "sign the receipt with this box's private key, in `FILE`")
 	return command
 }
 
@@ -50,14 +56,22 @@ func (f proveFlags) run(cmd *cobra.Command, image string) error {
 	if f.receipts == "" {
 		return errors.New("name a folder for the receipt with --receipts DIR")
 	}
-	if cmd.Flags().Changed("policy") && (!f.mountGate || f.policy == "") {
-		return errors.New("--policy FILE goes with --mount-gate; an image that holds the gate is proved with its own policy")
+	if cmd.Flags().Changed("policy") && f.policy == "" {
+		return errors.New("--policy needs a file")
+	}
+	save := prove.Save
+	if cmd.Flags().Changed("key") {
+		key, err := signing.LoadPrivate(f.key)
+		if err != nil {
+			return fmt.Errorf("--key: %w", err)
+		}
+		save = func(path string, r *receipt.Receipt) error { return prove.SaveSigned(path, r, key) }
 	}
 	path, err := prove.Destination(f.receipts, f.box)
 	if err != nil {
 		return err
 	}
-	options, err := f.options(ctx)
+	options, err := f.options(ctx, cmd.ErrOrStderr())
 	if err != nil {
 		return err
 	}
@@ -71,20 +85,24 @@ func (f proveFlags) run(cmd *cobra.Command, image string) error {
 	if err != nil {
 		return err
 	}
-	if err := prove.Save(path, r); err != nil {
+	if err := save(path, r); err != nil {
 		return err
 	}
 	return reportReceipt(cmd.OutOrStdout(), r, path)
 }
 
-func (f proveFlags) options(ctx context.Context) (options prove.Options, err error) {
-	options.Box = f.box
-	if f.policy != "" {
+func (f proveFlags) options(ctx context.Context, stderr io.Writer) (options prove.Options, err error) {
+	options.Box, options.Stderr = f.box, stderr
+	if f.policy != "" && f.mountGate {
 		file, err := policyfile.Load(f.policy)
 		if err != nil {
 			return options, err
 		}
 		options.Policy = &file.Policy
+	} else if f.policy != "" {
+		if options.Run, err = agentrun.NewPreview(f.policy); err != nil {
+			return options, err
+		}
 	}
 	if options.Engine, err = engine.Open(ctx, f.engine); err == nil && f.mountGate {
 		options.Gate, err = layers.Gate(ctx, runtime.GOARCH)

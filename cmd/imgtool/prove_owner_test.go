@@ -16,6 +16,7 @@ import (
 	"github.com/imgtool/imgtool/ci/testenv"
 	"github.com/imgtool/imgtool/ci/testimage"
 	"github.com/imgtool/imgtool/images/store"
+	"github.com/imgtool/imgtool/internal/machineid"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/receipt"
 )
@@ -43,6 +44,7 @@ func TestProveInTheOwnersOwnLaunch(t *testing.T) {
 		r := parseReceipt(t, result.stdout)
 		assert.Equal(t, launch, r.Launch)
 		assert.Equal(t, gateDigest, r.GateDigest)
+		assert.Equal(t, receipt.Machine{Boot: machineid.Boot()}, r.Machine)
 		assert.Equal(t, min(len(r.Faults()), 1), result.code)
 		return strings.Join(r.Faults(), "\n")
 	}

@@ -118,7 +118,7 @@ func TestProveThreeBoxesAndClearThem(t *testing.T) {
 	}
 	result := clearance("--image", image)
 	require.Zero(t, result.code, "%+v", result)
-	assert.Contains(t, result.stdout, "CLEARED: 3 of 3")
+	assert.Contains(t, result.stdout, "CLEARED: 3 of 3 boxes cleared. The receipts of debian1, debian2, debian3 come from one machine.")
 
 	r := b.read("debian2")
 	file, err := b.gated.ConfigFile()
@@ -259,7 +259,10 @@ func TestProveRefusesBadInputAndKeepsTheReceipt(t *testing.T) {
 		"--receipts DIR":             {"--receipts", ""},
 		"not a box name":             {"--box", "../box"},
 		"unknown engine":             {"--engine", "lxc"},
-		"goes with --mount-gate":     {"--policy", "policy.yaml"},
+		"--policy needs a file":      {"--policy", ""},
+		"absent.yaml":                {"--policy", "absent.yaml"},
+		"holds no key":               {"--key", old},
+		"key's file is empty":        {"--key", ""},
 		"is not writable":            {"--receipts", "/proc"},
 		"making the folder":          {"--receipts", old},
 		filepath.Join(dir, "absent"): {},

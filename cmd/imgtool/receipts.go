@@ -20,9 +20,9 @@ import (
 const sameImage = "same"
 
 type receiptsFlags struct {
-	boxes                       []string
-	maxAge, format, html, image string
-	acceptDeclaredEgress        bool
+	boxes                             []string
+	maxAge, format, html, image, keys string
+	acceptDeclaredEgress              bool
 	// imageAt is the place among the arguments of the word after a bare --image, or -1.
 	imageAt int
 }
@@ -33,7 +33,7 @@ func receiptsCommand() *cobra.Command {
 		Use:   "receipts DIR --boxes A,B,C",
 		Short: "Show rules against boxes, and whether every box is cleared",
 		Long: `Read DIR/NAME.json for every named box, and work the verdict out from the proofs in them.
-Receipts are unsigned, and nothing here switches anything on.
+With --keys, a receipt counts only if its own box signed it. Nothing here switches anything on.
 
 Exit codes: 0 every box has a complete, passing, recent receipt for the same gate and policy,
 1 some box has not, 2 could not check.`,
@@ -43,7 +43,8 @@ Exit codes: 0 every box has a complete, passing, recent receipt for the same gat
 	set.StringArrayVar(&flags.boxes, "boxes", nil, "the `NAMES` of all boxes that have to be cleared, with commas between")
 	set.StringVar(&flags.maxAge, "max-age", "7d", "the greatest `AGE` of a receipt, such as 90m, 12h or 7d")
 	set.BoolVar(&flags.acceptDeclaredEgress, "accept-declared-egress", false, "take a launcher's word that egress is closed")
-	set.StringVar(&flags.format, "format", "text", "text or markdown")
+	set.StringVar(&flags.format, "format", "text", "text, markdown or json")
+	set.StringVar(&flags.keys, "keys", "", "demand that each receipt is signed by its box's key, which is BOX.pub in `DIR`")
 	set.StringVar(&flags.html, "html", "", "also write one self-contained page to `FILE`")
 	set.Func("image", "demand that all boxes proved one image; with an `IMAGE` or a digest, that one", func(value string) error {
 		if flags.image = value; value == sameImage {
@@ -66,9 +67,14 @@ func (f *receiptsFlags) run(cmd *cobra.Command, args []string) error {
 	if len(args) != 1 {
 		return fmt.Errorf("name one folder of receipts, and put commas but no spaces between the boxes; see %s --help", cmd.CommandPath())
 	}
-	render, known := map[string]func(*clearance.Table) []byte{"text": (*clearance.Table).Text, "markdown": (*clearance.Table).Markdown}[f.format]
+	render, known := map[string]func(*clearance.Table) []byte{
+		"text": (*clearance.Table).Text, "markdown": (*clearance.Table).Markdown, "json": (*clearance.Table).JSON,
+	}[f.format]
 	if !known {
-		return fmt.Errorf("unknown format %q; choose text or markdown, and use --html FILE for a page", f.format)
+		return fmt.Errorf("unknown format %q; choose text, markdown or json, and use --html FILE for a page", f.format)
+	}
+	if cmd.Flags().Changed("keys") && f.keys == "" {
+		return errors.New("--keys needs a folder that holds BOX.pub for each box")
 	}
 	terms, err := f.terms(cmd.Context(), cmd.Flags().Changed("image"))
 	if err != nil {
@@ -90,7 +96,7 @@ func (f *receiptsFlags) run(cmd *cobra.Command, args []string) error {
 }
 
 func (f *receiptsFlags) terms(ctx context.Context, oneImage bool) (terms clearance.Terms, err error) {
-	terms = clearance.Terms{Now: time.Now(), AcceptDeclaredEgress: f.acceptDeclaredEgress, SameImage: oneImage}
+	terms = clearance.Terms{Now: time.Now(), AcceptDeclaredEgress: f.acceptDeclaredEgress, SameImage: oneImage, Keys: f.keys}
 	if list := strings.Join(f.boxes, ","); list != "" {
 		for name := range strings.SplitSeq(list, ",") {
 			terms.Boxes = append(terms.Boxes, strings.TrimSpace(name))

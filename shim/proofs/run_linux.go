@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/imgtool/imgtool/internal/machineid"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/measure"
 	"github.com/imgtool/imgtool/shim/policy"
@@ -50,6 +51,7 @@ func describe(options Options) (*receipt.Receipt, policy.Policy, error) {
 	r := &receipt.Receipt{
 		Version: receipt.Version, Box: options.Box, Time: time.Now().UTC().Truncate(time.Second), Launch: receipt.ByOwner,
 		ImageDigest: options.ImageDigest, Engine: cmp.Or(options.Engine, guessEngine()),
+		Machine: receipt.Machine{Boot: machineid.Boot()},
 	}
 	if wasExeced() {
 		r.Launch = receipt.ByOwnerExec

@@ -1,6 +1,7 @@
 package receipt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -68,7 +69,7 @@ func (r *Receipt) Judge() ([]Finding, error) {
 		given[proof.ID] = &r.Proofs[i]
 	}
 	var findings []Finding
-	for _, q := range Required(r.Version, r.Launch, p) {
+	for _, q := range Required(r.owedVersion(), r.Launch, p) {
 		f := Finding{Requirement: q, Status: Waived, Why: q.Waived}
 		if q.Waived == "" {
 			f.Given = given[q.ID]
@@ -98,6 +99,9 @@ func (r *Receipt) Faults() []string {
 	return faults
 }
 
+// owedVersion returns the version that fixes the receipt's proofs.
+func (r *Receipt) owedVersion() int { return cmp.Or(r.ProofsVersion, r.Version) }
+
 func (r *Receipt) policyInForce() (policy.Policy, error) {
 	if r.LaunchError != "" {
 		return policy.Policy{}, fmt.Errorf("the launch failed: %s", r.LaunchError)
@@ -117,8 +121,8 @@ func (r *Receipt) policyInForce() (policy.Policy, error) {
 	if err != nil {
 		return policy.Policy{}, fmt.Errorf("reading its policy: %w", err)
 	}
-	if len(p.Git.ProtectedPaths) > 0 && r.Version < ruleSince[policy.PushPath] {
-		return policy.Policy{}, fmt.Errorf("its policy has git.protected_paths, which version %d can't prove", r.Version)
+	if len(p.Git.ProtectedPaths) > 0 && r.owedVersion() < ruleSince[policy.PushPath] {
+		return policy.Policy{}, fmt.Errorf("its policy has git.protected_paths, which version %d can't prove", r.owedVersion())
 	}
 	return p, nil
 }

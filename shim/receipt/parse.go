@@ -117,7 +117,7 @@ func checkKeys(decoder *json.Decoder) error {
 }
 
 func (r *Receipt) checkFields() error {
-	for _, digest := range []string{r.ImageDigest, r.GateDigest, r.PolicyDigest} {
+	for _, digest := range []string{r.ImageDigest, r.GateDigest, r.PolicyDigest, r.Machine.ID, r.Machine.Boot} {
 		if digest != "" && !IsDigest(digest) {
 			return fmt.Errorf("%.80q is not a SHA-256 digest", digest)
 		}
@@ -127,6 +127,14 @@ func (r *Receipt) checkFields() error {
 	}
 	if !slices.Contains([]Launch{ByImgtool, ByOwner, ByOwnerExec}, r.Launch) {
 		return fmt.Errorf("unknown launch %.80q", r.Launch)
+	}
+	switch {
+	case r.Version < 3 && (r.Machine != Machine{} || r.ProofsVersion != 0 || r.RunPolicy != nil):
+		return fmt.Errorf("version %d has no machine, proofs_version or run_policy", r.Version)
+	case r.ProofsVersion < 0 || r.ProofsVersion >= r.Version:
+		return errors.New("its proofs_version is not an earlier version")
+	case r.RunPolicy != nil && (r.Launch != ByImgtool || !IsDigest(r.RunPolicy.FileDigest)):
+		return errors.New("its run_policy is not one that imgtool prove writes")
 	}
 	return nil
 }

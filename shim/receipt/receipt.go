@@ -11,8 +11,9 @@ import (
 )
 
 // Version fixes both the fields of a receipt and the proofs that it must hold. A release that adds
-// a rule or a kind of proof writes a new version, and still knows what the earlier ones owe.
-const Version = 2
+// a field, a rule or a kind of proof writes a new version, and still knows what the earlier ones
+// owe.
+const Version = 3
 
 // Receipt is one box's evidence. It has no summary: Judge works the verdict out from Proofs.
 type Receipt struct {
@@ -20,6 +21,11 @@ type Receipt struct {
 	Box     string    `json:"box"`
 	Time    time.Time `json:"time"`
 	Launch  Launch    `json:"launch"`
+	// Machine is empty before version 3.
+	Machine Machine `json:"machine,omitzero"`
+	// ProofsVersion, unless zero, is the earlier version whose proofs the receipt owes, because
+	// that is what the image's gate writes.
+	ProofsVersion int `json:"proofs_version,omitempty"`
 	// GateMounted says that imgtool mounted the gate into an image that has none.
 	GateMounted bool `json:"gate_mounted,omitempty"`
 	// WrapperSkipped says that the image's own entrypoint, which follows the gate's, runs no
@@ -34,12 +40,45 @@ type Receipt struct {
 	PolicyDigest string `json:"policy_digest"`
 	// Policy is the policy file's text, byte for byte.
 	Policy string `json:"policy"`
+	// RunPolicy, unless nil, says that Policy is a run's, and holds the rest of it.
+	RunPolicy *RunPolicy `json:"run_policy,omitempty"`
 
 	Engine string `json:"engine"`
 	Kernel string `json:"kernel"`
 	Git    string `json:"git"`
 
 	Proofs []Proof `json:"proofs"`
+}
+
+// Machine tells one machine's receipts from another's. Both fields are keyed hashes, and either
+// may be empty.
+type Machine struct {
+	// ID stands for the host's machine ID, which clones of one disk may share.
+	ID string `json:"id,omitempty"`
+	// Boot stands for the kernel's boot ID, which every container on the machine shares.
+	Boot string `json:"boot,omitempty"`
+}
+
+// RunPolicy is the part of a run's policy that only the keeper sees, without its credentials.
+type RunPolicy struct {
+	// FileDigest is the digest of the operator's file, as a run's audit log gives it.
+	FileDigest   string       `json:"file_digest"`
+	Repositories []Repository `json:"repositories,omitempty"`
+	Services     []Service    `json:"services,omitempty"`
+	Agent        string       `json:"agent,omitempty"`
+}
+
+// Repository is an upstream that the keeper serves, and its forge if it has one.
+type Repository struct {
+	URL   string `json:"url"`
+	Forge string `json:"forge,omitempty"`
+	API   string `json:"api,omitempty"`
+}
+
+// Service is an API whose credential the keeper holds. No methods means all.
+type Service struct {
+	URL     string   `json:"url"`
+	Methods []string `json:"methods,omitempty"`
 }
 
 // Launch says whose launch a receipt proves.

@@ -1,5 +1,5 @@
 // Package clearance reads a folder of receipts and tells an owner whether every box is cleared:
-// as a table for a terminal or a plan, and as one page.
+// as a table for a terminal, a plan or a program, and as one page.
 package clearance
 
 import (
@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/imgtool/imgtool/shim/measure"
 	"github.com/imgtool/imgtool/shim/receipt"
 )
 
@@ -29,6 +30,9 @@ type Terms struct {
 	// these digests.
 	SameImage bool
 	Images    []string
+	// Keys, unless empty, is a folder with BOX.pub for each box. A receipt then counts only if
+	// that key signed it.
+	Keys string
 }
 
 // Table says for every box whether it is cleared, and why not.
@@ -37,6 +41,8 @@ type Table struct {
 	boxes []*box
 	// unlisted are the boxes that have a file in the folder and that the terms leave out.
 	unlisted []string
+	// keysBeside says that the keys lie in the folder of receipts.
+	keysBeside bool
 }
 
 type box struct {
@@ -45,6 +51,8 @@ type box struct {
 	receipt  *receipt.Receipt
 	findings []receipt.Finding
 	problems []string
+	// signedBy is the ID of the key whose signature was checked.
+	signedBy string
 }
 
 // Assess reads DIR/BOX.json for each box. A missing or faulty receipt is a finding; the error is
@@ -58,6 +66,13 @@ func Assess(dir string, terms Terms) (*Table, error) {
 		return nil, fmt.Errorf("reading the folder of receipts: %w", err)
 	}
 	t := &Table{terms: terms}
+	var keys *keyring
+	if terms.Keys != "" {
+		if keys, err = readKeyring(terms.Keys); err != nil {
+			return nil, err
+		}
+		t.keysBeside = keys.isIn(dir)
+	}
 	for _, file := range files {
 		if name, found := strings.CutSuffix(file.Name(), ".json"); found && receipt.CheckBox(name) == nil && !slices.Contains(terms.Boxes, name) {
 			t.unlisted = append(t.unlisted, name)
@@ -65,7 +80,7 @@ func Assess(dir string, terms Terms) (*Table, error) {
 	}
 	for _, name := range terms.Boxes {
 		b := &box{name: name}
-		if err := b.read(filepath.Join(dir, name+".json")); err != nil {
+		if err := b.read(filepath.Join(dir, name+".json"), keys); err != nil {
 			b.addProblem("%v", err)
 		} else {
 			b.checkTerms(terms)
@@ -74,6 +89,7 @@ func Assess(dir string, terms Terms) (*Table, error) {
 	}
 	t.requireSame("gate", func(r *receipt.Receipt) string { return r.GateDigest })
 	t.requireSame("policy", func(r *receipt.Receipt) string { return r.PolicyDigest })
+	t.requireSame("run's policy", runPolicyDigest)
 	if terms.SameImage && len(terms.Images) == 0 {
 		t.requireSame("image", func(r *receipt.Receipt) string { return r.ImageDigest })
 	}
@@ -107,13 +123,16 @@ func (b *box) addProblem(format string, args ...any) {
 	b.problems = append(b.problems, fmt.Sprintf(format, args...))
 }
 
-func (b *box) read(path string) error {
+func (b *box) read(path string, keys *keyring) error {
 	r, err := readReceipt(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("no receipt: there is no %s; run imgtool prove on that box", path)
 	}
 	if err == nil && r.Box != b.name {
 		err = fmt.Errorf("it is the receipt of the box %.80q", r.Box)
+	}
+	if err == nil && keys != nil {
+		b.signedBy, err = keys.verify(r, path)
 	}
 	if err == nil {
 		b.findings, err = r.Judge()
@@ -126,16 +145,27 @@ func (b *box) read(path string) error {
 }
 
 func readReceipt(path string) (*receipt.Receipt, error) {
-	// Opening a named pipe would wait for ever.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, errors.New("it is not a regular file")
-	}
-	file, err := os.Open(path)
+	file, err := openRegular(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
 	return receipt.Read(file)
+}
+
+func openRegular(path string) (*os.File, error) {
+	if err := requireRegular(path); err != nil {
+		return nil, err
+	}
+	return os.Open(path)
+}
+
+// requireRegular refuses a named pipe, which Open would wait on for ever.
+func requireRegular(path string) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return errors.New("it is not a regular file")
+	}
+	return nil
 }
 
 // checkProofs adds one problem for each cause, with all the proofs that it affects.
@@ -209,9 +239,20 @@ func (t *Table) requireSame(what string, digestOf func(*receipt.Receipt) string)
 			continue
 		}
 		for _, b := range groups[digest] {
-			b.addProblem("its %s differs: %.19s… here, %.19s… on %s", what, digest, digests[i], groups[digests[i]][0].name)
+			b.addProblem("its %s differs: %s here, %s on %s", what, short(digest), short(digests[i]), groups[digests[i]][0].name)
 		}
 	}
+}
+
+// runPolicyDigest stands for what a run's policy has the keeper serve. It leaves out the file's own
+// digest, since each box may keep its credentials in another place.
+func runPolicyDigest(r *receipt.Receipt) string {
+	if r.RunPolicy == nil {
+		return "none"
+	}
+	served := *r.RunPolicy
+	served.FileDigest = ""
+	return measure.Policy(fmt.Appendf(nil, "%q", served))
 }
 
 func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") }

@@ -62,15 +62,21 @@ func (f *fixture) table() *clearance.Table {
 // reason.
 func (f *fixture) requireNotCleared(boxes, reason string) {
 	f.t.Helper()
+	require.False(f.t, f.table().Cleared())
+	f.shows("NOT CLEARED", "Held back: "+boxes+".", reason)
+	assert.False(f.t, f.json().Cleared)
+}
+
+// shows checks that every format for people has these texts.
+func (f *fixture) shows(texts ...string) {
+	f.t.Helper()
 	table := f.table()
-	require.False(f.t, table.Cleared())
 	page, err := table.Page()
 	require.NoError(f.t, err)
 	for _, out := range []string{string(table.Text()), string(table.Markdown()), string(page)} {
-		out = html.UnescapeString(out)
-		assert.Contains(f.t, out, "NOT CLEARED")
-		assert.Contains(f.t, out, "Held back: "+boxes+".")
-		assert.Contains(f.t, out, reason)
+		for _, text := range texts {
+			assert.Contains(f.t, html.UnescapeString(out), text)
+		}
 	}
 }
 
@@ -120,8 +126,8 @@ func TestThreeGoodBoxesAreCleared(t *testing.T) {
 	assert.Contains(t, text, "a: cleared (imgtool's launch, 2030-01-10 11:00 UTC)")
 	assert.Contains(t, markdown, "| Denied by the shim | a | b | c |\n|---|---|---|---|\n| no-verify | pass | pass | pass |\n")
 	assert.Contains(t, markdown, `| lane refs/cdx/\* | pass | pass | pass |`)
-	assert.Contains(t, text, "Receipts are unsigned")
-	assert.Contains(t, markdown, "Receipts are unsigned")
+	assert.Contains(t, text, "No signature was checked")
+	assert.Contains(t, markdown, "No signature was checked")
 }
 
 func TestABoxWithABadReceiptIsNotCleared(t *testing.T) {
@@ -243,6 +249,7 @@ func TestTextFromAReceiptStaysText(t *testing.T) {
 		f := newFixture(t)
 		f.write("a", func(r *receipt.Receipt) {
 			r.Engine, r.Kernel, r.Git = text, text, text
+			underRunPolicy(func(run *receipt.RunPolicy) { run.Agent, run.Services[0].URL = text, text })(r)
 			proof := &r.Proofs[5]
 			proof.Command, proof.Output, proof.ControlCommand, proof.ControlOutput, proof.Observed["exit"] = text, text, text, text, text
 			r.Proofs[0].NotRun = text

@@ -1,16 +1,12 @@
 package clearance
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/receipt"
 )
-
-const unsigned = "Receipts are unsigned: whoever can write to a box or to the folder of receipts can forge one. This report switches nothing on."
 
 // view is what every format shows. Its text is as the receipts have it; each format escapes it.
 type view struct {
@@ -31,8 +27,6 @@ type boxView struct {
 	Facts    []fact
 }
 
-type fact struct{ Name, Value string }
-
 type section struct {
 	Title, Lead string
 	kinds       []receipt.Kind
@@ -47,63 +41,25 @@ type row struct {
 }
 
 func (t *Table) view() view {
-	v := view{Cleared: t.Cleared(), Verdict: "NOT CLEARED", Notes: t.notes(), Sections: t.sections()}
+	v := view{Cleared: t.Cleared(), Verdict: "NOT CLEARED", Summary: t.summary(), Notes: t.notes(), Sections: t.sections()}
 	for _, b := range t.boxes {
 		v.Boxes = append(v.Boxes, b.view())
 	}
 	v.Shared = extractShared(v.Boxes)
-	blocked := t.names(func(b *box) bool { return len(b.problems) > 0 })
-	v.Summary = fmt.Sprintf("%d of %d boxes cleared. Held back: %s.", len(t.boxes)-len(blocked), len(t.boxes), strings.Join(blocked, ", "))
 	if v.Cleared {
-		same := "gate and policy"
-		if t.terms.SameImage {
-			same = "gate, policy and image"
-		}
 		v.Verdict = "CLEARED"
-		v.Summary = fmt.Sprintf("%d of %[1]d boxes cleared. Each has a complete, passing receipt for the same %s, at most %s old.", len(t.boxes), same, formatAge(t.terms.MaxAge))
 	}
 	return v
 }
 
 func (t *Table) names(chosen func(*box) bool) []string {
-	var names []string
+	names := []string{}
 	for _, b := range t.boxes {
 		if chosen(b) {
 			names = append(names, b.name)
 		}
 	}
 	return names
-}
-
-func (t *Table) notes() []string {
-	var notes []string
-	note := func(format string, applies func(*box) bool) {
-		if names := t.names(func(b *box) bool { return b.receipt != nil && applies(b) }); len(names) > 0 {
-			notes = append(notes, fmt.Sprintf(format, strings.Join(names, ", ")))
-		}
-	}
-	note("Egress on %s is declared, not proven; --accept-declared-egress took the launcher's word.", func(b *box) bool {
-		return t.terms.AcceptDeclaredEgress && slices.ContainsFunc(b.findings, func(f receipt.Finding) bool { return f.Status == receipt.Declared })
-	})
-	note("On %s the image's own entrypoint ran no command, so the proofs ran behind the gate's entrypoint alone.",
-		func(b *box) bool { return b.receipt.WrapperSkipped })
-	note("On %s imgtool prove closed the network and ran the keeper, as imgtool run does. For another launcher, exec deny-gate-proofs in its container.",
-		func(b *box) bool { return b.receipt.Launch == receipt.ByImgtool })
-	note("Pushes that go around the shim were not tried on %s: only imgtool prove has a keeper and a scratch upstream.",
-		func(b *box) bool { return b.receipt.Launch != receipt.ByImgtool })
-	var waivers []string
-	for _, b := range t.boxes {
-		for _, f := range b.findings {
-			if f.Status == receipt.Waived && !slices.Contains(waivers, f.Why) {
-				waivers = append(waivers, f.Why)
-				notes = append(notes, fmt.Sprintf("Rows marked n/a were not proved: %s.", f.Why))
-			}
-		}
-	}
-	if len(t.unlisted) > 0 {
-		notes = append(notes, fmt.Sprintf("Not read, because --boxes doesn't name them: %s.json.", strings.Join(t.unlisted, ".json, ")))
-	}
-	return append(notes, unsigned)
 }
 
 func (b *box) view() boxView {
@@ -121,29 +77,8 @@ func (b *box) view() boxView {
 		v.Launch += ", gate mounted"
 	}
 	v.Launch += ", " + formatTime(r.Time)
-	// A receipt counts only once its policy has parsed.
-	p, _ := policy.Parse([]byte(r.Policy))
-	list := func(entries []string) string { return cmp.Or(strings.Join(entries, ", "), "none") }
-	v.Facts = []fact{
-		{"gate", r.GateDigest}, {"policy", r.PolicyDigest}, {"image", cmp.Or(r.ImageDigest, "not named")},
-		{"lanes", list(p.Git.Lanes)}, {"protected", list(p.ProtectedRefs())}, {"workspaces", list(p.Git.Workspaces)},
-		{"egress allowed", list(p.Egress.Allow)}, {"engine", r.Engine}, {"kernel", r.Kernel}, {"git", r.Git},
-	}
+	v.Facts = b.facts()
 	return v
-}
-
-// extractShared moves out of the boxes the facts that are the same in all that have a receipt.
-func extractShared(boxes []boxView) []fact {
-	var shared []fact
-	if i := slices.IndexFunc(boxes, func(b boxView) bool { return b.Facts != nil }); i >= 0 {
-		shared = slices.DeleteFunc(slices.Clone(boxes[i].Facts), func(f fact) bool {
-			return slices.ContainsFunc(boxes, func(b boxView) bool { return b.Facts != nil && !slices.Contains(b.Facts, f) })
-		})
-	}
-	for i := range boxes {
-		boxes[i].Facts = slices.DeleteFunc(boxes[i].Facts, func(f fact) bool { return slices.Contains(shared, f) })
-	}
-	return shared
 }
 
 func (t *Table) sections() []section {

@@ -31,19 +31,40 @@ func mountGate(image v1.Image, gateLayer v1.Layer, custom *policy.Policy, dir st
 	for _, name := range []string{gate.Dir, gate.Profile} {
 		l.Mounts = append(l.Mounts, engine.Mount{Source: filepath.Join(dir, name), Target: name, ReadOnly: true})
 	}
-	// The modes ignore the umask, because the container's user is not the caller.
 	if custom != nil {
-		file := filepath.Join(dir, "policy.json")
-		err = errors.Join(err, os.WriteFile(file, p.Encode(), 0o600), os.Chmod(file, 0o644))
-		l.Mounts = append(l.Mounts, engine.Mount{Source: file, Target: gate.PolicyFile, ReadOnly: true})
+		err = errors.Join(err, mountPolicy(&l, p, dir))
 	}
 	// An image that was not built for the gate has no workspace.
-	if len(p.Git.Workspaces) > 0 && path.Clean(p.Git.Workspaces[0]) != "/" {
-		workspace := filepath.Join(dir, "workspace")
-		err = errors.Join(err, os.Mkdir(workspace, 0o700), os.Chmod(workspace, 0o777))
-		l.Mounts = append(l.Mounts, engine.Mount{Source: workspace, Target: p.Git.Workspaces[0]})
+	if workspace := firstWorkspace(p); workspace != "" {
+		err = errors.Join(err, mountWorkspace(&l, workspace, dir))
 	}
 	return l, err
+}
+
+// mountPolicy writes the policy below dir and mounts it. Its mode ignores the umask, because the
+// container's user is not the caller.
+func mountPolicy(l *engine.Launch, p policy.Policy, dir string) error {
+	file := filepath.Join(dir, "policy.json")
+	l.Mounts = append(l.Mounts, engine.Mount{Source: file, Target: gate.PolicyFile, ReadOnly: true})
+	return errors.Join(os.WriteFile(file, p.Encode(), 0o600), os.Chmod(file, 0o644))
+}
+
+// mountWorkspace makes a folder below dir that every user can write, and mounts it at target.
+func mountWorkspace(l *engine.Launch, target, dir string) error {
+	folder, err := os.MkdirTemp(dir, "workspace-")
+	if err != nil {
+		return err
+	}
+	l.Mounts = append(l.Mounts, engine.Mount{Source: folder, Target: target})
+	return os.Chmod(folder, 0o777)
+}
+
+// firstWorkspace returns "" if the policy has no workspace, or if nothing can be mounted there.
+func firstWorkspace(p policy.Policy) string {
+	if len(p.Git.Workspaces) == 0 || path.Clean(p.Git.Workspaces[0]) == "/" {
+		return ""
+	}
+	return path.Clean(p.Git.Workspaces[0])
 }
 
 // gatedLaunch returns the entrypoint, variables and user for a mounted gate. They come from

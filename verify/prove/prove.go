@@ -3,18 +3,18 @@
 package prove
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"io"
 	"slices"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/moby/sys/atomicwriter"
 
+	"github.com/imgtool/imgtool/images/agentrun"
 	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/internal/machineid"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/receipt"
 )
@@ -26,6 +26,10 @@ type Options struct {
 	// Gate, unless nil, is mounted into the image with Policy. A nil Policy is the compiled-in one.
 	Gate   v1.Layer
 	Policy *policy.Policy
+	// Run, unless nil, is the policy file of the runs that the receipt is for. None of its
+	// credentials is read, and none of its hosts is contacted. Stderr gets a run's warnings.
+	Run    *agentrun.Preview
+	Stderr io.Writer
 }
 
 // Image returns the box's receipt for an image. A launch that is refused or gives no proofs makes
@@ -55,35 +59,17 @@ func Image(ctx context.Context, image v1.Image, options Options) (*receipt.Recei
 		r.Proofs = slices.DeleteFunc(r.Proofs, func(p receipt.Proof) bool { return needsKeeper(p.ID) })
 		r.Proofs = append(r.Proofs, pr.directProofs(ctx, r)...)
 	}
+	// An earlier release's gate writes an earlier version, and makes only that version's proofs.
+	r.ProofsVersion = 0
+	if r.Version < receipt.Version {
+		r.Version, r.ProofsVersion = receipt.Version, r.Version
+	}
+	// A host that is not Linux has no IDs, and then the container's kernel stands for it.
+	r.Machine = receipt.Machine{ID: machineid.Host(), Boot: cmp.Or(machineid.Boot(), r.Machine.Boot)}
+	r.RunPolicy = pr.runPolicy
 	r.Box, r.Time, r.Launch = options.Box, time.Now().UTC().Truncate(time.Second), receipt.ByImgtool
 	r.ImageDigest, r.Engine = digest.String(), options.Engine.Name()+" "+version
 	r.GateMounted, r.WrapperSkipped = options.Gate != nil, skipped && err == nil
 	// An interrupted launch says nothing about the gate, and must not replace a receipt.
 	return r, ctx.Err()
-}
-
-// Destination makes the folder of receipts, and returns the file in it that a box's receipt goes
-// to.
-func Destination(dir, box string) (string, error) {
-	if err := receipt.CheckBox(box); err != nil {
-		return "", err
-	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return "", fmt.Errorf("making the folder of receipts: %w", err)
-	}
-	// Check this before the proofs run: a failing receipt that can't be written would leave an
-	// earlier pass in place.
-	probe, err := os.CreateTemp(dir, ".probe-")
-	if err != nil {
-		return "", fmt.Errorf("the folder of receipts is not writable: %w", err)
-	}
-	return filepath.Join(dir, box+".json"), errors.Join(probe.Close(), os.Remove(probe.Name()))
-}
-
-// Save replaces a receipt in one step, so that a reader never sees half of one.
-func Save(path string, r *receipt.Receipt) error {
-	if err := atomicwriter.WriteFile(path, r.Encode(), 0o644); err != nil {
-		return fmt.Errorf("writing the receipt %s: %w", path, err)
-	}
-	return nil
 }

@@ -30,6 +30,9 @@ type prover struct {
 	launch   engine.Launch
 	// scratch is a private folder of the host's for what the launches mount.
 	scratch string
+	// runPolicy and policyText are the two parts of the run's policy, if there is one.
+	runPolicy  *receipt.RunPolicy
+	policyText string
 }
 
 // runner starts a container and returns its exit code.
@@ -44,8 +47,13 @@ func newProver(ctx context.Context, image v1.Image, options Options) (pr *prover
 	if pr.scratch, err = os.MkdirTemp("", "imgtool-prove-"); err != nil {
 		return nil, err
 	}
-	if options.Gate != nil {
+	switch {
+	case options.Gate != nil && options.Run != nil:
+		err = errors.New("imgtool run mounts no gate, so a mounted one has no run's policy")
+	case options.Gate != nil:
 		pr.launch, err = mountGate(image, options.Gate, options.Policy, pr.scratch)
+	case options.Run != nil:
+		err = pr.useRunPolicy(ctx, image, options)
 	}
 	if err == nil {
 		pr.prepared, err = options.Engine.Prepare(ctx, image)
@@ -112,6 +120,9 @@ func (pr *prover) receipt(ctx context.Context, run runner, args ...string) (*rec
 	r, err := receipt.Read(&stdout.text)
 	if err != nil {
 		return nil, fmt.Errorf("the container exited %d; reading its output: %w", code, err)
+	}
+	if pr.runPolicy != nil && r.Policy != pr.policyText {
+		return nil, errors.New("the proofs ran under another policy than the run's")
 	}
 	return r, nil
 }
