@@ -2,6 +2,7 @@ package store
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,7 +33,7 @@ func archiveContents(archive *tarFile, tag string) (*contents, error) {
 	case oci && docker:
 		found, err = dualContents(archive, tag)
 	case oci:
-		found, err = layoutContents(archive.open, tag)
+		found, err = layoutContents(archive.open, archive.sizes, tag)
 	case docker:
 		found, err = dockerContents(archive, tag)
 	default:
@@ -48,15 +49,13 @@ func archiveContents(archive *tarFile, tag string) (*contents, error) {
 // dualContents reads what Docker 25 and later save: an OCI layout that also has a manifest.json.
 // Some engines load by one and some by the other, so both must name the same image.
 func dualContents(archive *tarFile, tag string) (*contents, error) {
-	found, err := layoutContents(archive.open, tag)
+	found, err := layoutContents(archive.open, archive.sizes, tag)
 	if err != nil {
 		return nil, err
 	}
 	found.absent = func(entry v1.Descriptor) bool { return entry.Platform != nil && !archive.has(blobPath(entry.Digest)) }
-	images, err := found.images(nil)
-	if err != nil {
-		return nil, err
-	}
+	// A corrupt platform matters only if manifest.json names it, or if the caller goes on to ask for it.
+	images, unread := found.images(func(*v1.Platform) bool { return true })
 	found.manifestsRead, found.jsonRead = 0, 0
 	saved, err := readDockerManifest(archive)
 	if err != nil {
@@ -74,17 +73,18 @@ func dualContents(archive *tarFile, tag string) (*contents, error) {
 			digest, err := image.ConfigName()
 			return err == nil && digest == blobOf("", config).Digest
 		}) {
-			return nil, fmt.Errorf("%w: its manifest.json and index.json name different images; save it again", ErrCorrupt)
+			return nil, cmp.Or(unread, fmt.Errorf("%w: its manifest.json and index.json name different images; save it again", ErrCorrupt))
 		}
 	}
 	return found, nil
 }
 
-func writeOCIArchive(w io.Writer, tag string, images []v1.Image, progress *meter) error {
+func writeOCIArchive(w io.Writer, tag string, images []v1.Image, referrers []referrer, progress *meter) error {
 	root, blobs, err := flatten(images, tag)
 	if err != nil {
 		return err
 	}
+	blobs = withReferrers(blobs, referrers)
 	out := tar.NewWriter(w)
 	if err := addMember(out, layoutFile, blobOf("", []byte(layoutMarker)), progress); err != nil {
 		return err
@@ -107,6 +107,9 @@ func writeOCIArchive(w io.Writer, tag string, images []v1.Image, progress *meter
 	}
 	index := newIndex()
 	index.Manifests = []v1.Descriptor{root}
+	if len(referrers) > 0 {
+		markSigned(index.Manifests, 0)
+	}
 	data, err := json.Marshal(index)
 	if err != nil {
 		return err

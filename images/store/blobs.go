@@ -72,11 +72,7 @@ func flatten(images []v1.Image, tag string) (root v1.Descriptor, blobs []blob, e
 			return root, nil, err
 		}
 		root = manifest.Descriptor
-		for _, b := range append(layers, config, manifest) {
-			if !slices.ContainsFunc(blobs, func(have blob) bool { return have.Digest == b.Digest }) {
-				blobs = append(blobs, b)
-			}
-		}
+		blobs = addOnce(blobs, append(layers, config, manifest)...)
 	}
 	if len(images) > 1 {
 		index, err := indexOf(images)
@@ -93,6 +89,16 @@ func flatten(images []v1.Image, tag string) (root v1.Descriptor, blobs []blob, e
 	}
 	root.Annotations = map[string]string{refNameKey: cmp.Or(tag, "latest")}
 	return root, blobs, nil
+}
+
+// addOnce appends the blobs that the list lacks.
+func addOnce(blobs []blob, more ...blob) []blob {
+	for _, b := range more {
+		if !slices.ContainsFunc(blobs, func(have blob) bool { return have.Digest == b.Digest }) {
+			blobs = append(blobs, b)
+		}
+	}
+	return blobs
 }
 
 func newIndex() v1.IndexManifest {

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -30,6 +32,9 @@ type contents struct {
 	release func() error
 	// absent reports a platform that is listed but not stored, as docker save allows.
 	absent func(v1.Descriptor) bool
+	// referrers lists the manifests that may hold a subject's signatures. It is nil for a place that
+	// holds none.
+	referrers func(subject v1.Hash) ([]v1.Descriptor, error)
 	// origin lets a push to the same registry mount blobs instead of uploading them.
 	origin name.Reference
 	meter  *meter
@@ -38,39 +43,66 @@ type contents struct {
 	jsonRead      int64
 }
 
-// images returns the images under the roots: all of them, or those of one platform.
-func (c *contents) images(platform *v1.Platform) ([]v1.Image, error) {
-	var images []v1.Image
-	var others []string
-	wanted := func(have *v1.Platform) bool {
-		matches := platform == nil || have == nil || samePlatform(*have, *platform)
-		if !matches {
-			others = append(others, have.String())
-		}
-		return matches
+// images returns the images under the roots whose platform is wanted, and reads nothing of an index's
+// other entries. If some are corrupt, it returns the rest beside the error.
+func (c *contents) images(wanted func(*v1.Platform) bool) (images []v1.Image, corrupt error) {
+	var queue [][]v1.Descriptor // each entry, after the indexes that lead to it
+	for _, root := range c.roots {
+		queue = append(queue, []v1.Descriptor{root})
 	}
-	for queue := slices.Clone(c.roots); len(queue) > 0; queue = queue[1:] {
-		entry := queue[0]
-		if isAttestation(entry) || !wanted(entry.Platform) || c.absent != nil && c.absent(entry) {
+	for ; len(queue) > 0; queue = queue[1:] {
+		chain := queue[0]
+		entry := chain[len(chain)-1]
+		if isAttestation(entry) || entry.Platform != nil && !wanted(entry.Platform) || c.absent != nil && c.absent(entry) {
 			continue
 		}
 		children, image, err := c.readManifest(entry)
-		if err != nil {
-			return nil, err
+		if errors.Is(err, ErrCorrupt) {
+			corrupt = cmp.Or(corrupt, err)
+		} else if err != nil {
+			return nil, cmp.Or(corrupt, err)
 		}
-		queue = append(queue, children...)
+		for _, child := range children {
+			queue = append(queue, append(slices.Clip(chain), child))
+		}
 		if image != nil && (entry.Platform != nil || wanted(image.config.Platform())) {
+			image.chain = chain
 			images = append(images, image)
 		}
 	}
+	return images, corrupt
+}
+
+// choose returns at least one image: those of the platform, or of every platform if it is nil,
+// that keep accepts.
+func (c *contents) choose(platform *v1.Platform, keep func(v1.Platform) error) ([]v1.Image, error) {
+	var others []string
+	var refusal error
+	images, err := c.images(func(have *v1.Platform) bool {
+		if have == nil {
+			have = &v1.Platform{}
+		} else if platform != nil && !samePlatform(*have, *platform) {
+			others = append(others, have.String())
+			return false
+		}
+		err := keep(*have)
+		refusal = cmp.Or(refusal, err)
+		return err == nil
+	})
 	switch {
+	case err != nil:
+		return nil, err
 	case len(images) > 0:
 		return images, nil
+	case refusal != nil:
+		return nil, refusal
 	case len(others) > 0:
 		return nil, fmt.Errorf("it has no %s image, only %q", platform, others)
 	}
-	return nil, errors.New("it holds no container image")
+	return nil, errNoImage
 }
+
+var errNoImage = errors.New("it holds no container image")
 
 // isAttestation reports whether an entry is an attestation, by its platform alone. An annotation
 // that says so wouldn't stop an engine from running the entry.
@@ -81,8 +113,13 @@ func isAttestation(entry v1.Descriptor) bool {
 // isArtifact reports whether a manifest is a signature or the like. Engines run images with unusual
 // config types, so any manifest with a file-system layer is checked as an image.
 func isArtifact(manifest v1.Manifest) bool {
-	return !manifest.Config.MediaType.IsConfig() &&
-		!slices.ContainsFunc(manifest.Layers, func(layer v1.Descriptor) bool { return strings.Contains(string(layer.MediaType), "tar") })
+	if slices.ContainsFunc(manifest.Layers, func(layer v1.Descriptor) bool { return strings.Contains(string(layer.MediaType), "tar") }) {
+		return false
+	}
+	// cosign 2 gave its signatures and attestations an image's config.
+	return !manifest.Config.MediaType.IsConfig() || len(manifest.Layers) > 0 && !slices.ContainsFunc(manifest.Layers, func(layer v1.Descriptor) bool {
+		return layer.MediaType != simpleSigningType && layer.MediaType != envelopeType
+	})
 }
 
 func samePlatform(have, want v1.Platform) bool {
@@ -135,20 +172,26 @@ func (c *contents) readJSON(what string, entry v1.Descriptor, out any) ([]byte, 
 	if entry.Size > maxJSON || c.jsonRead > maxJSONTotal {
 		return nil, fmt.Errorf("%s %s is past the limit of %d MiB for one JSON document or %d MiB for all", what, entry.Digest, maxJSON>>20, maxJSONTotal>>20)
 	}
-	blob, err := c.open(entry)
+	data, err := c.readBlob(entry)
 	if err != nil {
 		return nil, fmt.Errorf("reading the %s: %w", what, err)
 	}
-	defer blob.Close()
-	var raw strings.Builder
-	if err := copyChecked(&raw, blob, entry); err != nil {
-		return nil, fmt.Errorf("reading the %s: %w", what, err)
-	}
-	data := []byte(raw.String())
 	if err := json.Unmarshal(data, out); err != nil {
 		return nil, fmt.Errorf("%w: %s %s: %w", ErrCorrupt, what, entry.Digest, err)
 	}
 	return data, nil
+}
+
+// readBlob returns a blob that matches its descriptor, whose size the caller has bounded.
+func (c *contents) readBlob(entry v1.Descriptor) ([]byte, error) {
+	blob, err := c.open(entry)
+	if err != nil {
+		return nil, err
+	}
+	defer blob.Close()
+	var data bytes.Buffer
+	err = copyChecked(&data, blob, entry)
+	return data.Bytes(), err
 }
 
 // copyChecked copies a blob and fails unless it has its descriptor's size and digest.

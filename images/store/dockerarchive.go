@@ -65,7 +65,7 @@ func dockerContents(archive *tarFile, tag string) (*contents, error) {
 	}
 	saved = slices.DeleteFunc(saved, func(entry savedImage) bool { return tag != "" && !entry.hasTag(tag) })
 	if len(saved) == 0 && tag == "" {
-		return nil, errors.New("it holds no container image")
+		return nil, errNoImage
 	}
 	if len(saved) != 1 {
 		return nil, errChoose(tag, tags)

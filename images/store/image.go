@@ -18,6 +18,9 @@ type storedImage struct {
 	manifest    *v1.Manifest
 	rawConfig   []byte
 	config      *v1.ConfigFile
+	// chain holds the indexes that lead to the image, then its own entry. Each one's digest covers the
+	// next.
+	chain []v1.Descriptor
 }
 
 func (i *storedImage) Digest() (v1.Hash, error)            { return i.descriptor.Digest, nil }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"encoding/json"
 	"os"
 	"os/exec"
 	"strings"
@@ -107,5 +108,52 @@ func TestPodmanRunsOursAndWeReadItsOwn(t *testing.T) {
 		require.NoError(t, os.RemoveAll("theirs"))
 		sh(t, "podman save -q --format "+format+" -o theirs example.com/app")
 		assertSameContents(t, image, openAll(t, "theirs", ""))
+	}
+}
+
+func TestPodmansStorage(t *testing.T) {
+	testenv.Podman(t)
+	image := runnable(t)
+	t.Chdir(t.TempDir())
+	// A short name must lead to the saved image, even if Podman has built one of that name.
+	saveTo(t, "containers-storage:localhost/app", randomImage("amd64"))
+	for _, name := range []string{"app", "example.com/team/app:1"} {
+		place := saveTo(t, "containers-storage:"+name, image)
+		assert.Equal(t, "hello", sh(t, "podman run -q --rm --pull never "+name+" /bin/cat /greeting"))
+		assertSameContents(t, image, openAll(t, place, ""))
+	}
+	assertSameContents(t, image, openAll(t, "containers-storage:"+must(image.ConfigName()).Hex[:12], ""))
+	assert.ErrorContains(t, openError(t, "containers-storage:example.com/gone"), "podman save: ")
+	assert.ErrorContains(t, CheckDestination("containers-storage:app", 2), "choose it with --platform")
+}
+
+func TestPodmansLoginWorksBesideDockers(t *testing.T) {
+	testenv.Podman(t)
+	host := testenv.Registry(t, "secret")
+	testenv.Login(t, "example.com", "another registry's")
+	t.Setenv("XDG_RUNTIME_DIR", t.TempDir())
+	require.ErrorContains(t, openError(t, host+"/team/app"), "podman login")
+	sh(t, "podman login --tls-verify=false -u "+testenv.RegistryUser+" -p secret "+host+"/team")
+	openAll(t, saveTo(t, host+"/team/app", randomImage("amd64")), "")
+}
+
+func TestAConfigKeepsItsBytes(t *testing.T) {
+	testenv.Podman(t)
+	testenv.Docker(t)
+	host, image := testenv.Registry(t, ""), runnable(t)
+	t.Chdir(t.TempDir())
+	// go-containerregistry's types lack these fields.
+	config := strings.Replace(string(must(image.RawConfigFile())), `"config":{`,
+		`"config":{"StopTimeout":7,"Healthcheck":{"Test":["NONE"],"StartInterval":5000000000},`, 1)
+	place := withIndex(t, []v1.Image{image}, func(dir string, entries []v1.Descriptor) []v1.Descriptor {
+		manifest := must(image.Manifest()).DeepCopy()
+		manifest.Config = addJSON(t, dir, types.OCIConfigJSON, json.RawMessage(strings.Replace(config, ",}", "}", 1)))
+		return []v1.Descriptor{addJSON(t, dir, types.OCIManifestSchema1, manifest)}
+	})
+	want := string(must(openAll(t, place, "")[0].RawConfigFile()))
+	require.Contains(t, want, "StartInterval")
+	for _, next := range []string{host + "/app", "oci-archive:a", "docker-archive:b", "docker-daemon:example.com/app", "containers-storage:app", "oci:c"} {
+		place = saveTo(t, next, openAll(t, place, "")...)
+		assert.Equal(t, want, string(must(openAll(t, place, "")[0].RawConfigFile())), next)
 	}
 }

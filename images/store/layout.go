@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -96,7 +97,7 @@ func openLayout(ctx context.Context, loc location) (*contents, error) {
 	// file system can't lock, a lost blob is still only reported as missing.
 	inUse := lockFolder(filepath.Join(loc.path, "blobs"))
 	_, _ = inUse.TryRLockContext(ctx, lockRetry)
-	found, err := layoutContents(folderFiles(loc.path), loc.tag)
+	found, err := layoutContents(folderFiles(loc.path), folderBlobs(loc.path), loc.tag)
 	if err != nil {
 		return nil, errors.Join(err, inUse.Close())
 	}
@@ -104,12 +105,15 @@ func openLayout(ctx context.Context, loc location) (*contents, error) {
 	return found, nil
 }
 
-func layoutContents(layoutFiles files, tag string) (*contents, error) {
+func layoutContents(layoutFiles files, list blobSizes, tag string) (*contents, error) {
 	var index v1.IndexManifest
 	if err := layoutFiles.decode(indexFile, &index); err != nil {
 		return nil, err
 	}
 	found := &contents{open: layoutFiles.blob}
+	scan := sync.OnceValue(func() map[v1.Hash][]v1.Descriptor { return scanReferrers(layoutFiles, list) })
+	simple := slices.DeleteFunc(slices.Clone(index.Manifests), func(entry v1.Descriptor) bool { return entry.Annotations[kindKey] != kindSignatures })
+	found.referrers = func(subject v1.Hash) ([]v1.Descriptor, error) { return slices.Concat(scan()[subject], simple), nil }
 	var tags []string
 	for _, entry := range index.Manifests {
 		own := entry.Annotations[refNameKey]

@@ -20,7 +20,7 @@ import (
 const stagingFolder = ".imgtool-staging"
 
 // saveLayout replaces one tag of a layout and keeps the others.
-func saveLayout(ctx context.Context, loc location, images []v1.Image, progress *meter) (err error) {
+func saveLayout(ctx context.Context, loc location, images []v1.Image, referrers []referrer, progress *meter) (err error) {
 	root, blobs, err := flatten(images, loc.tag)
 	if err != nil {
 		return err
@@ -35,33 +35,56 @@ func saveLayout(ctx context.Context, loc location, images []v1.Image, progress *
 	if err := os.MkdirAll(loc.path, 0o755); err != nil {
 		return err
 	}
-	lock := lockFolder(loc.path)
+	return editLayout(ctx, loc.path, withReferrers(blobs, referrers), progress, func(entries []v1.Descriptor) []v1.Descriptor {
+		signed, only := len(referrers) > 0, len(entries) == 1
+		entries = append(slices.DeleteFunc(entries, func(entry v1.Descriptor) bool {
+			signed = signed || entry.Digest == root.Digest && entry.Annotations[kindKey] != ""
+			tag := entry.Annotations[refNameKey]
+			// A layout's one untagged image is what DIR alone means, so saving to DIR replaces it.
+			return tag == root.Annotations[refNameKey] || tag == "" && loc.tag == "" && only
+		}), root)
+		if signed {
+			markSigned(entries, len(entries)-1)
+		}
+		return entries
+	})
+}
+
+// attachToLayout adds the referrers of the image or index that root names.
+func attachToLayout(ctx context.Context, dir string, root v1.Hash, referrers []referrer) error {
+	return editLayout(ctx, dir, withReferrers(nil, referrers), nil, func(entries []v1.Descriptor) []v1.Descriptor {
+		if at := slices.IndexFunc(entries, func(entry v1.Descriptor) bool { return entry.Digest == root }); at >= 0 {
+			markSigned(entries, at)
+		}
+		return entries
+	})
+}
+
+// editLayout adds blobs to a layout, and then replaces the entries of its index.json.
+func editLayout(ctx context.Context, dir string, blobs []blob, progress *meter, edit func([]v1.Descriptor) []v1.Descriptor) error {
+	lock := lockFolder(dir)
 	if _, err := lock.TryLockContext(ctx, lockRetry); err != nil {
 		return err
 	}
 	defer lock.Close()
 
-	index, err := existingIndex(loc.path)
+	index, err := existingIndex(dir)
 	if err != nil {
 		return err
 	}
-	if err := addBlobs(loc.path, blobs, progress); err != nil {
+	if err := addBlobs(dir, blobs, progress); err != nil {
 		return err
 	}
 	before := slices.Clone(index.Manifests)
-	index.Manifests = append(slices.DeleteFunc(index.Manifests, func(entry v1.Descriptor) bool {
-		tag := entry.Annotations[refNameKey]
-		// A layout's one untagged image is what DIR alone means, so saving to DIR replaces it.
-		return tag == root.Annotations[refNameKey] || tag == "" && loc.tag == "" && len(before) == 1
-	}), root)
+	index.Manifests = edit(index.Manifests)
 	data, err := json.Marshal(index)
 	if err != nil {
 		return err
 	}
-	if err := atomicwriter.WriteFile(filepath.Join(loc.path, indexFile), data, 0o644); err != nil {
+	if err := atomicwriter.WriteFile(filepath.Join(dir, indexFile), data, 0o644); err != nil {
 		return err
 	}
-	removeReplaced(loc.path, before, index.Manifests)
+	removeReplaced(dir, before, index.Manifests)
 	return nil
 }
 
@@ -124,8 +147,8 @@ func hasIntactBlob(dir string, entry v1.Descriptor) bool {
 	return copyChecked(io.Discard, stored, entry) == nil
 }
 
-// removeReplaced deletes the blobs that only the replaced image used. The image is already saved,
-// so on any error it leaves them.
+// removeReplaced deletes the blobs that only the replaced image and its referrers used. The image is
+// already saved, so on any error it leaves them.
 func removeReplaced(dir string, before, after []v1.Descriptor) {
 	inUse := lockFolder(filepath.Join(dir, "blobs"))
 	if free, _ := inUse.TryLock(); !free {
@@ -136,6 +159,15 @@ func removeReplaced(dir string, before, after []v1.Descriptor) {
 	_ = markReachable(folderFiles(dir), before, old)
 	if markReachable(folderFiles(dir), after, kept) != nil {
 		return
+	}
+	for subject, referrers := range scanReferrers(folderFiles(dir), folderBlobs(dir)) {
+		reached := kept
+		if old[subject] && !kept[subject] {
+			reached = old
+		}
+		if markReachable(folderFiles(dir), referrers, reached) != nil {
+			return
+		}
 	}
 	for digest := range old {
 		if !kept[digest] && digest.Hex != "" {

@@ -21,21 +21,29 @@ const (
 	ociArchive    transport = "oci-archive"
 	dockerArchive transport = "docker-archive"
 	daemon        transport = "docker-daemon"
+	// containersStorage is the storage of Podman and Buildah.
+	containersStorage transport = "containers-storage"
 	// anyArchive is a bare file: either kind when read, and an OCI archive when written.
 	anyArchive transport = "archive"
 )
 
-const spellings = "write oci:DIR, oci-archive:FILE, docker-archive:FILE, docker-daemon:REF or docker://REF"
+// isDockerFormat reports whether images get there as a docker save archive, which holds one
+// platform's config and layers but no manifest.
+func (t transport) isDockerFormat() bool {
+	return t == dockerArchive || t == daemon || t == containersStorage
+}
+
+const spellings = "write oci:DIR, oci-archive:FILE, docker-archive:FILE, docker-daemon:REF, containers-storage:REF or docker://REF"
 
 // otherTransport matches a prefix of skopeo's that imgtool lacks, or a mistyped one: a word, a
 // colon and a path, where a registry's name would have a port.
-var otherTransport = regexp.MustCompile(`^(dir:|containers-storage:|[a-z-]+:([^/]*[^/0-9][^/]*)?/)`)
+var otherTransport = regexp.MustCompile(`^(dir:|[a-z-]+:([^/]*[^/0-9][^/]*)?/)`)
 
 // location is a parsed IMAGE argument.
 type location struct {
 	transport transport
 	path, tag string // of a layout or an archive
-	reference string // in a registry or the daemon
+	reference string // in a registry or an engine
 	// ambiguous marks a bare NAME:TAG that has no host and matches nothing on disk. It could be an
 	// image of the default public registry, or a layout that doesn't exist yet.
 	ambiguous bool
@@ -51,8 +59,10 @@ func parseLocation(image string) (location, error) {
 	case kind == layout, kind == ociArchive, kind == dockerArchive:
 		path, tag := cutTag(rest)
 		return location{transport: kind, path: path, tag: tag}, nil
-	case kind == daemon:
-		return parseReference(daemon, rest)
+	case kind == containersStorage && strings.HasPrefix(rest, "["):
+		return location{}, errors.New("imgtool uses the storage that podman uses; leave out the [...], and set CONTAINERS_STORAGE_CONF to choose another")
+	case kind == daemon, kind == containersStorage:
+		return parseReference(kind, rest)
 	case kind == registry && strings.HasPrefix(rest, "//"):
 		return parseReference(registry, rest[2:])
 	case otherTransport.MatchString(image) && !exists(prefix) && !exists(image):

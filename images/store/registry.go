@@ -9,24 +9,22 @@ import (
 	"net"
 	"net/http"
 	"strings"
-	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	httptransport "github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
+	"github.com/imgtool/imgtool/images/internal/logins"
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
-func registryOptions(ctx context.Context) []remote.Option {
-	client := http.DefaultTransport.(*http.Transport).Clone()
-	client.ResponseHeaderTimeout = 5 * time.Minute // a registry may hash a large upload before it answers
+func registryOptions(ctx context.Context) ([]remote.Option, error) {
+	client, err := newWatchdog(http.DefaultTransport.(*http.Transport).Clone())
 	return []remote.Option{
-		remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain),
+		remote.WithContext(ctx), remote.WithAuthFromKeychain(logins.Keychain{}),
 		remote.WithTransport(client), remote.WithUserAgent("imgtool"),
-	}
+	}, err
 }
 
 func openRegistry(ctx context.Context, reference string) (*contents, error) {
@@ -34,7 +32,11 @@ func openRegistry(ctx context.Context, reference string) (*contents, error) {
 	if err != nil {
 		return nil, err
 	}
-	puller, err := remote.NewPuller(registryOptions(ctx)...)
+	options, err := registryOptions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	puller, err := remote.NewPuller(options...)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +75,34 @@ func openRegistry(ctx context.Context, reference string) (*contents, error) {
 			}
 			return download{stream, ref, entry}, nil
 		},
+		referrers: func(subject v1.Hash) ([]v1.Descriptor, error) {
+			found, err := listReferrers(ref.Context(), subject, append(options, remote.Reuse(puller)))
+			if err != nil {
+				return nil, describeRegistry(ref, err)
+			}
+			return found, nil
+		},
 	}, nil
+}
+
+// listReferrers asks the referrers API, or else its fallback tag, and adds the tag under which
+// cosign 2 keeps signatures.
+func listReferrers(repository name.Repository, subject v1.Hash, options []remote.Option) ([]v1.Descriptor, error) {
+	index, err := remote.Referrers(repository.Digest(subject.String()), options...)
+	if err != nil {
+		return nil, err
+	}
+	listed, err := index.IndexManifest()
+	if err != nil {
+		return nil, err
+	}
+	simple, err := remote.Get(repository.Tag(subject.Algorithm+"-"+subject.Hex+".sig"), options...)
+	if statusOf(err) == http.StatusNotFound {
+		return listed.Manifests, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return append(listed.Manifests, simple.Descriptor), nil
 }
 
 // download is a blob's stream, whose errors distinguish a damaged blob from a broken connection.
@@ -92,39 +121,6 @@ func (d download) Read(p []byte) (int, error) {
 		return n, errMismatch(d.entry)
 	}
 	return n, describeRegistry(d.ref, err)
-}
-
-func saveRegistry(ctx context.Context, reference string, images []v1.Image, progress *meter) error {
-	ref, err := name.ParseReference(reference)
-	if err != nil {
-		return err
-	}
-	var top remote.Taggable = images[0]
-	if len(images) > 1 {
-		if top, err = indexOf(images); err != nil {
-			return err
-		}
-	}
-	updates, reported := make(chan v1.Update, 64), make(chan struct{})
-	go func() {
-		defer close(reported)
-		var complete int64
-		for update := range updates {
-			progress.advance(max(update.Complete-complete, 0))
-			complete = max(complete, update.Complete)
-		}
-	}()
-	pusher, err := remote.NewPusher(append(registryOptions(ctx), remote.WithProgress(updates))...)
-	if err == nil {
-		err = pusher.Push(ctx, ref, top)
-	}
-	if err != nil {
-		// An upload that was cut off may still report, so the channel stays open.
-		return describeRegistry(ref, err)
-	}
-	close(updates)
-	<-reported
-	return nil
 }
 
 func statusOf(err error) int {
@@ -151,7 +147,7 @@ func describeRegistry(ref name.Reference, err error) error {
 	case errors.Is(err, ErrCorrupt), errors.Is(err, context.Canceled):
 		return err
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
-		text = fmt.Sprintf("%s refused the credentials, or has none for this repository (HTTP %d); run docker login %s", host, status, host)
+		text = fmt.Sprintf("%s refused the credentials, or has none for this repository (HTTP %d); run docker login %s, or podman login", host, status, host)
 	case status == http.StatusNotFound:
 		text = fmt.Sprintf("%s has no %s; check the name and tag", host, ref)
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):

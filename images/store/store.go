@@ -1,5 +1,5 @@
 // Package store opens and saves images wherever an IMAGE argument points: a registry, an OCI layout
-// or archive, a docker save archive, or the Docker daemon.
+// or archive, a docker save archive, the Docker daemon, or Podman's storage.
 package store
 
 import (
@@ -42,14 +42,22 @@ func (s *Source) Close() error { return s.release() }
 
 // Open reads an image's manifests and configs. Layers are read when they are asked for.
 func Open(ctx context.Context, image string, options Options) (*Source, error) {
-	source, err := open(ctx, image, options)
+	return OpenOnly(ctx, image, options, anyPlatform)
+}
+
+func anyPlatform(v1.Platform) error { return nil }
+
+// OpenOnly is Open for the platforms for which keep returns nil. It reads nothing of an index's other
+// platforms, so they may be missing or damaged. If none is left, it returns keep's error.
+func OpenOnly(ctx context.Context, image string, options Options, keep func(v1.Platform) error) (*Source, error) {
+	source, err := open(ctx, image, options, keep)
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", image, err)
 	}
 	return source, nil
 }
 
-func open(ctx context.Context, image string, options Options) (*Source, error) {
+func open(ctx context.Context, image string, options Options, keep func(v1.Platform) error) (*Source, error) {
 	loc, err := parseLocation(image)
 	if err != nil {
 		return nil, err
@@ -68,8 +76,8 @@ func open(ctx context.Context, image string, options Options) (*Source, error) {
 		found, err = openRegistry(ctx, loc.reference)
 	case layout:
 		found, err = openLayout(ctx, loc)
-	case daemon:
-		found, err = openDaemon(ctx, loc.reference)
+	case daemon, containersStorage:
+		found, err = openEngine(ctx, loc)
 	default:
 		found, err = openArchive(ctx, loc)
 	}
@@ -77,7 +85,7 @@ func open(ctx context.Context, image string, options Options) (*Source, error) {
 		return nil, err
 	}
 	found.meter = newMeter(ctx, options.Progress, "reading "+image)
-	images, err := found.images(platform)
+	images, err := found.choose(platform, keep)
 	if err != nil {
 		return nil, errors.Join(err, found.release())
 	}
@@ -96,10 +104,7 @@ func open(ctx context.Context, image string, options Options) (*Source, error) {
 // once every blob is in place and has matched its digest. It is a registry only if it has a host or
 // starts with docker://.
 func Save(ctx context.Context, image string, images []v1.Image, options Options) error {
-	if err := save(ctx, image, images, newMeter(ctx, options.Progress, "writing "+image)); err != nil {
-		return fmt.Errorf("saving %s: %w", image, err)
-	}
-	return nil
+	return save(ctx, image, images, nil, options)
 }
 
 // CheckDestination reports a destination that Save would refuse for its spelling, so that a command
@@ -120,13 +125,20 @@ func parseDestination(image string, platforms int) (location, error) {
 		return loc, err
 	case platforms == 0:
 		return loc, errors.New("there is no image to save")
-	case platforms > 1 && (loc.transport == dockerArchive || loc.transport == daemon):
+	case platforms > 1 && loc.transport.isDockerFormat():
 		return loc, fmt.Errorf("%s holds one platform; choose it with --platform, or save to a registry or an OCI layout", loc.transport)
 	}
 	return loc, nil
 }
 
-func save(ctx context.Context, image string, images []v1.Image, progress *meter) error {
+func save(ctx context.Context, image string, images []v1.Image, referrers []referrer, options Options) error {
+	if err := write(ctx, image, images, referrers, newMeter(ctx, options.Progress, "writing "+image)); err != nil {
+		return fmt.Errorf("saving %s: %w", image, err)
+	}
+	return nil
+}
+
+func write(ctx context.Context, image string, images []v1.Image, referrers []referrer, progress *meter) error {
 	loc, err := parseDestination(image, len(images))
 	if err != nil {
 		return err
@@ -135,14 +147,14 @@ func save(ctx context.Context, image string, images []v1.Image, progress *meter)
 	defer progress.begin()()
 	switch loc.transport {
 	case registry:
-		return saveRegistry(ctx, loc.reference, images, progress)
+		return saveRegistry(ctx, loc.reference, images, referrers, progress)
 	case layout:
-		return saveLayout(ctx, loc, images, progress)
-	case daemon:
-		return saveDaemon(ctx, loc.reference, images[0], progress)
+		return saveLayout(ctx, loc, images, referrers, progress)
+	case daemon, containersStorage:
+		return saveEngine(ctx, loc, images[0], progress)
 	case dockerArchive:
 		return replaceFile(loc.path, func(w io.Writer) error { return writeDockerArchive(w, loc.tag, images[0], progress) })
 	default:
-		return replaceFile(loc.path, func(w io.Writer) error { return writeOCIArchive(w, loc.tag, images, progress) })
+		return replaceFile(loc.path, func(w io.Writer) error { return writeOCIArchive(w, loc.tag, images, referrers, progress) })
 	}
 }

@@ -122,7 +122,7 @@ func TestOnlyANameWithAHostOrATagMeansARegistry(t *testing.T) {
 	} {
 		assert.Equal(t, want, must(parseLocation(image)).transport, image)
 	}
-	for _, image := range []string{"", "oci:", "https://example.com/app", "docker://Upper/Case", "docker-daemon:--help", "containers-storage:app", "ocl:/x", "docker-archiv:out/x.tar", "docker:/app"} {
+	for _, image := range []string{"", "oci:", "https://example.com/app", "docker://Upper/Case", "docker-daemon:--help", "containers-storage:[vfs@/x]app", "dir:x", "ocl:/x", "docker-archiv:out/x.tar", "docker:/app"} {
 		_, err := parseLocation(image)
 		assert.Error(t, err, image)
 	}

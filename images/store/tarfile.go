@@ -149,6 +149,14 @@ func (t *tarFile) section(name string) (*io.SectionReader, error) {
 	return nil, fmt.Errorf("the archive's %q: %w", name, fs.ErrNotExist)
 }
 
+func (t *tarFile) sizes() map[string]int64 {
+	sizes := map[string]int64{}
+	for name, m := range t.members {
+		sizes[name] = m.size
+	}
+	return sizes
+}
+
 func (t *tarFile) has(name string) bool {
 	_, err := t.section(name)
 	return err == nil

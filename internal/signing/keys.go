@@ -55,6 +55,24 @@ func (k *PublicKey) ID() string {
 	return base64.StdEncoding.EncodeToString(sum[:])
 }
 
+// MarshalText returns the key as its file holds it.
+func (k *PublicKey) MarshalText() ([]byte, error) {
+	return pem.EncodeToMemory(&pem.Block{Type: publicPEM, Bytes: k.der}), nil
+}
+
+// UnmarshalText reads what MarshalText wrote.
+func (k *PublicKey) UnmarshalText(text []byte) error {
+	block, _ := pem.Decode(text)
+	if block == nil {
+		return errors.New("the public key is not in PEM")
+	}
+	key, err := parsePublic(block)
+	if err == nil {
+		*k = *key
+	}
+	return err
+}
+
 // Public returns the key that checks k's signatures.
 func (k *PrivateKey) Public() *PublicKey { return k.public }
 

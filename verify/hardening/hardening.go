@@ -28,13 +28,13 @@ func Copy(ctx context.Context, from, to string, options harden.Options, transfer
 	if err := store.CheckDestination(to, 1); err != nil {
 		return nil, err
 	}
-	source, err := store.Open(ctx, from, transfer)
+	j := job{name: from, options: options, reader: verify.NewReader(), notes: transfer.Progress}
+	source, err := store.OpenOnly(ctx, from, transfer, func(platform v1.Platform) error { return j.needGate(ctx, platform) })
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
-	options.Origin = source.Origin
-	j := job{name: from, options: options, reader: verify.NewReader(), notes: transfer.Progress}
+	j.options.Origin = source.Origin
 	images, err := j.hardenEach(ctx, source.Images)
 	if err != nil {
 		return nil, err
@@ -58,7 +58,19 @@ type job struct {
 	notes   io.Writer
 }
 
-// hardenEach leaves out the platforms that have no gate, so that nothing ungated is saved.
+// needGate leaves out a platform that has no gate, so that nothing ungated is saved.
+func (j job) needGate(ctx context.Context, platform v1.Platform) error {
+	err := layers.ErrArchitecture
+	if platform.OS == "linux" {
+		_, err = layers.Gate(ctx, platform.Architecture)
+	}
+	if !errors.Is(err, layers.ErrArchitecture) {
+		return nil // hardening reports a gate that exists but can't be had
+	}
+	fmt.Fprintln(j.notes, oneline.Text(fmt.Sprintf("%s (%s): left out, as %v", j.name, platform, layers.ErrArchitecture)))
+	return fmt.Errorf("it has no image for Linux that can be hardened: %w", layers.ErrArchitecture)
+}
+
 func (j job) hardenEach(ctx context.Context, images []v1.Image) ([]v1.Image, error) {
 	var hardened []v1.Image
 	for _, image := range images {
@@ -68,20 +80,13 @@ func (j job) hardenEach(ctx context.Context, images []v1.Image) ([]v1.Image, err
 		}
 		title := fmt.Sprintf("%s (%s)", j.name, config.Platform())
 		result, err := harden.Image(ctx, j.reader, image, j.options)
-		switch {
-		case errors.Is(err, layers.ErrArchitecture) && len(images) > 1:
-			fmt.Fprintln(j.notes, oneline.Text(fmt.Sprintf("%s: left out, as %v", title, layers.ErrArchitecture)))
-		case err != nil:
+		if err != nil {
 			return nil, fmt.Errorf("hardening %s: %w", title, err)
-		default:
-			for _, note := range result.Notes {
-				fmt.Fprintln(j.notes, oneline.Text(title+": "+note))
-			}
-			hardened = append(hardened, result.Image)
 		}
-	}
-	if len(hardened) == 0 {
-		return nil, fmt.Errorf("hardening %s: %w", j.name, layers.ErrArchitecture)
+		for _, note := range result.Notes {
+			fmt.Fprintln(j.notes, oneline.Text(title+": "+note))
+		}
+		hardened = append(hardened, result.Image)
 	}
 	return hardened, nil
 }
