@@ -34,6 +34,7 @@ func (d *Daemon) Create(ctx context.Context, name, engineName string, o agentrun
 		Dir: dir, Image: o.Image, Engine: engineName, Policy: o.Policy, Audit: o.Audit, Workspace: o.Workspace, Clone: o.Clone,
 		Agent: o.Agent, WorkDir: o.WorkDir, Publish: o.Publish, Env: o.Env, Mounts: o.Mounts, Entrypoint: o.Entrypoint,
 		Command: o.Command, Limits: o.Limits, Timeout: o.Timeout, Terminal: console.wantsTerminal(), Interactive: console.Interactive,
+		SignedBy: o.SignedBy,
 	}}
 	r.Name = name
 	if _, _, err := d.find(ctx, name); err == nil {
@@ -165,6 +166,7 @@ func optionsOf(s api.Spec) agentrun.Options {
 	return agentrun.Options{
 		Image: s.Image, Policy: s.Policy, Audit: s.Audit, Workspace: s.Workspace, Clone: s.Clone, Agent: s.Agent, WorkDir: s.WorkDir,
 		Publish: s.Publish, Env: s.Env, Mounts: s.Mounts, Entrypoint: s.Entrypoint, Command: s.Command, Limits: s.Limits, Timeout: s.Timeout,
+		SignedBy: s.SignedBy,
 	}
 }
 

@@ -61,7 +61,7 @@ func (d *Daemon) unsavedWork(ctx context.Context, r api.Run, folder state.Folder
 		return "", err
 	}
 	_, isBuiltIn := builtIn(r.Spec.Image)
-	err = withImage(ctx, r.Spec.Engine, r.Spec.Image, isBuiltIn, nil, func(eng engine.Engine, img v1.Image, _ policy.Policy) error {
+	err = withImage(ctx, r.Spec.Engine, optionsOf(r.Spec), isBuiltIn, func(eng engine.Engine, img v1.Image, _ policy.Policy) error {
 		unsaved, err = agentrun.UnsavedWork(ctx, eng, img, folder.Path(state.Volumes), pushed)
 		return err
 	})

@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"runtime"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -32,7 +31,7 @@ func Agent(ctx context.Context, engineName string, options agentrun.Options) (co
 	if err != nil {
 		return 0, err
 	}
-	err = withImage(ctx, engineName, options.Image, isBuiltIn, options.Stderr, func(eng engine.Engine, img v1.Image, baked policy.Policy) error {
+	err = withImage(ctx, engineName, options, isBuiltIn, func(eng engine.Engine, img v1.Image, baked policy.Policy) error {
 		code, err = plan.Run(ctx, eng, img, baked)
 		return err
 	})
@@ -41,6 +40,10 @@ func Agent(ctx context.Context, engineName string, options agentrun.Options) (co
 
 func newPlan(options agentrun.Options) (plan *agentrun.Plan, isBuiltIn bool, err error) {
 	agent, isBuiltIn := builtIn(options.Image)
+	if isBuiltIn && options.SignedBy != nil {
+		return nil, true, fmt.Errorf("the built-in image %[1]s is built on this machine and has no signature; "+
+			"leave out --signed-by, or run what imgtool build %[1]s --key FILE saves", options.Image)
+	}
 	options.Agent = cmp.Or(options.Agent, agent)
 	plan, err = agentrun.NewPlan(options)
 	return plan, isBuiltIn, err
@@ -48,9 +51,10 @@ func newPlan(options agentrun.Options) (plan *agentrun.Plan, isBuiltIn bool, err
 
 // withImage builds or opens an image, and calls use once it has passed verification.
 func withImage(
-	ctx context.Context, engineName, image string, isBuiltIn bool, progress io.Writer,
+	ctx context.Context, engineName string, options agentrun.Options, isBuiltIn bool,
 	use func(engine.Engine, v1.Image, policy.Policy) error,
 ) error {
+	image, progress := options.Image, options.Stderr
 	eng, err := engine.Open(ctx, engineName)
 	if err != nil {
 		return err
@@ -86,6 +90,12 @@ func withImage(
 	}
 	defer source.Close()
 	img := source.Images[0]
+	// This comes before anything of the image is launched, and is never cached: a signature can be withdrawn.
+	if options.SignedBy != nil {
+		if err := verify.Signature(image, img, options.SignedBy); err != nil {
+			return err
+		}
+	}
 	baked, err := agentrun.Verified(img, func() (policy.Policy, error) {
 		return check(verify.Subject{Name: image, Images: []v1.Image{img}})
 	})

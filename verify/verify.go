@@ -15,6 +15,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/imgtool/imgtool/internal/signing"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policyfile"
@@ -44,6 +45,9 @@ type Options struct {
 	Policy *policyfile.File
 	// Gates are gate layers to trust beside this imgtool's own, by diff ID or blob digest.
 	Gates []v1.Hash
+	// SignedBy, if set, is the key that must have signed each image, which must come from store.Open.
+	// An image without that signature is neither read nor launched.
+	SignedBy *signing.PublicKey
 	// Engine runs the masked launches: runc, podman or docker. The default is the first that works.
 	Engine string
 	// Progress gets a line before each slow step.
@@ -69,12 +73,16 @@ func Images(ctx context.Context, subjects []Subject, options Options) (*Report, 
 	report := &Report{Version: ReportVersion, Static: options.Static, Strict: options.Strict}
 	for _, subject := range subjects {
 		if subject.Corrupt != nil {
-			report.Images = append(report.Images, ImageReport{Name: subject.Name, Checks: options.unreadable(corrupt(subject.Corrupt))})
+			checks := options.unreadable(corrupt(subject.Corrupt))
+			if options.SignedBy != nil {
+				checks = append(checks, check.NotChecked(checkSignature, imageIsCorrupt, ""))
+			}
+			report.Images = append(report.Images, ImageReport{Name: subject.Name, Checks: checks})
 		} else if len(subject.Images) == 0 {
 			return nil, fmt.Errorf("%s has no image to verify", subject.Name)
 		}
 		for _, image := range subject.Images {
-			found, err := options.verify(ctx, subject, image)
+			found, err := options.verifySigned(ctx, subject, image)
 			if err != nil {
 				return nil, fmt.Errorf("verifying %s: %w", subject.Name, err)
 			}
@@ -134,15 +142,16 @@ func (o Options) verify(ctx context.Context, subject Subject, image v1.Image) (I
 	return report, ctx.Err()
 }
 
+const imageIsCorrupt = "the image is corrupt"
+
 // unreadable returns the results for an image whose bytes can't be trusted.
 func (o Options) unreadable(fault Result) []Result {
-	const why = "the image is corrupt"
 	results := []Result{fault}
 	for _, name := range append(static.Names(o.Policy != nil), checkOrigin) {
-		results = append(results, check.NotChecked(name, why, ""))
+		results = append(results, check.NotChecked(name, imageIsCorrupt, ""))
 	}
 	if !o.Static {
-		results = append(results, notLaunched(why, "")...)
+		results = append(results, notLaunched(imageIsCorrupt, "")...)
 	}
 	return results
 }

@@ -28,7 +28,7 @@ Exit codes: 0 holds, 1 a check failed or the decision is DENY, 2 could not check
 	root.AddCommand(
 		buildCommand(), lockCommand(), hardenCommand(), verifyCommand(), layerCommand(),
 		explainCommand(), initCommand(), runCommand(), auditCommand(), proveCommand(), receiptsCommand(),
-		cacheCommand(), psCommand(), daemonCommand(), dashboardCommand(), keygenCommand(),
+		cacheCommand(), psCommand(), daemonCommand(), dashboardCommand(), keygenCommand(), signCommand(),
 	)
 	root.AddCommand(append(namedCommands(), approvalCommands()...)...)
 	return root

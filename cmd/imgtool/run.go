@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/imgtool/imgtool/images/agentrun"
+	"github.com/imgtool/imgtool/internal/signing"
 	"github.com/imgtool/imgtool/run"
 )
 
@@ -34,12 +35,15 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 			}
 			return errors.New("name one image, and put -- before the command: imgtool run IMAGE [flags] -- COMMAND")
 		},
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			// An unset variable in a script must not drop the policy, the log or the agent's work.
 			for _, name := range []string{"policy", "audit", "workspace", "clone"} {
 				if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
 					return fmt.Errorf("--%s is empty; give it a path, or leave the flag out", name)
 				}
+			}
+			if options.SignedBy, err = loadKeyFlag(cmd, "signed-by", signing.LoadPublic); err != nil {
+				return err
 			}
 			options.Image, options.Command = args[0], args[1:]
 			if cmd.Flag("entrypoint").Changed {
@@ -80,6 +84,7 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 	flags.BoolVarP(&console.Detach, "detach", "d", false, "with --name, return once the command has started")
 	flags.BoolVarP(&console.TTY, "tty", "t", false, "with --name, give the command a terminal even if imgtool has none")
 	flags.BoolVarP(&console.Interactive, "interactive", "i", false, "with --detach, keep the command's input open for attach")
+	addSignedByFlag(cmd)
 	addDetachKeys(flags, console)
 	addLimitFlags(cmd, &options)
 	return cmd

@@ -79,8 +79,8 @@ func TestRun(t *testing.T) {
 		"named streams": runNamedStreams, "exec's checks": runExecChecks, "named refusals": runNamedRefusals,
 		"named without root": runNamedWithoutRoot, "daemon killed": runDaemonKilled, "no fallback": runNoFallback,
 		"limit on runs": runLimitOnRuns, "broken chain": runBrokenChain, "requests": runRequests,
-		"nested repositories": runNestedRepositories,
-		"full disk":           runFullDisk, "stalled terminal": runStalledTerminal, "folder gone": runFolderGone, "first save": runSaveKeepsTheImagesHosts,
+		"nested repositories": runNestedRepositories, "signed by": runSignedBy,
+		"full disk": runFullDisk, "stalled terminal": runStalledTerminal, "folder gone": runFolderGone, "first save": runSaveKeepsTheImagesHosts,
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/imgtool/imgtool/images/store"
+	"github.com/imgtool/imgtool/internal/signing"
 	"github.com/imgtool/imgtool/shim/policyfile"
 	"github.com/imgtool/imgtool/verify"
 )
@@ -26,8 +27,8 @@ func verifyCommand() *cobra.Command {
 		Long: `Check each image's digests, config and final file tree, then launch it with the gate broken in
 one way after another, and see that it refuses to start.
 
-An IMAGE is oci:DIR[:TAG], oci-archive:FILE, docker-archive:FILE, docker-daemon:REF, docker://REF,
-or a bare path or registry reference.
+An IMAGE is oci:DIR[:TAG], oci-archive:FILE, docker-archive:FILE, docker-daemon:REF,
+containers-storage:REF, docker://REF, or a bare path or registry reference.
 
 Exit codes: 0 holds, 1 a check failed, 2 could not check.`,
 		Example: `  imgtool verify out/sandbox out/seat
@@ -41,6 +42,9 @@ Exit codes: 0 holds, 1 a check failed, 2 could not check.`,
 				return err
 			}
 			if options.Policy, err = policyFlag(cmd, policyPath); err != nil {
+				return err
+			}
+			if options.SignedBy, err = loadKeyFlag(cmd, "signed-by", signing.LoadPublic); err != nil {
 				return err
 			}
 			// Most of the heap is the file tree, which stays live, so collect before it doubles.
@@ -76,6 +80,7 @@ Exit codes: 0 holds, 1 a check failed, 2 could not check.`,
 	flags.StringSliceVar(&gates, "gate", nil, "also trust the gate layer with this `DIGEST`; may be repeated")
 	flags.StringVar(&platform, "platform", "", "check only this `OS/ARCH` of a multi-platform image")
 	flags.StringVar(&options.Engine, "engine", "", "launch on `ENGINE`: runc, podman or docker (default: the first that works)")
+	addSignedByFlag(command)
 	return command
 }
 

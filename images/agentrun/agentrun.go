@@ -21,6 +21,7 @@ import (
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/internal/checkout"
 	"github.com/imgtool/imgtool/internal/named"
+	"github.com/imgtool/imgtool/internal/signing"
 	"github.com/imgtool/imgtool/internal/userpolicy"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/shim/policy"
@@ -31,6 +32,8 @@ import (
 type Options struct {
 	// Image is the image's name in the audit log.
 	Image string
+	// SignedBy is the key whose signature run.Agent requires of the image.
+	SignedBy *signing.PublicKey
 	// Policy and Audit are files, and Workspace is a folder that the command may change. The default
 	// policy is the one that imgtool init has written for the checkout, if there is one.
 	Policy, Audit, Workspace string

@@ -9,6 +9,7 @@ import (
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/internal/history"
 	"github.com/imgtool/imgtool/internal/named"
+	"github.com/imgtool/imgtool/internal/signing"
 	"github.com/imgtool/imgtool/internal/stream"
 )
 
@@ -73,13 +74,24 @@ type Spec struct {
 	Command    []string      `json:"command,omitempty"`
 	Limits     engine.Limits `json:"limits"`
 	Timeout    time.Duration `json:"timeout,omitempty"`
+	// SignedBy is the key itself, so that no later change to its file lets another's image start.
+	SignedBy *signing.PublicKey `json:"signed_by,omitempty"`
 	// Terminal gives the command one, and Interactive keeps its input open while nobody is attached.
 	Terminal    bool `json:"terminal,omitempty"`
 	Interactive bool `json:"interactive,omitempty"`
 }
 
-// RunVersion is the version of Run as it is stored, and of the other files in its folder.
-const RunVersion = 1
+// RunVersion is the latest version of Run as it is stored, and of the other files in its folder.
+const RunVersion = 2
+
+// Version returns the earliest version of Run that holds the spec. A release that knows only version 1
+// must refuse a run with SignedBy, or it would start it with no check of the signature.
+func (s Spec) Version() int {
+	if s.SignedBy != nil {
+		return 2
+	}
+	return 1
+}
 
 // Run is all that the daemon knows of a run.
 type Run struct {

@@ -20,7 +20,9 @@ func TestStoredRunsOpenWholeOrStayUntouched(t *testing.T) {
 	t.Setenv("XDG_STATE_HOME", t.TempDir())
 	sample, err := os.ReadFile("testdata/run-v1.json")
 	require.NoError(t, err)
-	stored := map[string]string{"fix": string(sample), "later": strings.Replace(string(sample), "1", "2", 1), "damaged": "{"}
+	signed, err := os.ReadFile("testdata/run-v2.json")
+	require.NoError(t, err)
+	stored := map[string]string{"fix": string(sample), "signed": string(signed), "later": strings.Replace(string(sample), "1", "3", 1), "damaged": "{"}
 	for name, text := range stored {
 		folder, _ := state.Run(name)
 		require.NoError(t, os.MkdirAll(string(folder), 0o700))
@@ -30,7 +32,7 @@ func TestStoredRunsOpenWholeOrStayUntouched(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, runs["later"].Problem, "upgrade imgtool")
 	for name, text := range stored {
-		assert.Equal(t, name == "fix", runs[name].save() == nil)
+		assert.Equal(t, name == "fix" || name == "signed", runs[name].save() == nil)
 		now, err := os.ReadFile(runs[name].folder.Path(state.Record))
 		require.NoError(t, err)
 		assert.Equal(t, text, string(now))

@@ -75,7 +75,7 @@ func (d *Daemon) admit(name string, created time.Time, spec api.Spec) (api.Run, 
 	r := d.runs[name]
 	switch {
 	case r == nil && created.IsZero():
-		r = &run{Run: api.Run{Version: api.RunVersion, Status: api.Status{Name: name, Created: time.Now().UTC()}}, folder: folder}
+		r = &run{Run: api.Run{Status: api.Status{Name: name, Created: time.Now().UTC()}}, folder: folder}
 	case r == nil || !r.Created.Equal(created) || r.unreadable:
 		return api.Run{}, api.NameTaken(name)
 	default:
@@ -86,6 +86,7 @@ func (d *Daemon) admit(name string, created time.Time, spec api.Spec) (api.Run, 
 		return api.Run{}, fmt.Errorf("the limit on active runs, %d, is reached; stop one, or raise max_runs in %s", limit, settings)
 	}
 	admitted := *r
+	admitted.Version = spec.Version()
 	admitted.Spec, admitted.Image, admitted.Engine, admitted.Policy = spec, spec.Image, spec.Engine, spec.Policy
 	admitted.State, admitted.ExitCode, admitted.Ended, admitted.Problem = api.Starting, nil, time.Time{}, ""
 	if err := admitted.save(); err != nil {

@@ -63,7 +63,7 @@ func loadRun(name string) *run {
 	if err == nil {
 		err = json.Unmarshal(text, &r.Run)
 	}
-	if err == nil && r.Version != api.RunVersion {
+	if err == nil && (r.Version < 1 || r.Version > api.RunVersion) {
 		err = fmt.Errorf("it has version %d; upgrade imgtool", r.Version)
 	}
 	if err != nil {
