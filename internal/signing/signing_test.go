@@ -5,9 +5,12 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -130,4 +133,20 @@ func TestVerify(t *testing.T) {
 	require.NoError(t, err)
 	_, err = key.Public().Verify(edited, subject, kind)
 	assert.ErrorIs(t, err, ErrSignature)
+}
+
+func TestVerifySimple(t *testing.T) {
+	key, subject := newKey(t), digest.FromString("image")
+	verify := func(signer *PrivateKey, kind string, signed digest.Digest) error {
+		payload := fmt.Appendf(nil, `{"critical":{"type":%q,"image":{"docker-manifest-digest":%q}}}`, kind, signed)
+		sum := sha256.Sum256(payload)
+		signature, err := ecdsa.SignASN1(rand.Reader, signer.key, sum[:])
+		require.NoError(t, err)
+		return key.Public().VerifySimple(payload, base64.StdEncoding.EncodeToString(signature), subject)
+	}
+	const kind = "cosign container image signature"
+	assert.NoError(t, verify(key, kind, subject))
+	assert.ErrorIs(t, verify(newKey(t), kind, subject), ErrSignature)
+	assert.ErrorContains(t, verify(key, "a note", subject), "signed as")
+	assert.ErrorContains(t, verify(key, kind, digest.FromString("other")), "signed for something other than")
 }
