@@ -133,7 +133,7 @@ func TestPodmansLoginWorksBesideDockers(t *testing.T) {
 	testenv.Login(t, "example.com", "another registry's")
 	t.Setenv("XDG_RUNTIME_DIR", t.TempDir())
 	require.ErrorContains(t, openError(t, host+"/team/app"), "podman login")
-	sh(t, "podman login --tls-verify=false -u "+testenv.RegistryUser+" -p secret "+host+"/team")
+	sh(t, "env -u DOCKER_CONFIG podman login --tls-verify=false -u "+testenv.RegistryUser+" -p secret "+host+"/team")
 	openAll(t, saveTo(t, host+"/team/app", randomImage("amd64")), "")
 }
 
