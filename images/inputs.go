@@ -3,6 +3,7 @@ package images
 import (
 	"cmp"
 	"path/filepath"
+	"strings"
 
 	"github.com/imgtool/imgtool/images/internal/base"
 )
@@ -23,14 +24,39 @@ type inputs struct {
 type resource struct{ name, digest string }
 
 func inputsOf(group []*gatedTarget) (inputs, error) {
-	s := group[0].spec
-	in := inputs{files: []resource{{filepath.Base(cmp.Or(s.Path, s.Name)), s.Digest}}}
+	var in inputs
+	s := group[0].source
+	switch {
+	case s.spec != nil:
+		in.files = []resource{{filepath.Base(cmp.Or(s.path, s.name)), s.spec.Digest}}
+	case s.container != nil:
+		in.files = []resource{{filepath.Base(s.path), s.container.Digest}}
+	}
+	if d := s.dockerfile; d != nil {
+		in.target, in.args = d.Target, d.PublicArgs()
+		if d.Digest != "" { // a dev container that names an image has no such file
+			in.files = append(in.files, resource{filepath.Base(d.Path), d.Digest})
+		}
+	}
 	for _, t := range group {
-		digest, err := t.base.Digest()
+		bases, err := t.bases()
 		if err != nil {
 			return in, err
 		}
-		in.bases = append(in.bases, []resource{{cmp.Or(s.BaseAsWritten, "debian:"+base.Suite), digest.String()}})
+		in.bases = append(in.bases, bases)
 	}
 	return in, nil
+}
+
+func (t *target) bases() ([]resource, error) {
+	if t.dockerfile == nil {
+		digest, err := t.base.Digest()
+		return []resource{{cmp.Or(t.spec.BaseAsWritten, "debian:"+base.Suite), digest.String()}}, err
+	}
+	var bases []resource
+	for _, image := range t.pulled {
+		name, digest, _ := strings.Cut(image, "@")
+		bases = append(bases, resource{name, digest})
+	}
+	return bases, nil
 }

@@ -12,9 +12,12 @@ import (
 // Lock resolves each spec afresh, writes its lock and returns the locks' paths.
 func (p *Plan) Lock(ctx context.Context) ([]string, error) {
 	var targets []*target
-	for _, s := range p.specs {
-		for _, platform := range p.platformsToLock(s) {
-			targets = append(targets, &target{spec: s, platform: platform, listPackages: true})
+	for _, s := range p.sources {
+		if err := s.checkLockable(); err != nil {
+			return nil, err
+		}
+		for _, platform := range p.platformsToLock(s.spec) {
+			targets = append(targets, &target{source: s, platform: platform, listPackages: true})
 		}
 	}
 	b, err := p.newBuilder()
@@ -28,7 +31,7 @@ func (p *Plan) Lock(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	var paths []string
-	for _, s := range p.specs {
+	for _, s := range p.sources {
 		var locked []lockfile.Platform
 		for _, t := range targetsOf(s, targets) {
 			platform, err := t.lock()
@@ -37,10 +40,10 @@ func (p *Plan) Lock(ctx context.Context) ([]string, error) {
 			}
 			locked = append(locked, platform)
 		}
-		if err := lockfile.New(s, locked).Write(); err != nil {
+		if err := lockfile.New(s.spec, locked).Write(); err != nil {
 			return nil, err
 		}
-		paths = append(paths, lockfile.Path(s))
+		paths = append(paths, lockfile.Path(s.spec))
 	}
 	return paths, nil
 }

@@ -1,14 +1,17 @@
-// Package images builds images from specs: spec, LLB, BuildKit, body, gate. It holds the built-in
-// specs, and docs/specs.md describes their format.
+// Package images builds images from specs, Dockerfiles and dev containers: source, LLB, BuildKit,
+// body, gate. It holds the built-in specs, and docs/specs.md describes their format.
 package images
 
 import (
 	"cmp"
 	"context"
 	"embed"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -18,10 +21,11 @@ import (
 	"github.com/containerd/platforms"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/moby/buildkit/client"
+	"github.com/moby/buildkit/session"
 
 	"github.com/imgtool/imgtool/images/internal/buildkit"
-	"github.com/imgtool/imgtool/images/internal/nix"
-	"github.com/imgtool/imgtool/images/internal/spec"
+	"github.com/imgtool/imgtool/shim/oneline"
+	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
 //go:embed *.yaml toolgap.sh
@@ -47,16 +51,9 @@ type Options struct {
 	// Progress gets BuildKit's display, in ProgressMode: auto, plain, tty, quiet or rawjson.
 	Progress     io.Writer
 	ProgressMode string
-}
-
-// Dockerfile holds the options of docker build, each spelled as its flag's value, and those of
-// imgtool harden.
-type Dockerfile struct {
-	// File is a Dockerfile of any name. The plan's one argument, if it has any, is then the context.
-	File, Target                         string
-	Args, Contexts, Secrets, SSH, Labels []string
-	// Policy is a policy file's path, and User a USER[:GROUP].
-	Policy, User string
+	// Notes gets, in every mode, a line for each thing that a dev container asks for in vain, and
+	// for each change to a Dockerfile's image beyond adding the gate.
+	Notes io.Writer
 }
 
 // BuildKit names a running BuildKit. Without an address, imgtool starts a private one.
@@ -67,25 +64,34 @@ type BuildKit struct {
 	CACert, Cert, Key, ServerName string
 }
 
-// Plan is a set of specs that have been read and found in order.
+// Plan is a set of sources that have been read and found in order.
 type Plan struct {
 	options            Options
-	specs              []*spec.Spec
+	sources            []*source
 	platforms          []v1.Platform
 	epoch              time.Time
 	cacheFrom, cacheTo []client.CacheOptionsEntry
 	outputs            []string
+	// What Options.Dockerfile names.
+	policy  *policyfile.File
+	secrets map[string][]byte
+	ssh     []session.Attachable
 }
 
-// NewPlan reads specs, each the name of a built-in one or a file's path. None means sandbox and
-// seat.
+// NewPlan reads specs, each the name of a built-in one or a path: that of a spec, a Dockerfile, a
+// Dockerfile's folder or a devcontainer.json. None means sandbox and seat.
 func NewPlan(specs []string, options Options) (*Plan, error) {
 	p := &Plan{options: options}
-	if len(specs) == 0 {
+	switch file := options.Dockerfile.File; {
+	case file != "" && len(specs) > 1:
+		return nil, errors.New("-f names one Dockerfile; give it one folder as its context")
+	case file != "" && len(specs) == 0:
+		specs = []string{filepath.Dir(file)}
+	case len(specs) == 0:
 		specs = []string{"sandbox", "seat"}
 	}
 	for _, name := range specs {
-		if err := p.addSpec(name); err != nil {
+		if err := p.addSource(name); err != nil {
 			return nil, err
 		}
 	}
@@ -93,14 +99,14 @@ func NewPlan(specs []string, options Options) (*Plan, error) {
 	if p.platforms, err = parsePlatforms(options.Platforms); err != nil {
 		return nil, err
 	}
-	return p, cmp.Or(buildkit.Target(options.BuildKit).Check(), p.readProgress(), p.readEpoch(), p.readCaches())
+	return p, cmp.Or(buildkit.Target(options.BuildKit).Check(), p.readProgress(), p.readEpoch(), p.readCaches(), p.readDockerfileOptions())
 }
 
 // Names lists the images, in the order in which they were asked for.
 func (p *Plan) Names() []string {
 	var names []string
-	for _, s := range p.specs {
-		names = append(names, s.Name)
+	for _, s := range p.sources {
+		names = append(names, s.name)
 	}
 	return names
 }
@@ -110,28 +116,36 @@ func (p *Plan) Platforms() int { return len(p.platforms) }
 
 // Exclude keeps the places that this build saves to, each a path or an IMAGE argument, out of the
 // folders that it copies. Without that, COPY . would put each image into the next.
-func (p *Plan) Exclude(outputs ...string) { p.outputs = append(p.outputs, outputs...) }
+func (p *Plan) Exclude(outputs ...string) {
+	for _, output := range outputs {
+		if output != "" {
+			p.outputs = append(p.outputs, localPath.ReplaceAllString(output, "$2"))
+		}
+	}
+}
 
-func (p *Plan) addSpec(name string) error {
-	s, err := spec.Load(name, builtIn)
+// localPath matches a layout or an archive, with its prefix and any tag.
+var localPath = regexp.MustCompile(`^(oci|oci-archive|docker-archive):([^:]*).*`)
+
+func (p *Plan) addSource(arg string) error {
+	s, err := p.readSource(arg)
 	if err != nil {
 		return err
 	}
-	if p.options.Base != "" {
-		s.Base, s.BaseAsWritten = p.options.Base, p.options.Base
-	}
-	if err := cmp.Or(s.AdaptToBase(), nix.Check(s)); err != nil {
-		return err
-	}
-	switch i := slices.Index(p.Names(), s.Name); {
-	case strings.Trim(s.Name, ".") == "":
-		return fmt.Errorf("%s gives its image no name; call the file NAME.yaml", name)
+	switch i := slices.Index(p.Names(), s.name); {
 	case i < 0:
-		p.specs = append(p.specs, s)
-	case p.specs[i].Path != s.Path:
-		return fmt.Errorf("two of these specs make an image named %s; rename one, or build them one at a time", s.Name)
+		p.sources = append(p.sources, s)
+	case p.sources[i].path != s.path:
+		return fmt.Errorf("two of these specs make an image named %s; rename one, or build them one at a time", s.name)
 	}
 	return nil
+}
+
+// note prints lines for the user, which may quote a file or an image.
+func (p *Plan) note(prefix string, lines []string) {
+	for _, line := range lines {
+		fmt.Fprintln(cmp.Or(p.options.Notes, io.Discard), oneline.Text(prefix+line))
+	}
 }
 
 func parsePlatforms(names []string) ([]v1.Platform, error) {

@@ -19,7 +19,7 @@ import (
 // prepare fetches a target's base, and makes its graph and its job.
 func (b *builder) prepare(ctx context.Context, t *target) error {
 	in := graph.Input{Spec: t.spec, Platform: t.platform, Epoch: b.epoch, Proxy: proxy(), HostCA: b.hostCA != nil}
-	request := base.Request{Image: t.spec.Base, Platform: t.platform}
+	request := base.Request{Image: t.spec.Base, Platform: t.platform, Full: t.fullBase}
 	var err error
 	if t.locked != nil {
 		request.Packages, in.Pins = t.locked.Pins()
@@ -27,10 +27,15 @@ func (b *builder) prepare(ctx context.Context, t *target) error {
 			return err
 		}
 	}
-	if t.spec.IsBaseless() {
+	switch {
+	case t.dockerfile != nil:
+		in.Base = t.base
+	case t.spec.IsBaseless():
 		in.Base = base.Empty()
-	} else if in.Base, err = b.fetch(ctx, request); err != nil {
-		return err
+	default:
+		if in.Base, err = b.fetch(ctx, request); err != nil {
+			return err
+		}
 	}
 	if in.Nix, err = b.realise(ctx, t, in.Base); err != nil {
 		return err
@@ -46,7 +51,7 @@ func (b *builder) prepare(ctx context.Context, t *target) error {
 
 // fetch gets each base once, so that all images of a run start from the same one.
 func (b *builder) fetch(ctx context.Context, request base.Request) (v1.Image, error) {
-	key := fmt.Sprint(request.Image, request.Platform, request.Digest)
+	key := fmt.Sprint(request.Image, request.Platform, request.Digest, request.Full)
 	if b.bases[key] == nil {
 		img, err := base.Fetcher{Cache: b.cache, Progress: b.options.Progress, Refresh: b.refresh}.Fetch(ctx, request)
 		if err != nil {
@@ -60,7 +65,7 @@ func (b *builder) fetch(ctx context.Context, request base.Request) (v1.Image, er
 // job returns a graph's BuildKit job, with the files, secrets and stores that it needs.
 func (b *builder) job(g *graph.Graph) (buildkit.Job, error) {
 	job := buildkit.Job{
-		State: g.State, Fresh: b.refresh, CacheFrom: b.cacheFrom,
+		States: []llb.State{g.State}, Fresh: b.refresh, CacheFrom: b.cacheFrom,
 		Stores:  map[string]content.Store{graph.StoreID: b.cache.Store()},
 		Secrets: map[string][]byte{graph.RunSecret: b.runID, graph.HostCASecret: b.hostCA},
 		Locals:  map[string]fsutil.FS{},
@@ -72,7 +77,7 @@ func (b *builder) job(g *graph.Graph) (buildkit.Job, error) {
 		}
 	}
 	for name, file := range g.Locals {
-		if job.Locals[name], err = buildkit.Local(file.From, file.Folder); err != nil {
+		if job.Locals[name], err = buildkit.Local(file.From, file.Folder, file.Ignore.With(file.From, b.outputs)); err != nil {
 			return job, err
 		}
 	}

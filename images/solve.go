@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/moby/buildkit/client/llb"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
 
@@ -61,7 +60,7 @@ func (p *Plan) newBuilder() (*builder, error) {
 	return b, err
 }
 
-// solve has BuildKit build all targets at once.
+// solve has BuildKit build all Dockerfiles at once, and then all specs, which may start from them.
 func (b *builder) solve(ctx context.Context, targets []*target) (err error) {
 	state, err := cache.Path(daemonDir)
 	if err != nil {
@@ -71,6 +70,23 @@ func (b *builder) solve(ctx context.Context, targets []*target) (err error) {
 		return err
 	}
 	defer b.client.Close()
+	dockerfiles := slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.dockerfile == nil })
+	specs := slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.spec == nil })
+	for _, t := range dockerfiles {
+		if err := b.prepareDockerfile(ctx, t); err != nil {
+			return err
+		}
+	}
+	if err := b.solveAll(ctx, dockerfiles, b.solveDockerfile); err != nil {
+		return err
+	}
+	if err := b.solveSpecs(ctx, specs); err != nil {
+		return err
+	}
+	return b.exportCache(ctx, dockerfiles, specs)
+}
+
+func (b *builder) solveSpecs(ctx context.Context, targets []*target) (err error) {
 	for _, t := range targets {
 		if err := b.prepare(ctx, t); err != nil {
 			return err
@@ -80,19 +96,23 @@ func (b *builder) solve(ctx context.Context, targets []*target) (err error) {
 		return err
 	}
 	defer b.exports.Close()
+	return b.solveAll(ctx, targets, b.solveSpec)
+}
+
+// solveAll solves targets at once, in one display.
+func (b *builder) solveAll(ctx context.Context, targets []*target, solve func(context.Context, *target) error) (err error) {
+	if len(targets) == 0 {
+		return nil
+	}
 	if b.display, err = buildkit.NewDisplay(b.options.Progress, b.options.ProgressMode); err != nil {
 		return err
 	}
 	defer b.display.Close()
-
-	group, groupCtx := errgroup.WithContext(ctx)
+	group, ctx := errgroup.WithContext(ctx)
 	for _, t := range targets {
-		group.Go(func() error { return b.solveOne(groupCtx, t) })
+		group.Go(func() error { return solve(ctx, t) })
 	}
-	if err := group.Wait(); err != nil {
-		return b.explain(err, targets)
-	}
-	return b.exportCache(ctx, targets)
+	return b.explain(group.Wait(), targets)
 }
 
 func prebuiltLayers(targets []*target) []v1.Layer {
@@ -107,7 +127,7 @@ func prebuiltLayers(targets []*target) []v1.Layer {
 	return prebuilt
 }
 
-func (b *builder) solveOne(ctx context.Context, t *target) error {
+func (b *builder) solveSpec(ctx context.Context, t *target) error {
 	job := t.job
 	if t.finish != nil {
 		job.Export = b.exports
@@ -159,23 +179,27 @@ func (b *builder) pack(ctx context.Context, t *target, manifest string) ([]v1.La
 
 // exportCache solves all targets once more as one graph, every step of which is cached by now. A
 // cache is one manifest, so an export for each target would keep only the last.
-func (b *builder) exportCache(ctx context.Context, targets []*target) error {
+func (b *builder) exportCache(ctx context.Context, dockerfiles, specs []*target) error {
 	if len(b.cacheTo) == 0 {
 		return nil
 	}
-	all := targets[0].job
-	all.Fresh, all.Read, all.CacheTo = false, nil, b.cacheTo
-	if b.refresh {
-		all.CacheFrom = nil
+	var all buildkit.Job
+	for _, t := range dockerfiles {
+		all.Add(t.dockerfileJob)
 	}
-	var states []llb.State
-	for _, t := range targets {
-		states = append(states, t.job.State)
-		maps.Copy(all.Locals, t.job.Locals)
-		maps.Copy(all.Secrets, t.job.Secrets)
+	for _, t := range specs {
+		all.Add(t.job)
 	}
-	all.State = llb.Merge(states, llb.WithCustomName("[internal] all images, for the cache"))
-	if _, err := b.client.Solve(ctx, all, b.display); err != nil {
+	all.CacheTo, all.SSH = b.cacheTo, b.ssh
+	if !b.refresh {
+		all.CacheFrom = b.cacheFrom
+	}
+	display, err := buildkit.NewDisplay(b.options.Progress, b.options.ProgressMode)
+	if err != nil {
+		return err
+	}
+	defer display.Close()
+	if _, err := b.client.Solve(ctx, all, display); err != nil {
 		return fmt.Errorf("writing the cache of --cache-to: %w; check that BuildKit reaches that registry, and log in to it with docker login", err)
 	}
 	return nil
@@ -202,6 +226,9 @@ func (b *builder) explain(err error, targets []*target) error {
 	}
 	if failure.Lost {
 		return fmt.Errorf("BuildKit went away during the build: %s; check that it runs and has memory to spare, and run the command again", failure.Message)
+	}
+	if failure.Dockerfile != "" {
+		return explainDockerfile(failure, log)
 	}
 	for _, t := range targets {
 		if explained := t.graph.Explain(step, log); explained != nil {

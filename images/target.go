@@ -16,20 +16,26 @@ import (
 	"github.com/imgtool/imgtool/images/internal/graph"
 	"github.com/imgtool/imgtool/images/internal/lockfile"
 	"github.com/imgtool/imgtool/images/internal/nix"
-	"github.com/imgtool/imgtool/images/internal/spec"
 )
 
-// target is the build of one spec for one platform: its inputs, and its results so far.
+const osRelease = "/etc/os-release"
+
+// target is the build of one source for one platform: its inputs, and its results so far.
 type target struct {
-	spec     *spec.Spec
+	*source
 	platform v1.Platform
 	// locked is what the image must be made of, under --locked.
-	locked *lockfile.Platform
+	locked   *lockfile.Platform
+	fullBase bool
 	// listPackages requests the list of the image's installed packages.
 	listPackages bool
 	// finish receives the body, which is the image without the gate. If finish is nil, no layer is
 	// exported.
 	finish func(ctx context.Context, body v1.Image) error
+
+	dockerfileJob buildkit.Job
+	// pulled are the images that the Dockerfile starts from.
+	pulled []string
 
 	base     v1.Image
 	nix      *nix.Result
@@ -40,8 +46,8 @@ type target struct {
 	release  []byte
 }
 
-func targetsOf(s *spec.Spec, targets []*target) []*target {
-	return slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.spec != s })
+func targetsOf(s *source, targets []*target) []*target {
+	return slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.source != s })
 }
 
 // filesToRead lists the files to read from the solved graph, in the order that verify expects.
@@ -76,7 +82,7 @@ func (t *target) packageFiles() []buildkit.File {
 	if !t.listPackages || len(t.graph.Installs) == 0 {
 		return nil
 	}
-	files := []buildkit.File{{State: t.graph.State, Path: dpkg.StatusFile}, {State: t.graph.State, Path: "/etc/os-release"}}
+	files := []buildkit.File{{State: t.graph.State, Path: dpkg.StatusFile}, {State: t.graph.State, Path: osRelease}}
 	for _, install := range t.graph.Installs {
 		files = append(files, buildkit.File{State: install.Before, Path: dpkg.StatusFile}, buildkit.File{State: install.After, Path: dpkg.StatusFile})
 	}

@@ -23,10 +23,23 @@ import (
 )
 
 func TestBuildRefusesWrongUsage(t *testing.T) {
-	dir := tempDirWith(t, "a/x.yaml", "extends: seat", "b/x.yaml", "extends: seat")
+	dir := tempDirWith(t, "a/x.yaml", "extends: seat", "b/x.yaml", "extends: seat",
+		"Dockerfile", "FROM scratch", "on.yaml", "base: Dockerfile", "devcontainer.json", "{}")
 	for args, want := range map[string]string{
 		"build sandbx":                                           `did you mean the built-in "sandbox"?`,
 		"build a/x.yaml b/x.yaml":                                "two of these specs make an image named x",
+		"build --sbom devcontainer.json":                         "devcontainer.json:1: this names no image",
+		"build a/Dockerfile":                                     `there is no Dockerfile "a/Dockerfile"`,
+		"build -f Dockerfile a b":                                "one folder as its context",
+		"build -f Dockerfile nowhere":                            "nowhere, is not a folder",
+		"build seat --build-arg A=1":                             "are for a Dockerfile",
+		"build on.yaml --user 7":                                 "write the keys policy and user",
+		"build Dockerfile --policy=":                             "--policy is empty",
+		"build Dockerfile --base oci:x":                          "--build-context NAME=SOURCE",
+		"build Dockerfile --secret id=a,env=NOT_SET":             "--secret id=a: its variable is not set",
+		"build Dockerfile --locked":                              "a lock can't pin what Dockerfile builds",
+		"build seat --base Dockerfile --locked":                  "a lock can't pin",
+		"lock on.yaml":                                           "a lock can't pin",
 		"build --to oci:one":                                     "--to names one place for sandbox and seat",
 		"build --sbom=one.json":                                  "--sbom names one place",
 		"build seat --sbom one.json":                             "write --sbom=one.json",

@@ -61,6 +61,7 @@ func (f *buildFixture) onGivenBase(t *testing.T) {
 	t.Run("SOURCE_DATE_EPOCH", f.epoch)
 	t.Run("the machine's CA", f.hostCA)
 	t.Run("locks", f.locks)
+	t.Run("a Dockerfile as the base", f.dockerfileBase)
 	t.Run("failures", f.failures)
 	t.Run("a full disk", f.fullDisk)
 	t.Run("signals", f.signals)
@@ -90,6 +91,7 @@ func (f *buildFixture) builtIns(t *testing.T) {
 		assert.Regexp(t, `^\[filter "lfs"\]\n\tclean = .*\n\tprocess = .*\n\trequired = true\n\tsmudge = .*\n$`, gitconfig)
 	}
 	assert.Equal(t, lines, f.output)
+	f.assertLean(t, sandbox)
 
 	a, b := configOf(t, sandbox).RootFS.DiffIDs, configOf(t, seat).RootFS.DiffIDs
 	assert.Equal(t, a[:3], b[:3], "the base, the packages and the user")
@@ -98,6 +100,21 @@ func (f *buildFixture) builtIns(t *testing.T) {
 	assert.Equal(t, "uid=1000(agent) gid=1000(agent) groups=1000(agent)\n/home/agent /sandbox/workspaces /sandbox/workspaces/.cache\nagent\nagent\n",
 		f.runInImage(t, f.out+"/seat", "bash", "-ec", `{ git lfs version; curl -V; ssh -V; tmux -V; less -V; ps; test -s /etc/ssl/certs/ca-certificates.crt; } >&2
 			id; echo $HOME $PWD $XDG_CACHE_HOME; stat -c %U ~ /sandbox/workspaces`))
+}
+
+func (f *buildFixture) assertLean(t *testing.T, sandbox v1.Image) {
+	t.Helper()
+	manifest, err := sandbox.Manifest()
+	require.NoError(t, err)
+	var size int64
+	for _, layer := range manifest.Layers {
+		size += layer.Size
+	}
+	assert.LessOrEqual(t, size, int64(85e6))
+	// seat has packages from the base and from two later steps. Java's scripts need man1.
+	assert.Empty(t, f.runInImage(t, f.out+"/seat", "bash", "-ec", `cd /usr/share; test -d man/man1
+		find doc info locale man -type f ! -name copyright ! -name 'NOTICE*'
+		for package in $(dpkg-query -Wf '${Package} '); do test -s doc/$package/copyright || echo $package has no copyright; done`))
 }
 
 func (f *buildFixture) assertNoSetuidOrAptLists(t *testing.T, img v1.Image) {
@@ -173,7 +190,7 @@ func (f *buildFixture) twoAtOnce(t *testing.T) {
 }
 
 // rootless also tests reproducibility: the digests must match those of a build with another user,
-// cache, folder, time, time zone and umask.
+// cache, folder, time, time zone and umask, on a host whose apt trusts no keys.
 func (f *buildFixture) rootless(t *testing.T) {
 	testenv.Need(t, "rootlesskit", "newuidmap", "setpriv")
 	home := publicTempDir(t)
@@ -181,6 +198,7 @@ func (f *buildFixture) rootless(t *testing.T) {
 		"subuid", "builder:300000:65536\n", "subgid", "builder:300000:65536\n")
 	cmd := withEnv(f.command(home, "build"), "HOME="+home, "USER=builder", "XDG_CACHE_HOME=", "DOCKER_CONFIG=", "TZ=Asia/Tokyo")
 	result := mustSucceed(t, inNamespaces(cmd, "--mount", `for name in passwd subuid subgid; do mount --bind '`+etc+`'/$name /etc/$name; done
+		mount -t tmpfs -o mode=755 none /etc/apt/trusted.gpg.d
 		umask 077; exec setpriv --reuid 4242 --regid 4242 --clear-groups`))
 	assert.Equal(t, digestsIn(f.output), result.digests())
 	f.assertNothingLeft(t)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -13,7 +14,7 @@ import (
 // addSolveFlags adds the flags that build and lock share.
 func addSolveFlags(cmd *cobra.Command, options *images.Options) {
 	f := cmd.Flags()
-	f.StringVar(&options.Base, "base", "", "start from this Debian-family `IMAGE`, whatever the spec says")
+	f.StringVar(&options.Base, "base", "", "start from this Debian-family `IMAGE` or Dockerfile, whatever the spec says")
 	f.StringSliceVar(&options.Platforms, "platform", nil, "linux/amd64, linux/arm64 or both, with a comma between (default this machine's)")
 	f.StringVar(&options.BuildKit.Address, "buildkit", "", "use the BuildKit at this `ADDRESS` (default $BUILDKIT_HOST, or else a private one)")
 	f.StringVar(&options.BuildKit.CACert, "tlscacert", "", "trust BuildKit's certificate if the CA in this `FILE` signed it")
@@ -24,7 +25,12 @@ func addSolveFlags(cmd *cobra.Command, options *images.Options) {
 }
 
 func newPlan(cmd *cobra.Command, specs []string, options images.Options) (*images.Plan, error) {
-	options.Progress = cmd.ErrOrStderr()
+	for _, name := range []string{"file", "policy", "user"} {
+		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return nil, fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
+		}
+	}
+	options.Progress, options.Notes = cmd.ErrOrStderr(), cmd.ErrOrStderr()
 	options.BuildKit.Address = cmp.Or(options.BuildKit.Address, os.Getenv("BUILDKIT_HOST"))
 	options.ProgressMode = cmp.Or(options.ProgressMode, os.Getenv("BUILDKIT_PROGRESS"))
 	return images.NewPlan(specs, options)

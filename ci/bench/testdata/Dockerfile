@@ -1,8 +1,10 @@
 # What a user would write for sandbox and seat. The benchmark supplies base and the build context.
+# That base is imgtool's own, so here too packages come without manuals and translations.
 FROM base AS common
 ARG DEBIAN_FRONTEND=noninteractive
 RUN apt-get update \
  && apt-get install -y --no-install-recommends bash ca-certificates curl git git-lfs openssh-client passwd \
+ && for name in git git-shell scalar; do ln -f /usr/bin/$name /usr/lib/git-core/$name; done \
  && apt-get clean && rm -rf /var/lib/apt/lists/* \
  && find / -xdev -perm /6000 -exec chmod ug-s {} +
 RUN useradd --uid 1000 --user-group --create-home --shell /bin/bash agent \

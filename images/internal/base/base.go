@@ -34,6 +34,9 @@ type Request struct {
 	// Digest and Packages are what a lock recorded of the base, if there is a lock.
 	Digest   v1.Hash
 	Packages []dpkg.Package
+	// Full asks for the default base that a lock of version 1 means: with all its manuals, and with
+	// the sources.list that mmdebstrap writes on this host.
+	Full bool
 }
 
 // Fetch returns the base as the cache holds it.

@@ -32,8 +32,12 @@ const pinsFile = "/etc/apt/preferences.d/imgtool"
 
 // debian returns the default base, bootstrapping it unless the cache has it.
 func (f Fetcher) debian(ctx context.Context, want Request) (v1.Image, error) {
-	// Raise the number whenever a change to this file changes the base's bytes.
-	key := "base 3 " + Suite + " " + want.Platform.Architecture
+	// Raise the number whenever a change to this package changes the base's bytes. Locks record
+	// its digest, so the old recipe must then stay for them, as Request.Full's does.
+	key := "base 4 " + Suite + " " + want.Platform.Architecture
+	if want.Full {
+		key = "base 3 " + Suite + " " + want.Platform.Architecture
+	}
 	lock, err := f.Cache.Lock(ctx, key)
 	if err != nil {
 		return nil, err
@@ -80,11 +84,14 @@ func (f Fetcher) bootstrap(ctx context.Context, key string, want Request) (v1.La
 		return nil, err
 	}
 	defer os.RemoveAll(scratch)
-	pins := filepath.Join(scratch, "pins")
-	if err := cmp.Or(os.WriteFile(pins, []byte(dpkg.Preferences(want.Packages)), 0o600), os.Chmod(scratch, os.ModeSticky|0o777)); err != nil {
+	if err := cmp.Or(
+		os.WriteFile(filepath.Join(scratch, "pins"), []byte(dpkg.Preferences(want.Packages)), 0o600),
+		os.WriteFile(filepath.Join(scratch, "lean"), []byte(leanSettings()), 0o600),
+		os.Chmod(scratch, os.ModeSticky|0o777),
+	); err != nil {
 		return nil, err
 	}
-	cmd := mmdebstrap(ctx, want.Platform.Architecture)
+	cmd := mmdebstrap(ctx, want)
 	cmd.Dir, cmd.Env = scratch, append(cmd.Env, "TMPDIR="+scratch)
 	var log bytes.Buffer
 	cmd.Stderr = &log
@@ -96,7 +103,9 @@ func (f Fetcher) bootstrap(ctx context.Context, key string, want Request) (v1.La
 		return nil, fmt.Errorf("starting mmdebstrap: %w", err)
 	}
 	// The tarball counts only if mmdebstrap succeeds, so it gets its real key afterwards.
-	layer, packErr := f.Cache.Pack(key+" unfinished", tarball, time.Unix(0, 0), isExcluded)
+	layer, packErr := f.Cache.Pack(key+" unfinished", tarball, time.Unix(0, 0), func(path string) bool {
+		return isExcluded(path) || !want.Full && isUnread(path)
+	})
 	_, _ = io.Copy(io.Discard, tarball) // lets mmdebstrap finish and clean up
 	if err := cmd.Wait(); err != nil {
 		return nil, bootstrapError(log.String(), err)
@@ -127,12 +136,19 @@ func canBootstrap(arch string) error {
 	return nil
 }
 
-func mmdebstrap(ctx context.Context, arch string) *exec.Cmd {
+func mmdebstrap(ctx context.Context, want Request) *exec.Cmd {
 	args := []string{
-		"mmdebstrap", "--variant=apt", "--format=tar", "--architectures=" + arch,
+		"mmdebstrap", "--variant=apt", "--format=tar", "--architectures=" + want.Platform.Architecture,
 		"--dpkgopt=force-unsafe-io", `--aptopt=APT::Update::Error-Mode "any"`,
-		"--setup-hook=upload pins " + pinsFile, Suite, "-",
+		"--setup-hook=upload pins " + pinsFile,
 	}
+	if !want.Full {
+		args = append(args, "--customize-hook=upload lean "+leanFile, `--customize-hook=chmod 644 "$1"`+leanFile,
+			// mmdebstrap names a keyring of the host's if the host's apt doesn't trust Debian's keys.
+			// The image's own apt does.
+			`--customize-hook=sed -i 's/ \[signed-by=[^]]*\]//' "$1"/etc/apt/sources.list`)
+	}
+	args = append(args, Suite, "-")
 	if os.Geteuid() == 0 {
 		// Its mounts then end with it, however it ends.
 		args = append([]string{"unshare", "--mount"}, args...)

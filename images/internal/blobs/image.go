@@ -56,14 +56,27 @@ func (c *Cache) ensureBlob(want v1.Descriptor, open func() (io.ReadCloser, error
 		return err
 	}
 	defer from.Close()
-	got, err := c.putBlob(func(w io.Writer) error {
-		_, err := io.Copy(w, from)
-		return err
-	})
-	if err == nil && got.Digest != want.Digest {
-		return fmt.Errorf("blob %s has the digest %s; the image is damaged, so fetch it again", want.Digest, got.Digest)
+	return c.putExpected(want.Digest, from)
+}
+
+// putExpected stores a blob whose digest is known.
+func (c *Cache) putExpected(want v1.Hash, from io.Reader) error {
+	got, err := c.putBlob(copier(from))
+	if err == nil && got.Digest != want {
+		return damaged(want, got.Digest)
 	}
 	return err
+}
+
+func copier(from io.Reader) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := io.Copy(w, from)
+		return err
+	}
+}
+
+func damaged(want, got v1.Hash) error {
+	return fmt.Errorf("blob %s has the digest %s; the image is damaged, so fetch it again", want, got)
 }
 
 // Image returns an image that PutImage stored, or an error if any part of it is gone.

@@ -53,6 +53,18 @@ func (c *Cache) Layer(key string) (v1.Layer, bool) {
 // given time and loses its setuid and setgid bits. Entries for whose absolute path omit returns
 // true are left out.
 func (c *Cache) Pack(key string, from io.Reader, modified time.Time, omit func(path string) bool) (v1.Layer, error) {
+	layer, err := c.compress(func(w io.Writer) error { return normalise(w, from, modified, omit) })
+	if err == nil {
+		err = c.Remember(key, layer)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("packing layer: %w", err)
+	}
+	return partial.CompressedToLayer(layer)
+}
+
+// compress stores the tar stream that fill writes as a layer, using all cores.
+func (c *Cache) compress(fill func(io.Writer) error) (cachedLayer, error) {
 	diff := newDigester()
 	blob, err := c.putBlob(func(w io.Writer) error {
 		zip, err := pgzip.NewWriterLevel(w, gzipLevel)
@@ -62,21 +74,14 @@ func (c *Cache) Pack(key string, from io.Reader, modified time.Time, omit func(p
 		if err := zip.SetConcurrency(gzipBlockSize, 8); err != nil {
 			return err
 		}
-		if err := normalise(io.MultiWriter(zip, diff), from, modified, omit); err != nil {
+		if err := fill(io.MultiWriter(zip, diff)); err != nil {
 			_ = zip.Close() // only to end its goroutines
 			return err
 		}
 		return zip.Close()
 	})
-	if err != nil {
-		return nil, fmt.Errorf("packing layer: %w", err)
-	}
 	blob.MediaType = types.OCILayer
-	s := cachedLayer{c.blobPath(blob.Digest), blob, diff.digest()}
-	if err := c.Remember(key, s); err != nil {
-		return nil, fmt.Errorf("packing layer: %w", err)
-	}
-	return partial.CompressedToLayer(s)
+	return cachedLayer{c.blobPath(blob.Digest), blob, diff.digest()}, err
 }
 
 func normalise(to io.Writer, from io.Reader, modified time.Time, omit func(string) bool) error {

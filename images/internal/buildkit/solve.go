@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
+	"slices"
+	"strconv"
 	"sync"
+	"time"
 
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/docker/cli/cli/config"
@@ -24,17 +28,34 @@ import (
 
 // Job is one solve, with the files, secrets and stores that its graph needs from the client.
 type Job struct {
-	State llb.State
+	// States and Dockerfiles are what is built. Several are merged into one.
+	States      []llb.State
+	Dockerfiles []Dockerfile
+	// Epoch is the date in the exported config.
+	Epoch time.Time
 	// Fresh runs every step again.
 	Fresh   bool
 	Locals  map[string]fsutil.FS
 	Secrets map[string][]byte
+	SSH     []session.Attachable
 	Stores  map[string]content.Store
 	// Export receives the result as an image whose new layers are not compressed.
 	Export content.Store
 	// Read lists files to read from states that lead to the result.
 	Read               []File
 	CacheFrom, CacheTo []client.CacheOptionsEntry
+}
+
+// Add has the job also build what another builds, and offer what that needs.
+func (j *Job) Add(other Job) {
+	j.States, j.Dockerfiles = append(j.States, other.States...), append(j.Dockerfiles, other.Dockerfiles...)
+	j.Locals, j.Secrets, j.Stores = union(j.Locals, other.Locals), union(j.Secrets, other.Secrets), union(j.Stores, other.Stores)
+}
+
+func union[V any](a, b map[string]V) map[string]V {
+	all := maps.Collect(maps.All(a))
+	maps.Copy(all, b)
+	return all
 }
 
 // File is a file of a state.
@@ -49,6 +70,8 @@ type Result struct {
 	Manifest string
 	// Files holds the content of each of Job.Read.
 	Files [][]byte
+	// Images are those that the one Dockerfile starts from, each as NAME@DIGEST.
+	Images []string
 }
 
 // Failure is a solve's error.
@@ -59,6 +82,9 @@ type Failure struct {
 	Message string
 	// Lost is set when the connection broke.
 	Lost bool
+	// Line is the line of a Dockerfile that failed, from 1. The caller fills in Dockerfile.
+	Line       int
+	Dockerfile string
 }
 
 func (f *Failure) Error() string { return f.Message }
@@ -76,17 +102,22 @@ func (c *Client) Solve(ctx context.Context, job Job, display *Display) (*Result,
 		if step, ok := errors.AsType[*errdefs.VertexError](err); ok {
 			failure.Vertex = digest.Digest(step.Digest)
 		}
+		for _, source := range errdefs.Sources(err) {
+			if len(source.Ranges) > 0 {
+				failure.Line = int(source.Ranges[0].GetStart().GetLine())
+			}
+		}
 		return nil, failure
 	}
 	result.Manifest = response.ExporterResponse[exptypes.ExporterImageDigestKey]
 	return result, nil
 }
 
-// solve runs a job and closes updates. If no file is to be read, it skips the gateway and its round
-// trips.
+// solve runs a job and closes updates. If there is no Dockerfile and no file to read, it skips the
+// gateway and its round trips.
 func (c *Client) solve(ctx context.Context, job Job, result *Result, updates chan *client.SolveStatus) (*client.SolveResponse, error) {
-	if len(job.Read) == 0 {
-		definition, err := job.marshal(ctx, job.State)
+	if len(job.Read)+len(job.Dockerfiles) == 0 {
+		definition, err := job.marshal(ctx, merge(job.States))
 		if err != nil {
 			close(updates)
 			return nil, err
@@ -94,25 +125,54 @@ func (c *Client) solve(ctx context.Context, job Job, result *Result, updates cha
 		return c.client.Solve(ctx, definition, job.options(), updates)
 	}
 	return c.client.Build(ctx, job.options(), "imgtool", func(ctx context.Context, gw gateway.Client) (*gateway.Result, error) {
-		solved, err := job.solve(ctx, gw, job.State)
+		return job.build(ctx, gw, result)
+	}, updates)
+}
+
+func (j Job) build(ctx context.Context, gw gateway.Client, result *Result) (*gateway.Result, error) {
+	states := slices.Clone(j.States)
+	for _, d := range j.Dockerfiles {
+		solved, state, err := j.solveDockerfile(ctx, gw, d)
 		if err != nil {
 			return nil, err
 		}
-		result.Files, err = job.read(ctx, gw)
-		return solved, err
-	}, updates)
+		if _, sole := j.soleDockerfile(); sole {
+			result.Images, err = imagesIn(ctx, state)
+			return solved, err
+		}
+		states = append(states, state)
+	}
+	solved, err := j.solve(ctx, gw, merge(states))
+	if err != nil {
+		return nil, err
+	}
+	result.Files, err = j.read(ctx, gw)
+	return solved, err
+}
+
+// merge returns a single state unchanged.
+func merge(states []llb.State) llb.State {
+	if len(states) == 1 {
+		return states[0]
+	}
+	return llb.Merge(states, llb.WithCustomName("[internal] all images, for the cache"))
 }
 
 func (j Job) options() client.SolveOpt {
 	logins := authprovider.LoadAuthConfig(config.LoadDefaultConfigFile(io.Discard))
 	options := client.SolveOpt{
 		LocalMounts: j.Locals, OCIStores: j.Stores, CacheExports: j.CacheTo,
+		// The client adds to this map for a gateway's cache imports, and panics without it.
+		FrontendAttrs: map[string]string{},
 		// A record in BuildKit's history would cost more than all the rest of a cached build.
 		Internal: true,
-		Session: []session.Attachable{
+		Session: append([]session.Attachable{
 			secretsprovider.FromMap(j.Secrets),
 			authprovider.NewDockerAuthProvider(authprovider.DockerAuthProviderConfig{AuthConfigProvider: logins}),
-		},
+		}, j.SSH...),
+	}
+	if d, sole := j.soleDockerfile(); sole && d.Context != "" {
+		options.LocalMounts, options.SharedKey = union(j.Locals, map[string]fsutil.FS{contextName: j.Locals[d.Context]}), d.Context
 	}
 	if !j.Fresh {
 		options.CacheImports = j.CacheFrom
@@ -121,7 +181,7 @@ func (j Job) options() client.SolveOpt {
 		options.Exports = []client.ExportEntry{{
 			Type: client.ExporterOCI, OutputStore: j.Export,
 			// A fixed date keeps the manifest the same from one export to the next.
-			Attrs: map[string]string{"tar": "false", "compression": "uncompressed", "source-date-epoch": "0"},
+			Attrs: map[string]string{"tar": "false", "compression": "uncompressed", "source-date-epoch": strconv.FormatInt(max(0, j.Epoch.Unix()), 10)},
 		}}
 	}
 	return options

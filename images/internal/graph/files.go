@@ -35,7 +35,7 @@ func (g *Graph) copyFiles(stage spec.Stage) {
 		targets = append(targets, file.To)
 	}
 	g.State = g.State.File(action, g.layer(stage, "copy "+strings.Join(targets, " "), func(log string) error {
-		return stage.Errorf("files", "copying these files failed: %s; check each to against the image", lastLine(log))
+		return stage.Errorf("files", "copying these files failed: %s; check each to against the image", LastLine(log))
 	}))
 }
 
@@ -63,7 +63,7 @@ func (g *Graph) source(file spec.File) (llb.State, string) {
 		return llb.Scratch().File(llb.Mkfile(name, 0o644, file.Content), llb.WithCustomName("[internal] text of "+file.To)), name
 	}
 	// A copy's cache key is the content, so the path in this name costs no cache hit elsewhere.
-	local := fmt.Sprintf("files-%.8x", sha256.Sum256([]byte(file.From)))
+	local := fmt.Sprintf("files-%.8x", sha256.Sum256([]byte(file.From+file.Ignore.Text())))
 	g.Locals[local] = file
 	// BuildKit would keep its last copy of a file whose size and time are the same, as they can be
 	// for any two files that come from Nix, npm or a reproducible archive.
@@ -90,7 +90,7 @@ func (g *Graph) addCertificates(stage spec.Stage) {
 		llb.Args([]string{"/bin/sh", "-ec", "mkdir -p " + extraCADir + "; cp /run/imgtool/certificates/* " + extraCADir + "; update-ca-certificates"}),
 		llb.AddMount("/run/imgtool", llb.Scratch().File(action, llb.WithCustomName("[internal] certificates")), llb.Readonly),
 		g.layer(stage, "trust the extra CA certificates", func(log string) error {
-			return fmt.Errorf("installing ca_certificates: %s; the image needs Debian's update-ca-certificates", lastLine(log))
+			return fmt.Errorf("installing ca_certificates: %s; the image needs Debian's update-ca-certificates", LastLine(log))
 		}),
 	)...).Root()
 	// These programs carry a list of their own, and read the system's only when told to.

@@ -95,7 +95,7 @@ func explainInstall(stage spec.Stage, log string) error {
 	}
 	reason := oneLine(errorLine.FindString(log))
 	if reason == "" {
-		reason = lastLine(log)
+		reason = LastLine(log)
 	}
 	return stage.Errorf("packages", "apt could not install these packages: %s; its output is above", reason)
 }
@@ -105,7 +105,8 @@ func oneLine(text string) string {
 	return oneline.Text(fmt.Sprintf("%.400s", strings.Join(strings.Fields(text), " ")))
 }
 
-func lastLine(log string) string {
+// LastLine returns the last line of a step's output, fit for a message.
+func LastLine(log string) string {
 	log = strings.TrimSpace(log)
 	return oneLine(log[strings.LastIndexAny(log, "\r\n")+1:])
 }

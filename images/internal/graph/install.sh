@@ -48,6 +48,14 @@ if settings=$(/usr/bin/git config --system --get-regexp '^filter\.lfs\.' 2>/dev/
 		/usr/bin/git config --system --add "$key" "$value"
 	done
 fi
+# Debian's git holds three programs twice. Other bases than the lean default keep their layers as they were.
+if [ -e /etc/dpkg/dpkg.cfg.d/imgtool-lean ]; then
+	for name in git git-shell scalar; do
+		if [ "$(stat -c %h "/usr/bin/$name" 2>/dev/null)" = 1 ] && cmp -s "/usr/bin/$name" "/usr/lib/git-core/$name"; then
+			ln -f "/usr/bin/$name" "/usr/lib/git-core/$name"
+		fi
+	done
+fi
 if [ -s /etc/machine-id ]; then
 	: >/etc/machine-id
 fi

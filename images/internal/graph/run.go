@@ -35,7 +35,7 @@ func (g *Graph) run(stage spec.Stage, index int) {
 		options = append(options, g.secret(fmt.Sprintf("%s/%d/%d", stage.Name, index, i), secret))
 	}
 	options = append(options, g.layer(stage, fmt.Sprintf("run %d: %s", index+1, summary(step.Command)), func(log string) error {
-		return stage.Errorf(key, "this step failed: %s; its output is above", lastLine(log))
+		return stage.Errorf(key, "this step failed: %s; its output is above", LastLine(log))
 	}))
 	g.State = g.State.Run(append(env.options(), options...)...).Root()
 }

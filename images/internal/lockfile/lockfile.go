@@ -20,8 +20,9 @@ import (
 	"github.com/imgtool/imgtool/shim/yamlfile"
 )
 
-// Version is the version of the lock format.
-const Version = 1
+// Version is the version of the lock format. Version 1 has the same fields, and means another
+// default base.
+const Version = 2
 
 // Lock is one spec's lock file.
 type Lock struct {
@@ -89,8 +90,8 @@ func Read(path string) (*Lock, error) {
 var word = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.+~:-]*$`)
 
 func (l *Lock) decode(doc *yamlfile.Doc) error {
-	if version := doc.Sub("version"); version == nil || version.Decode(&l.Version) != nil || l.Version != Version {
-		return doc.Errorf("version", "this imgtool reads only version %d of the lock format", Version)
+	if version := doc.Sub("version"); version == nil || version.Decode(&l.Version) != nil || l.Version < 1 || l.Version > Version {
+		return doc.Errorf("version", "this imgtool reads only versions 1 to %d of the lock format", Version)
 	}
 	if err := doc.Decode(l); err != nil {
 		return err
@@ -122,6 +123,9 @@ func (l *Lock) For(s *spec.Spec, platform string) (*Platform, error) {
 	}
 	return &l.Platforms[i], nil
 }
+
+// HasFullBase tells whether the lock's default base is the one with manuals and translations.
+func (l *Lock) HasFullBase() bool { return l.Version == 1 }
 
 // PlatformNames lists the platforms that are locked.
 func (l *Lock) PlatformNames() []string {

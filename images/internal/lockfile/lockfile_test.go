@@ -49,7 +49,12 @@ func TestWrite(t *testing.T) {
 	require.NoError(t, lockfile.New(s, []lockfile.Platform{{Platform: "linux/amd64", Base: "sha256:" + strings.Repeat("1", 64), Packages: packages}}).Write())
 	written, err := os.ReadFile(lockfile.Path(s))
 	require.NoError(t, err)
-	assert.Equal(t, sample(t), string(written))
+	want, err := os.ReadFile("testdata/v2.lock.json")
+	require.NoError(t, err)
+	assert.Equal(t, string(want), string(written))
+	lock, err := lockfile.Read(lockfile.Path(s))
+	require.NoError(t, err)
+	assert.False(t, lock.HasFullBase())
 }
 
 func TestVersion1HoweverItIsSaved(t *testing.T) {
@@ -57,6 +62,7 @@ func TestVersion1HoweverItIsSaved(t *testing.T) {
 	for _, saved := range []string{text, "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "  ", "\t")} {
 		lock, err := read(t, saved)
 		require.NoError(t, err)
+		assert.True(t, lock.HasFullBase())
 		locked, err := lock.For(mySpec(t, "jq"), "linux/amd64")
 		require.NoError(t, err)
 		base, stages := locked.Pins()
@@ -78,7 +84,7 @@ func TestStale(t *testing.T) {
 
 func TestDamaged(t *testing.T) {
 	for _, c := range [][3]string{
-		{`"version": 1`, `"version": 2`, ":2: version: this imgtool reads only version 1"},
+		{`"version": 1`, `"version": 3`, ":2: version: this imgtool reads only versions 1 to 2"},
 		{`"1.70"`, `"1\nPin: release *"`, "is not a package and its version"},
 		{"sha256:11", "sha256:", "is not a digest"},
 		{`  "asked"`, "<<<<<<< HEAD\n  \"asked\"", "imgtool lock writes this file anew"},

@@ -9,9 +9,13 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/imgtool/imgtool/images/internal/ignore"
 	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/shim/gate"
 )
+
+// ignoreFile, at the top of a folder, says what its copy leaves out.
+const ignoreFile = ".imgtoolignore"
 
 // fileEntry is an entry of files.
 type fileEntry struct {
@@ -20,6 +24,7 @@ type fileEntry struct {
 	To      string  `yaml:"to"`
 	Mode    string  `yaml:"mode"`
 	Owner   string  `yaml:"owner"`
+	Ignore  string  `yaml:"ignore"`
 }
 
 func (src *source) file(entry fileEntry, key string) (File, error) {
@@ -51,7 +56,8 @@ func (src *source) file(entry fileEntry, key string) (File, error) {
 			return file, src.Errorf(key+".to", "%s is the gate's; choose another path, and write a policy under the key policy", owned)
 		}
 	}
-	return file, cmp.Or(src.checkPath(key+".to", entry.To), src.checkUser(key+".owner", entry.Owner), src.setMode(&file, entry.Mode, key+".mode"))
+	err = cmp.Or(src.setMode(&file, entry.Mode, key+".mode"), src.setIgnore(&file, entry.Ignore, key+".ignore"))
+	return file, cmp.Or(src.checkPath(key+".to", entry.To), src.checkUser(key+".owner", entry.Owner), err)
 }
 
 func (src *source) locate(file *File, from, key string) error {
@@ -69,6 +75,23 @@ func (src *source) locate(file *File, from, key string) error {
 	file.Folder = info.IsDir()
 	if !file.Folder && !info.Mode().IsRegular() {
 		return src.Errorf(key, "%s is neither a file nor a folder; name one of those", from)
+	}
+	return nil
+}
+
+// setIgnore doesn't read a .dockerignore unasked: that would take files out of the images of specs
+// which were written when folders were copied whole.
+func (src *source) setIgnore(file *File, typed, key string) (err error) {
+	switch {
+	case file.Folder && typed == "":
+		file.Ignore, err = ignore.First(filepath.Join(file.From, ignoreFile))
+	case file.Folder:
+		file.Ignore, err = ignore.Read(src.local(typed))
+	case typed != "":
+		return src.Errorf(key, "only a folder has files to leave out; remove this key")
+	}
+	if err != nil {
+		return src.Errorf(key, "%w", err)
 	}
 	return nil
 }

@@ -30,7 +30,7 @@ var coreSpecs = []string{defaultParent, "sandbox", "seat"}
 type document struct {
 	Version      *int              `yaml:"version"`
 	Extends      string            `yaml:"extends"`
-	Base         string            `yaml:"base"`
+	Base         baseEntry         `yaml:"base"`
 	Certificates []string          `yaml:"ca_certificates"`
 	Env          map[string]string `yaml:"env"`
 	Packages     []string          `yaml:"packages"`
@@ -189,9 +189,6 @@ func (s *Spec) add(src *source) error {
 		stage.Name += "+"
 	}
 	s.Stages = append(s.Stages, stage)
-	if src.Base != "" {
-		s.Base, s.BaseAsWritten = src.base(), src.Base
-	}
 	if src.User != "" {
 		s.setUser(src, "user", src.User)
 	}
@@ -199,26 +196,12 @@ func (s *Spec) add(src *source) error {
 		s.Command = src.Command
 	}
 	maps.Copy(s.Labels, src.Labels)
-	return cmp.Or(src.checkConfig(), s.addCertificates(src), s.addPolicy(src))
+	return cmp.Or(s.addBase(src), src.checkConfig(), s.addCertificates(src), s.addPolicy(src))
 }
 
 func (s *Spec) setUser(src *source, key, user string) {
 	s.User = user
 	s.UserErrorf = func(format string, args ...any) error { return src.Errorf(key, format, args...) }
-}
-
-// base makes a relative path in an image's name relative to the spec.
-func (src *source) base() string {
-	transport, rest, _ := strings.Cut(src.Base, ":")
-	if slices.Contains([]string{"oci", "oci-archive", "docker-archive"}, transport) && rest != "" {
-		return transport + ":" + src.local(rest)
-	}
-	if _, err := os.Stat(src.local(transport)); err == nil && !strings.HasPrefix(rest, "//") || strings.HasPrefix(src.Base, ".") {
-		if path, err := filepath.Abs(src.local(src.Base)); err == nil {
-			return path
-		}
-	}
-	return src.Base
 }
 
 // addPolicy merges a spec's policy into the inherited one. Each key that the spec names replaces

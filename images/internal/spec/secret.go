@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // maxSecret is BuildKit's limit.
@@ -51,7 +52,7 @@ func (s *Spec) checkSecretsNotCopied() error {
 	for _, secret := range secrets {
 		for _, file := range files {
 			if secret.File != "" && file.copies(secret.File) {
-				return secret.Errorf("files copies this secret into the image with %s; move the secret elsewhere, or copy less", file.From)
+				return secret.Errorf("files copies this secret into the image with %s; move the secret elsewhere, or list it in %s", file.From, ignoreFile)
 			}
 		}
 	}
@@ -64,9 +65,9 @@ func (f File) copies(path string) bool {
 	if err == nil {
 		path, err = filepath.EvalSymlinks(path)
 	}
-	for ; err == nil && path != filepath.Dir(path); path = filepath.Dir(path) {
-		if sameFile(f.From, path) {
-			return true
+	for from := path; err == nil && from != filepath.Dir(from); from = filepath.Dir(from) {
+		if sameFile(f.From, from) {
+			return !f.Ignore.Match(strings.TrimPrefix(path, from+"/"))
 		}
 	}
 	return false

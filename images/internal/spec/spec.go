@@ -4,6 +4,8 @@ package spec
 import (
 	"io/fs"
 
+	"github.com/imgtool/imgtool/images/internal/dockerfile"
+	"github.com/imgtool/imgtool/images/internal/ignore"
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
@@ -22,6 +24,8 @@ type Spec struct {
 	Base string
 	// BaseAsWritten is Base before a relative path in it was resolved.
 	BaseAsWritten string
+	// Dockerfile is set if Base is one, whose image is then the base.
+	Dockerfile *dockerfile.Build
 	// Stages holds one stage for each spec file, parents first.
 	Stages []Stage
 	// Certificates are the extra CA certificates of all stages, each as PEM.
@@ -55,8 +59,10 @@ type Stage struct {
 // File is a file or folder that goes into the image.
 type File struct {
 	// From is an absolute path without links. Where it is empty, Content is the file.
-	From    string
-	Folder  bool
+	From   string
+	Folder bool
+	// Ignore is what a folder's copy leaves out.
+	Ignore  ignore.Patterns
 	Content []byte
 	To      string
 	// Mode is nil where a copied file keeps its own.

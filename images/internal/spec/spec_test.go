@@ -114,7 +114,7 @@ func TestMistakesGetALineAndARemedy(t *testing.T) {
 		"command: []":                                  ":2: command: it names no program",
 		"command: ''":                                  ":2: command: it names no program",
 		"command: [ls, ~]":                             ":2: command: YAML drops an entry",
-		"files: [a:/b]":                                "KEY: VALUE, with keys from content, from, mode, owner, to",
+		"files: [a:/b]":                                "KEY: VALUE, with keys from content, from, ignore, mode, owner, to",
 		"run: [{command: x, secrets: [A]}]":            "with keys from env, file, to",
 		"env:\u00a0\n  A: b":                           "no-break space",
 		"command: {a: b}":                              ":2: command: write a list",
@@ -215,4 +215,39 @@ func TestAnAgentsStepsCountAsTheUsers(t *testing.T) {
 	require.Len(t, s.Stages, 3)
 	assert.True(t, s.Stages[1].BuiltIn)
 	assert.False(t, s.Stages[2].BuiltIn)
+}
+
+func TestAFoldersIgnoreFile(t *testing.T) {
+	const secret = "\nrun: [{command: x, secrets: [{file: keys/token}]}]"
+	files := func(spec string) []string {
+		return []string{"my.yaml", spec, ".dockerignore", "docker", ".imgtoolignore", "keys", "keys/token", ""}
+	}
+	s, err := load(t, files("files: [{from: ., to: /a}]"+secret)...)
+	require.NoError(t, err, "the secret is not copied")
+	assert.EqualValues(t, []string{"keys"}, s.Stages[1].Files[0].Ignore)
+
+	for spec, want := range map[string]string{
+		"files: [{from: ., to: /a, ignore: .dockerignore}]" + secret: "copies this secret",
+		"files: [{from: ., to: /a, ignore: absent}]":                 "my.yaml:1: files.0.ignore: open",
+		"files: [{from: my.yaml, to: /a, ignore: .dockerignore}]":    "only a folder",
+	} {
+		_, err := load(t, files(spec)...)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestADockerfileAsTheBase(t *testing.T) {
+	for base, isDockerfile := range map[string]bool{"sub/Dockerfile.dev": true, "{dockerfile: sub/Dockerfile.dev}": true, "example.com/team/dockerfile": false} {
+		s, err := load(t, "my.yaml", "base: "+base, "sub/Dockerfile.dev", "FROM a")
+		require.NoError(t, err)
+		if assert.Equal(t, isDockerfile, s.Dockerfile != nil, base) && isDockerfile {
+			assert.Equal(t, "sub", filepath.Base(s.Dockerfile.Context))
+		}
+	}
+	for base, want := range map[string]string{
+		"Dockerfile": "my.yaml:1: base: open", "{target: a}": "names no Dockerfile", "{dockerfile: a, traget: b}": `"target"`, "[a]": "base",
+	} {
+		_, err := load(t, "my.yaml", "base: "+base)
+		assert.ErrorContains(t, err, want)
+	}
 }
