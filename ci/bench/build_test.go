@@ -98,11 +98,9 @@ type dockerfileFixture struct {
 	client                 *client.Client
 }
 
-// newDockerfileFixture starts a BuildKit for the Dockerfile. Its base is the first layer of an
-// image that imgtool built.
-func newDockerfileFixture(b *testing.B, built string) *dockerfileFixture {
+// debianOf returns the first layer of an image that imgtool built, as an image.
+func debianOf(b *testing.B, built string) v1.Image {
 	b.Helper()
-	fixture := &dockerfileFixture{address: testbuildkit.Start(b), base: b.TempDir(), context: b.TempDir()}
 	layers, err := layoutImage(b, built).Layers()
 	require.NoError(b, err)
 	base, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON),
@@ -110,7 +108,16 @@ func newDockerfileFixture(b *testing.B, built string) *dockerfileFixture {
 	require.NoError(b, err)
 	base, err = mutate.AppendLayers(base, layers[0])
 	require.NoError(b, err)
+	return base
+}
+
+// newDockerfileFixture starts a BuildKit for the Dockerfile, whose base is that of a built image.
+func newDockerfileFixture(b *testing.B, built string) *dockerfileFixture {
+	b.Helper()
+	fixture := &dockerfileFixture{address: testbuildkit.Start(b), base: b.TempDir(), context: b.TempDir()}
+	base := debianOf(b, built)
 	require.NoError(b, store.Save(b.Context(), "oci:"+fixture.base, []v1.Image{base}, store.Options{}))
+	var err error
 	fixture.baseDigest, err = base.Digest()
 	require.NoError(b, err)
 

@@ -23,9 +23,11 @@ import (
 	"github.com/imgtool/imgtool/images"
 )
 
+const pinsFile = "images/internal/buildkit/buildkitd.mod"
+
 // build keeps its result under the hash of the pins, because linking buildkitd again is slow.
 var build = sync.OnceValues(func() (string, error) {
-	pins, err := os.ReadFile(filepath.Join(testenv.Checkout(), "images/internal/buildkit/buildkitd.mod"))
+	pins, err := os.ReadFile(filepath.Join(testenv.Checkout(), pinsFile))
 	if err != nil {
 		return "", err
 	}
@@ -45,6 +47,17 @@ func Program(t testing.TB) string {
 	testenv.Slow(t, "needs buildkitd")
 	path, err := build()
 	require.NoError(t, err)
+	return path
+}
+
+// Buildctl builds the buildctl that goes with Program, and returns its path.
+func Buildctl(t testing.TB) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "buildctl")
+	cmd := exec.Command("go", "build", "-C", testenv.Checkout(), "-modfile", pinsFile, "-trimpath", "-ldflags=-s -w",
+		"-o", path, "github.com/moby/buildkit/cmd/buildctl")
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", out)
 	return path
 }
 
