@@ -34,7 +34,8 @@ derivation {
   args = [
     "-euc"
     ''
-      if [ "$streams" ]; then
+      # buildLayeredImage's tarball has its stream's isExe too.
+      if [ "$streams" ] && [ -x "$image" ]; then
         "$image" >streamed.tar
         image=$PWD/streamed.tar
       fi

@@ -1,5 +1,5 @@
 { lib
-, buildGo126Module
+, buildGoLatestModule
 , installShellFiles
 , makeWrapper
 , buildkit
@@ -10,7 +10,9 @@
 , version
 }:
 
-buildGo126Module {
+# A builder that names its Go becomes an error at that Go's end of life, and the default one may be
+# older than go.mod allows.
+buildGoLatestModule {
   pname = "imgtool";
   inherit src version;
 

@@ -33,6 +33,6 @@ let
   };
 in
 pkgs.mkShellNoCC {
-  packages = with pkgs; [ go_1_26 gnumake git util-linux ] ++ builtins.filter (tool: tool != null) (builtins.attrValues tools);
+  packages = with pkgs; [ go_latest gnumake git util-linux ] ++ builtins.filter (tool: tool != null) (builtins.attrValues tools);
   passthru = { inherit tools; };
 }

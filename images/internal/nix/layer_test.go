@@ -113,6 +113,22 @@ func TestTheAnswersOfLaterVersionsOfNixAreRead(t *testing.T) {
 	assert.Equal(t, []buildable{{Path: "/nix/store/a"}, {DrvPath: "/nix/store/b.drv", Outputs: map[string]string{"out": "/nix/store/b"}}}, built)
 }
 
+// Debian's Nix is older than 2.33, so a script answers as the later ones do.
+func TestALaterNixIsToldWhichJSONFormatToUse(t *testing.T) {
+	const script = `#!/bin/sh
+case $* in *" --json-format 1 "*) ;; *) echo "warning: '--json' without '--json-format' is deprecated" >&2 ;; esac
+echo '{"/nix/store/00000000000000000000000000000000-a": {"narHash": "sha256-x"}}'
+`
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "nix"), []byte(script), 0o755))
+	t.Setenv("PATH", dir)
+	var progress strings.Builder
+	closure, err := command{progress: &progress}.closure(t.Context(), []string{"root"})
+	require.NoError(t, err)
+	assert.Len(t, closure, 1)
+	assert.Empty(t, progress.String())
+}
+
 func TestNixOutputIsEscapedAndAnErrorIsReportedOnce(t *testing.T) {
 	var shown bytes.Buffer
 	l := &log{progress: &shown}

@@ -100,7 +100,15 @@ func (c command) explain(ctx context.Context, stage spec.Stage, failure error) e
 // closure returns the roots and all that they refer to, in order of path.
 func (c command) closure(ctx context.Context, roots []string) ([]Path, error) {
 	var answer pathInfo
-	if err := c.decode(ctx, &answer, append([]string{"path-info", "--json", "--recursive", "--"}, roots...)...); err != nil {
+	list := func(format ...string) error {
+		return c.decode(ctx, &answer, slices.Concat([]string{"path-info", "--json"}, format, []string{"--recursive", "--"}, roots)...)
+	}
+	// Nix 2.33 and later want the format named. Earlier ones and forks don't know the flag.
+	err := list("--json-format", "1")
+	if reason, refused := errors.AsType[nixError](err); refused && strings.Contains(string(reason), "'--json-format'") {
+		err = list()
+	}
+	if err != nil {
 		return nil, fmt.Errorf("listing the closure: %w", err)
 	}
 	for _, p := range answer {

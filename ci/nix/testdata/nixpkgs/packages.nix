@@ -12,7 +12,7 @@ let
 
   pkgs = lib.genAttrs [
     "bashInteractive" "buildkit" "curl" "distribution" "docker" "gcc" "git" "git-lfs" "gitMinimal" "gnumake" "gnupg"
-    "go_1_26" "installShellFiles" "iproute2" "iptables" "libxml2" "makeWrapper" "nftables" "nix"
+    "go_latest" "installShellFiles" "iproute2" "iptables" "libxml2" "makeWrapper" "nftables" "nix"
     "openssh" "passt" "patchelf" "podman" "rootlesskit" "runc" "shellcheck" "skopeo" "slirp4netns" "strace" "umoci"
     "chromium" "cosign" "gitea" "jdk_headless" "nodejs" "time" "tini" "tmux" "util-linux" "uv"
   ] empty // {
@@ -23,16 +23,23 @@ let
       let package = import file;
       in package (builtins.intersectAttrs (builtins.functionArgs package) pkgs // given);
 
+    # nixpkgs turns the names of each Go into errors at its end of life.
+    go_1_26 = throw "Go 1.26 is end-of-life";
+    buildGo126Module = throw "Go 1.26 is end-of-life";
+
     # Compiles nothing. It keeps its arguments, so that a test can run their scripts.
-    buildGo126Module = { pname, version, src, vendorHash, meta, ... }@arguments:
+    buildGoLatestModule = { pname, version, src, vendorHash, meta, ... }@arguments:
       runCommand "${pname}-${version}" { inherit version vendorHash; } "mkdir $out; ln -s ${./host} $out/bin"
       // { inherit meta arguments; };
 
     mkShellNoCC = { packages, passthru }: runCommand "nix-shell" { inherit packages; } "touch $out" // passthru;
 
-    dockerTools = {
-      buildLayeredImage = { name, tag, contents }:
-        named name tag (runCommand "${baseNameOf name}.tar.gz" { } "gzip -1 <${./host}/image.tar >$out");
+    dockerTools = rec {
+      # The tarball inherits the attributes of its stream, isExe included.
+      buildLayeredImage = { name, ... }@arguments:
+        let stream = streamLayeredImage arguments; in
+        runCommand "${baseNameOf name}.tar.gz" { } "${stream} | gzip -1 >$out"
+        // { inherit stream; inherit (stream) imageName imageTag isExe; };
 
       streamLayeredImage = { name, tag, contents }:
         named name tag (runCommand "stream-${baseNameOf name}" { } ''
