@@ -79,18 +79,43 @@ func TestSARIFReportMeetsItsSchema(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, schema.Validate(document), name)
 	}
+}
 
-	var log struct {
-		Runs []struct {
-			Results     []struct{ Level string }
-			Invocations []struct{ ExecutionSuccessful bool }
+func TestSARIFHasAResultForAllButAPass(t *testing.T) {
+	for _, c := range []struct {
+		statuses   []verify.Status
+		results    []string
+		successful bool
+	}{
+		{[]verify.Status{verify.Pass}, nil, true},
+		{[]verify.Status{verify.Pass, verify.Warn}, []string{"warning a: warn"}, true},
+		{[]verify.Status{verify.Pass, verify.Unchecked}, []string{"error a: not checked: unchecked"}, false},
+		{[]verify.Status{verify.Fail, verify.Unchecked}, []string{"error a: fail", "error a: not checked: unchecked"}, true},
+	} {
+		image := verify.ImageReport{Name: "a"}
+		for _, status := range c.statuses {
+			image.Checks = append(image.Checks, verify.Result{Name: string(status), Status: status, Reason: string(status)})
 		}
+		var log struct {
+			Runs []struct {
+				Tool    struct{ Driver struct{ Rules []any } }
+				Results []struct {
+					Level   string
+					Message struct{ Text string }
+				}
+				Invocations []struct{ ExecutionSuccessful bool }
+			}
+		}
+		text := printed(t, &verify.Report{Images: []verify.ImageReport{image}}, "sarif")
+		require.NoError(t, json.Unmarshal([]byte(text), &log))
+		run := log.Runs[0]
+		require.NotNil(t, run.Results, "null would say that no analysis ran")
+		var results []string
+		for _, result := range run.Results {
+			results = append(results, result.Level+" "+result.Message.Text)
+		}
+		require.Equal(t, c.results, results)
+		require.Len(t, run.Tool.Driver.Rules, len(c.statuses))
+		require.Equal(t, c.successful, run.Invocations[0].ExecutionSuccessful, c.statuses)
 	}
-	require.NoError(t, json.Unmarshal([]byte(printed(t, report, "sarif")), &log))
-	levels := map[string]int{}
-	for _, result := range log.Runs[0].Results {
-		levels[result.Level]++
-	}
-	require.Equal(t, map[string]int{"error": 2, "warning": 1, "none": 37}, levels)
-	require.False(t, log.Runs[0].Invocations[0].ExecutionSuccessful)
 }

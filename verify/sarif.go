@@ -4,7 +4,6 @@ import (
 	"io"
 	"net/url"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/oneline"
@@ -12,12 +11,9 @@ import (
 
 type object = map[string]any
 
-// sarifKinds maps a Status to SARIF's kind and level. The kind for "did not run" must have the
-// level none, which code scanners hide. So such a check is also reported as a notification of an
-// unsuccessful invocation.
-var sarifKinds = map[Status][2]string{
-	Pass: {"pass", "none"}, Warn: {"fail", "warning"}, Fail: {"fail", "error"}, Unchecked: {"open", "none"},
-}
+// sarifLevels maps a Status to SARIF's level. GitHub ignores a result's kind and shows every result
+// as an alert. So a pass is no result, and a check that did not run is an error.
+var sarifLevels = map[Status]string{Warn: "warning", Fail: "error", Unchecked: "error"}
 
 func (r *Report) writeSARIF(w io.Writer) error {
 	var all []Result
@@ -25,6 +21,9 @@ func (r *Report) writeSARIF(w io.Writer) error {
 	for _, image := range r.Images {
 		all = append(all, image.Checks...)
 		for _, result := range image.Checks {
+			if result.Status == Pass {
+				continue
+			}
 			entry := sarifResult(image, result)
 			results = append(results, entry)
 			if result.Status == Unchecked {
@@ -43,7 +42,9 @@ func (r *Report) writeSARIF(w io.Writer) error {
 			"tool":    object{"driver": object{"name": "imgtool", "rules": rules}},
 			"results": results,
 			"invocations": []object{{
-				"executionSuccessful":        !slices.ContainsFunc(all, func(r Result) bool { return r.Status == Unchecked }),
+				// GitHub drops the results of an unsuccessful run. A failure is a verdict, even if it
+				// kept other checks from running.
+				"executionSuccessful":        worst(all) != Unchecked,
 				"toolExecutionNotifications": notifications,
 			}},
 			"properties": object{"static": r.Static, "strict": r.Strict},
@@ -58,16 +59,20 @@ func sarifResult(image ImageReport, result Result) object {
 	// Code scanners want a relative file for every result, so it is the path below the image's
 	// name.
 	file := url.URL{Path: path.Join(path.Clean("/" + image.Name)[1:], result.Path)}
-	properties := object{"image": image.Name, "platform": image.Platform, "digest": image.Digest}
+	properties := object{"image": image.Name, "platform": image.Platform, "digest": image.Digest, "status": result.Status}
 	if result.Path != "" {
 		properties["path"] = result.Path
 	}
 	if result.Layer != nil {
 		properties["layer"] = result.Layer
 	}
+	text := strings.Join(details(result), "; ")
+	if result.Status == Unchecked {
+		text = "not checked: " + text
+	}
 	return object{
-		"ruleId": result.Name, "kind": sarifKinds[result.Status][0], "level": sarifKinds[result.Status][1],
-		"message":    object{"text": sarifText.Replace(oneline.Text(image.title() + ": " + strings.Join(details(result), "; ")))},
+		"ruleId": result.Name, "kind": "fail", "level": sarifLevels[result.Status],
+		"message":    object{"text": sarifText.Replace(oneline.Text(image.title() + ": " + text))},
 		"locations":  []object{{"physicalLocation": object{"artifactLocation": object{"uri": file.String()}, "region": object{"startLine": 1}}}},
 		"properties": properties,
 	}

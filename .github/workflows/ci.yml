@@ -10,25 +10,20 @@ permissions:
 
 jobs:
   ci:
-    runs-on: ubuntu-latest
-    timeout-minutes: 90
-    # The tests make namespaces and mounts and start their own daemons, on the Debian that they
-    # are written for. Overlay mounts need a folder that is not itself on an overlay.
-    container:
-      image: debian:bookworm
-      options: --privileged --init
-      volumes: [/tmp, /github/home/.cache]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
     steps:
-      - run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git make
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           # The compatibility tests build earlier releases from the history.
           fetch-depth: 0
-      - uses: actions/setup-go@v5
+          persist-credentials: false
+      # ci/setup installs the programs that Debian lacks with it.
+      - uses: mamba-org/setup-micromamba@v3
         with:
-          go-version-file: go.mod
-      - run: git config --global safe.directory "$PWD"
-      - run: make lint
-      - run: make images
-      - run: make test
-      - run: make race
+          init-shell: none
+      - name: Make room for the tests' images and caches
+        run: sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift
+      - name: Let the tests' ordinary users make user namespaces
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: ci/in-docker
