@@ -21,6 +21,10 @@ import (
 // timeout is how long an engine gets to answer a query, or to finish once it has been told to stop.
 const timeout = time.Minute
 
+// unlabelled lets a container use its mounts under SELinux. The other way is to relabel the user's
+// files, and even that would not let it connect to the keeper, a process of the host's.
+const unlabelled = "--security-opt=label=disable"
+
 var errNotInstalled = errors.New("not installed")
 
 // client is Podman or Docker, through its command line.
@@ -34,7 +38,9 @@ type client struct {
 	rootless bool
 	// joinsNamespaces means that a container can be put in a network namespace of this process.
 	joinsNamespaces bool
-	machine         limits.Machine
+	// desktop means Docker Desktop.
+	desktop bool
+	machine limits.Machine
 }
 
 func (c *client) Name() string                            { return c.name }

@@ -19,6 +19,12 @@ func (p *loadedImage) Run(ctx context.Context, l Launch) (code int, err error) {
 	if l, err = l.complete(p.config.Config); err != nil {
 		return 0, err
 	}
+	engine := p.client
+	defer func() {
+		if ctx.Err() == nil {
+			err = engine.explainSocket(l, code, err)
+		}
+	}()
 	// The first failure explains those of the clean-up after it.
 	cleanUp := func(remove func() error) { err = cmp.Or(ctx.Err(), err, remove()) }
 	if l.ScratchLayer != nil {

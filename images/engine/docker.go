@@ -11,8 +11,8 @@ func openDocker(ctx context.Context) (Engine, error) {
 	c := &client{name: "docker"}
 	var info struct {
 		dockerMachine
-		ID, ServerVersion             string
-		ServerErrors, SecurityOptions []string
+		ID, ServerVersion, OperatingSystem string
+		ServerErrors, SecurityOptions      []string
 	}
 	if err := c.query(ctx, &info, "info", "--format", "{{json .}}"); err != nil {
 		return nil, err
@@ -23,6 +23,10 @@ func openDocker(ctx context.Context) (Engine, error) {
 	c.storage = info.ID
 	c.version, c.rootless = info.ServerVersion, slices.Contains(info.SecurityOptions, "name=rootless")
 	c.machine = info.machine(c.rootless)
+	c.desktop = strings.HasPrefix(info.OperatingSystem, "Docker Desktop")
+	if slices.Contains(info.SecurityOptions, "name=selinux") {
+		c.create = append(c.create, unlabelled)
+	}
 	return c, nil
 }
 

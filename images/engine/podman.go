@@ -33,8 +33,7 @@ func askPodman(ctx context.Context, useNotes bool) (Engine, error) {
 	c.version, c.rootless = info.Version.Version, info.Host.Security.Rootless
 	c.machine = info.Host.machine(c.rootless)
 	if info.Host.Security.SELinuxEnabled {
-		// The other way to make mounts usable is to relabel the user's files.
-		c.create = append(c.create, "--security-opt=label=disable")
+		c.create = append(c.create, unlabelled)
 	}
 	if info.Host.ServiceIsRemote || runtime.GOOS != "linux" {
 		return c, nil

@@ -111,6 +111,10 @@ func (pr *prover) receipt(ctx context.Context, run runner, args ...string) (*rec
 		return nil, err
 	}
 	if refusal, refused := launch.ParseRefusal(stderr.text.String()); refused {
+		// An engine may add what it knows of the cause.
+		if _, hint, found := strings.Cut(stderr.text.String(), "\nimgtool: "); found {
+			return nil, fmt.Errorf("%s; %.500s", refusal, strings.TrimSpace(hint))
+		}
 		return nil, errors.New(refusal.String())
 	}
 	if code != 0 && code != 1 {
