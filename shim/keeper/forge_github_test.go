@@ -102,6 +102,15 @@ func TestTheChecksOfAnEarlierPushDontPass(t *testing.T) {
 	assert.Contains(t, m.exits(8, "pr", "checks"), "does not show the last push yet")
 	m.set(laneUpstream, "abc1")
 	m.exits(0, "pr", "checks")
+
+	// With a commit to look for, the branches are listed before the pull request is read.
+	m.git(m.dir, "-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "-q", "--allow-empty", "-m", "Work")
+	for code, head := range map[int]string{0: "abc1", 8: "abc2"} {
+		m.set(laneUpstream, head)
+		m.listings.Store(0)
+		m.exits(code, "pr", "checks")
+		assert.EqualValues(t, 1, m.listings.Load())
+	}
 }
 
 func TestWatchWaitsForTheFirstCheck(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -33,6 +34,8 @@ type forgeOperation struct {
 // forgeMock is a forge's API. It fails the test on any request, and on any answer of its own, that
 // the description in testdata does not allow.
 type forgeMock struct {
+	// listings counts the requests for upstream's refs.
+	listings atomic.Int32
 	*forgeAgent
 	url string
 
@@ -59,6 +62,7 @@ func startForgeMock(t *testing.T, forge, path, root, id string, answers map[stri
 	mux.HandleFunc(path+"/info/refs", func(w http.ResponseWriter, _ *http.Request) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
+		m.listings.Add(1)
 		w.Header().Set("Content-Type", "application/x-git-upload-pack-advertisement")
 		if id, pushed := m.answers[laneUpstream].(string); pushed {
 			fmt.Fprint(w, pkt.Line(id+" refs/heads/wip/x\x00ofs-delta"))

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/imgtool/imgtool/shim/keeper/internal/mirror"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
@@ -35,6 +36,7 @@ func (c *command) preferPushed() error {
 	if err != nil {
 		return fmt.Errorf("asking upstream for its branches: %w", err)
 	}
+	c.branches = refs
 	var pushed []string
 	for name, ref := range refs {
 		if branch, found := strings.CutPrefix(name, "refs/heads/"); found && ref.ID == c.Commit {
@@ -47,6 +49,15 @@ func (c *command) preferPushed() error {
 	}
 	c.Heads = append(pushed, c.Heads...)
 	return nil
+}
+
+// refs returns upstream's branches of these full names, and maybe more. It asks upstream only if this
+// command has not listed them all.
+func (c *command) refs(names ...string) (map[string]mirror.Ref, error) {
+	if c.branches != nil {
+		return c.branches, nil
+	}
+	return c.mirror.Refs(c.ctx, names...)
 }
 
 // head returns the first lane among the request's branches, or else the first branch.

@@ -48,7 +48,7 @@ func (c *command) isBehind(pull fields) (bool, error) {
 		return false, nil
 	}
 	name := "refs/heads/" + pull["head"]
-	refs, err := c.mirror.Refs(c.ctx, name)
+	refs, err := c.refs(name)
 	if err != nil {
 		return false, fmt.Errorf("asking upstream for %s: %w", name, err)
 	}

@@ -84,6 +84,9 @@ type command struct {
 	// base is the repository's URL in the API, and owner its user or group.
 	base, owner string
 
+	// branches are all of upstream's, once they have been listed.
+	branches map[string]mirror.Ref
+
 	calls, read int
 	incomplete  string
 }

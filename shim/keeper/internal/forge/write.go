@@ -59,7 +59,7 @@ func (c *command) whyNotCreated(base string) error {
 	if pull, err := c.find(); err == nil && summary(pull).State == "open" && pull["base"] == base {
 		return fmt.Errorf("a pull request from %s already exists: %s", c.head(), pull["url"])
 	}
-	refs, err := c.mirror.Refs(c.ctx, "refs/heads/"+c.head(), "refs/heads/"+base)
+	refs, err := c.refs("refs/heads/"+c.head(), "refs/heads/"+base)
 	switch {
 	case err != nil || len(refs) == 0:
 	case refs["refs/heads/"+c.head()].ID == "":
