@@ -2,6 +2,8 @@ package policyfile
 
 import (
 	"errors"
+	"os"
+	"slices"
 	"strings"
 )
 
@@ -57,6 +59,9 @@ func (c *Credential) resolve(folder string, ssh bool) error {
 		return errors.New("an HTTP URL takes file, env, command or github_app; ssh_key needs an ssh URL")
 	case strings.ContainsAny(c.Env, "$={} "):
 		return errors.New("env takes the variable's name alone, such as GIT_TOKEN")
+	case isPastedToken(c.Env):
+		return errors.New("env looks like a token, and no variable has that name; " +
+			"export the token in a variable such as GIT_TOKEN, and write that name here")
 	case c.Scheme != "" && c.Scheme != "basic" && c.Scheme != "bearer":
 		return errors.New("scheme is basic or bearer")
 	case c.Scheme != "" && c.sources() == 0:
@@ -69,6 +74,17 @@ func (c *Credential) resolve(folder string, ssh bool) error {
 		return c.GitHubApp.resolve(folder)
 	}
 	return makeAbsolute(folder, &c.File, &c.SSHKey)
+}
+
+// isPastedToken reports whether a variable's name is rather its value, which the error about an
+// unset variable would print. Names are short words between underscores, and tokens are not.
+func isPastedToken(name string) bool {
+	if _, set := os.LookupEnv(name); set || len(name) < 16 {
+		return false
+	}
+	return !isVariableName(name) || slices.ContainsFunc(strings.Split(name, "_"), func(word string) bool {
+		return len(word) >= 32 || len(word) >= 16 && strings.ContainsAny(word, "0123456789")
+	})
 }
 
 func (c Command) resolve(folder string) error {

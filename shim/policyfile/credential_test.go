@@ -27,6 +27,14 @@ func TestACredentialsPathsStartAtThePolicy(t *testing.T) {
 	}
 }
 
+func TestAnUnusualVariableIsNotTakenForAToken(t *testing.T) {
+	t.Setenv("acme-deploy-token-2", "set")
+	for _, name := range []string{"T", "git-token", "ACME_PRODUCTION_S3_DEPLOY_TOKEN_2026", "AcmeProductionDeployToken", "acme-deploy-token-2"} {
+		_, err := parse(credentialKey + "{env: " + name + "}")
+		assert.NoError(t, err, name)
+	}
+}
+
 func TestAMistakeInACredentialIsNamedWithoutItsValue(t *testing.T) {
 	for text, want := range map[string]string{
 		"{command: echo s3cret}":                                             "where a list belongs",
@@ -35,6 +43,9 @@ func TestAMistakeInACredentialIsNamedWithoutItsValue(t *testing.T) {
 		"{command: [gh], env: T}":                                            "give only one of",
 		"{env: T, scheme: s3cret}":                                           "scheme is basic or bearer",
 		"{env: T, scheme: bearer, username: jo}":                             "has no username",
+		"{env: ghp_s3cretAAAAbbbbCCCCddddEEEEffffGGGG}":                      "env looks like a token",
+		"{env: glpat-s3cret_AAAAbb_bbCCCC}":                                  "env looks like a token",
+		"{env: AKIAs3cretAAAABBBBCC}":                                        "env looks like a token",
 		"{scheme: bearer}":                                                   "scheme needs a token",
 		"{ssh_key: key}":                                                     "ssh_key needs an ssh URL",
 		"{github_app: {id: 7}}":                                              "needs the App's id",

@@ -19,6 +19,8 @@ func (r *Repository) resolveForge(u giturl.URL) (key string, err error) {
 		return "", nil
 	case r.Forge == "":
 		return "api", errors.New("api needs forge beside it: github, gitlab or gitea")
+	case r.Forge == "forgejo" || r.Forge == "codeberg":
+		return "forge", errors.New("write gitea, whose API Forgejo has too")
 	case r.Forge != "github" && r.Forge != "gitlab" && r.Forge != "gitea":
 		return "forge", errors.New("forge is github, gitlab or gitea")
 	case u.Scheme == "ssh":

@@ -29,6 +29,7 @@ func TestAMistakeAboutAForgeSaysWhatToWrite(t *testing.T) {
 	for entry, want := range map[string]string{
 		"url: git@h.example:a/b, forge: gitea":                "0.forge: a forge's API takes a token",
 		"url: https://h.example/a/b, forge: gogs":             "0.forge: forge is github, gitlab or",
+		"url: https://h.example/a/b, forge: Forgejo":          "0.forge: write gitea",
 		"url: https://h.example/a/b, api: https://i.example":  "0.api: api needs forge",
 		"url: https://h.example/b, forge: gitea":              "0.url: on a forge",
 		"url: https://h.example/a/../b, forge: gitea":         "0.url: on a forge",
