@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/launch"
 	"github.com/imgtool/imgtool/shim/policy"
 )
@@ -33,6 +34,29 @@ func TestRootIsGivenUp(t *testing.T) {
 	require.Equal(t, "/home/agent /opt/deny-gate/bin/sandbox-egress-init\n", b.succeeds("bash", "-c", `echo $HOME $(readlink /proc/1/exe) >/dev/stdout`))
 	b.env("HOME=/chosen")
 	require.Equal(t, "/chosen\n", b.succeeds("printenv", "HOME"))
+}
+
+func TestARecheckPutsTheGateFirstAndChecksAgain(t *testing.T) {
+	b := newContainer(t)
+	const recheck = "exec " + gate.Entrypoint + " " + gate.RecheckFlag
+	require.Equal(t, gate.Bin+":/usr/bin same\n",
+		b.succeeds("bash", "-c", `PATH=/usr/bin:`+gate.Bin+`; `+recheck+` sh -c 'echo $PATH $([ $$ = $0 ] && echo same)' $$`))
+	b.write("/plain", "echo no first line $1", 0o755)
+	require.Equal(t, "no first line a\n", b.succeeds("bash", "-c", recheck+" /plain a"))
+	require.Empty(t, b.succeeds("bash", "-c", recheck))
+
+	stdout, stderr, code := b.run("bash", "-c", `git() { /usr/bin/git "$@"; }; export -f git; `+recheck+" echo ran")
+	require.Equal(t, gate.ExitRefused, code, stdout)
+	require.Contains(t, stderr, "[git-on-path]")
+}
+
+func TestTheRecheckFlagSparesNoLaunchItsChecks(t *testing.T) {
+	b := newContainer(t)
+	b.spec.Process.NoNewPrivileges = true
+	require.Equal(t, gate.Entrypoint+"\n", b.succeeds(gate.RecheckFlag, "readlink", "/proc/1/exe"))
+	b.asRoot(rootCapabilities...)
+	b.spec.Linux.Namespaces = []specs.LinuxNamespace{{Type: "network"}, {Type: "mount"}} // It is not PID 1.
+	require.Equal(t, "1000\n", b.succeeds(gate.RecheckFlag, "id", "-u"))
 }
 
 func TestAnUnknownUserGetsAHome(t *testing.T) {

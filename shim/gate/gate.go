@@ -39,6 +39,10 @@ const (
 // SelfTestFlag makes the shim take one DENY and one ALLOW decision and exit 0.
 const SelfTestFlag = "--deny-gate-selftest"
 
+// RecheckFlag makes the entrypoint, when an image's own has run, put the gate first on PATH again
+// and repeat its checks before the command.
+const RecheckFlag = "--recheck"
+
 // RulesPage is the page of the manual that every denial names.
 const RulesPage = "deny-gate.md"
 

@@ -42,8 +42,10 @@ func ensureHome(launch policy.Launch) {
 			_ = os.Setenv("HOME", home)
 		}
 	}
-	if !writable(os.Getenv("XDG_CACHE_HOME")) {
-		_ = os.Unsetenv("XDG_CACHE_HOME")
+	for _, cache := range []string{"XDG_CACHE_HOME", "UV_CACHE_DIR"} {
+		if !writable(os.Getenv(cache)) {
+			_ = os.Unsetenv(cache)
+		}
 	}
 }
 

@@ -23,7 +23,10 @@ func Main(sums Sums, command []string) int {
 		serveExec(sums)
 		return 0
 	}
-	if len(command) > 0 && command[0] == "--" {
+	if len(command) > 0 && command[0] == gate.RecheckFlag && launched() {
+		return recheck(sums, command[1:])
+	}
+	if len(command) > 0 && (command[0] == "--" || command[0] == gate.RecheckFlag) {
 		command = command[1:]
 	}
 	keeper := link.FromEnv(os.Getenv)

@@ -69,6 +69,19 @@ func Run(command []string, signals chan os.Signal) (int, error) {
 	return reap(pid)
 }
 
+// Exec replaces this process with the command, as a shell's exec does. It returns only if the
+// command did not start.
+func Exec(command []string) (int, error) {
+	name, err := find(command[0])
+	if err == nil {
+		err = syscall.Exec(name, command, os.Environ())
+	}
+	if errors.Is(err, unix.ENOEXEC) { // a script with no #! line
+		err = syscall.Exec("/bin/sh", append([]string{"sh", name}, command[1:]...), os.Environ())
+	}
+	return notStarted(command[0], err)
+}
+
 func notStarted(program string, err error) (int, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return notFound, fmt.Errorf("%q: command not found", program)
