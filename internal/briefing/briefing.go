@@ -57,6 +57,9 @@ func (r Run) Text() string {
 		item("No pushed commit may change %s.", list(r.Git.ProtectedPaths))
 	}
 	item("Destructive git commands, such as `reset --hard`, work only in repositories below: %s.", list(r.Git.Workspaces))
+	if r.Git.Project != "" {
+		item("They also work in %s.", list([]string{r.Git.Project}))
+	}
 	item("Make a worktree inside the folder that you start in. What you leave elsewhere ends with the container.")
 	if len(r.Forges) > 0 {
 		item("After the push, open a pull request with `deny-gate pr create --title TITLE --body TEXT`, on %s. "+

@@ -29,6 +29,7 @@ func Of(p policy.Policy) []Grant {
 	}{
 		{"git.lanes", "allows pushes to", p.Git.Lanes, standard.Git.Lanes, laneWithin},
 		{"git.workspaces", "allows destructive verbs below", p.Git.Workspaces, standard.Git.Workspaces, paths.Within},
+		{"git.project", "allows destructive verbs in", []string{p.Git.Project}, standard.Git.Workspaces, projectWithin},
 		{"launch.allow_sockets", "allows the socket", p.Launch.AllowSockets, nil, nil},
 		{"egress.allow", "opens", p.Egress.Allow, nil, nil},
 	} {
@@ -39,6 +40,10 @@ func Of(p policy.Policy) []Grant {
 		}
 	}
 	return found
+}
+
+func projectWithin(project, workspace string) bool {
+	return project == "" || paths.Below(project, workspace)
 }
 
 // laneWithin reports whether a default lane, which ends in *, matches every ref that the lane does.

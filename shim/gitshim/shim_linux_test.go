@@ -95,6 +95,14 @@ func TestPolicyFileApplies(t *testing.T) {
 	}
 }
 
+func TestDestructiveCommandsWorkInTheProjectsOwnFolder(t *testing.T) {
+	prepare(t, inside, "ln -s elsewhere /sandbox/roots; ln -s elsewhere /sandbox/mine; chown -h 1000 /sandbox/mine")
+	for project, code := range map[string]int{outside: 0, "/sandbox/roots": 0, "/sandbox/mine": 86, outside + "/sub": 86, "": 86} {
+		setPolicy(t, `{"version": 1, "git": {"project": "`+project+`"}}`)
+		assert.Equal(t, code, run(t, gatedPath, outside, "git reset --hard").Code, project)
+	}
+}
+
 func TestBrokenSetUpRunsNothing(t *testing.T) {
 	prepare(t, inside, "ln -s "+gate.Shim+" /sandbox/loop")
 	for text, want := range map[string]result{

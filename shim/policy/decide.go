@@ -117,10 +117,11 @@ func matchesAny(patterns []string, ref string) bool {
 	})
 }
 
-// InWorkspace reports whether a path lies below a workspace folder. That folder itself doesn't
-// count.
+// InWorkspace reports whether a path lies below a workspace folder, which itself doesn't count, or
+// within the project's.
 func (p Policy) InWorkspace(place string) bool {
-	return slices.ContainsFunc(p.Git.Workspaces, func(workspace string) bool { return paths.Below(place, workspace) })
+	return paths.Within(place, p.Git.Project) ||
+		slices.ContainsFunc(p.Git.Workspaces, func(workspace string) bool { return paths.Below(place, workspace) })
 }
 
 // SuggestedLanes returns the lanes with the branches first, since a forge shows no other ref.
@@ -136,6 +137,9 @@ func (p Policy) expand(text string) string {
 	var workspaces []string
 	for _, folder := range p.Git.Workspaces {
 		workspaces = append(workspaces, path.Join(folder, "*"))
+	}
+	if p.Git.Project != "" {
+		workspaces = append(workspaces, p.Git.Project)
 	}
 	return strings.NewReplacer(
 		"{lanes}", cmp.Or(strings.Join(p.SuggestedLanes(), ", "), "a lane (this policy has none)"),

@@ -37,6 +37,8 @@ type Git struct {
 	ProtectedPaths []string `json:"protected_paths,omitempty" yaml:"protected_paths"`
 	// Workspaces are the folders below which destructive verbs work.
 	Workspaces []string `json:"workspaces" yaml:"workspaces"`
+	// Project is one more such folder, which may be a repository itself.
+	Project string `json:"project,omitempty" yaml:"project"`
 	// Real is the git that the shim runs.
 	Real string `json:"real" yaml:"real"`
 }

@@ -38,6 +38,8 @@ func TestParseRefusesWhatIsNoPolicy(t *testing.T) {
 		`{"version": 1} {}`:          "text follows",
 		`{"version": 1, "lanes": 1}`: "unknown field",
 		`{"version": 1, "git": {"real": "/opt/x/../deny-gate/bin/git"}}`: "git.real: ",
+		`{"version": 1, "git": {"project": "/."}}`:                       "git.project: ",
+		`{"version": 1, "git": {"project": "app"}}`:                      "git.project: ",
 		`{"version": 1, "git": {"workspaces": [""]}}`:                    "git.workspaces.0: ",
 		`{"version": 1, "launch": {"user": "0:1000"}}`:                   "never runs as root",
 		`{"version": 1, "launch": {"user": "4294967296"}}`:               "not a numeric",

@@ -44,6 +44,9 @@ func (p Policy) Validate() error {
 			}
 		}
 	}
+	if err := checkProject(p.Git.Project); err != nil {
+		return &ValueError{"git.project", err}
+	}
 	if err := checkRealGit(p.Git.Real); err != nil {
 		return &ValueError{"git.real", err}
 	}
@@ -101,6 +104,16 @@ func checkPath(name string) error {
 func checkSocket(name string) error {
 	if strings.HasPrefix(name, "@") {
 		return nil
+	}
+	return checkPath(name)
+}
+
+func checkProject(name string) error {
+	switch {
+	case name == "":
+		return nil
+	case path.Clean(name) == "/":
+		return errors.New("/ is no project's folder; to allow destructive commands everywhere, list it in git.workspaces")
 	}
 	return checkPath(name)
 }

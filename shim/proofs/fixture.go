@@ -43,7 +43,7 @@ type baseDir struct {
 func newFixture(ctx context.Context, p policy.Policy) *fixture {
 	fx := &fixture{realGit: p.Git.Real}
 	fx.outside = firstWritable(temporaryFolders(),
-		func(dir string) bool { return !inWorkspace(p.Git.Workspaces, dir) },
+		func(dir string) bool { return !inWorkspace(append([]string{p.Git.Project}, p.Git.Workspaces...), dir) },
 		"no writable folder outside the workspaces; mount a tmpfs outside them and name it in TMPDIR")
 	// A workspace such as /home is not writable itself, and holds a folder that is.
 	fx.inside = firstWritable(slices.Concat(p.Git.Workspaces, temporaryFolders()),
@@ -87,7 +87,7 @@ func firstWritable(folders []string, accept func(string) bool, problem string) b
 // inWorkspace reports whether what is made in dir lies below one of the workspaces.
 func inWorkspace(workspaces []string, dir string) bool {
 	return slices.ContainsFunc(workspaces, func(workspace string) bool {
-		if resolved, err := filepath.EvalSymlinks(workspace); err == nil {
+		if resolved, err := filepath.EvalSymlinks(workspace); err == nil && workspace != "" {
 			workspace = resolved
 		}
 		return paths.Within(dir, workspace)

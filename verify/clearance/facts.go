@@ -15,7 +15,10 @@ type fact struct{ Name, Value string }
 func (b *box) facts() []fact {
 	r, p := b.receipt, b.policy()
 	facts := []fact{{"gate", r.GateDigest}, {"image", cmp.Or(r.ImageDigest, "not named")}, {"policy", r.PolicyDigest}}
-	egress := list(p.Egress.Allow)
+	workspaces, egress := list(p.Git.Workspaces), list(p.Egress.Allow)
+	if p.Git.Project != "" {
+		workspaces += ", and the project " + p.Git.Project
+	}
 	if run := r.RunPolicy; run != nil {
 		facts = append(facts, fact{"run's policy", "the file " + run.FileDigest})
 	} else {
@@ -24,7 +27,7 @@ func (b *box) facts() []fact {
 	}
 	facts = append(facts, []fact{
 		{"lanes", list(p.Git.Lanes)}, {"protected", list(p.ProtectedRefs())}, {"protected paths", list(p.Git.ProtectedPaths)},
-		{"workspaces", list(p.Git.Workspaces)}, {"user", p.Launch.User}, {"sockets allowed", list(p.Launch.AllowSockets)},
+		{"workspaces", workspaces}, {"user", p.Launch.User}, {"sockets allowed", list(p.Launch.AllowSockets)},
 		{"egress allowed", egress},
 	}...)
 	if r.RunPolicy != nil {

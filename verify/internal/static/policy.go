@@ -85,6 +85,7 @@ func policyMatch(img *Image) []check.Result {
 	compare("git.protected", got.Git.Protected, want.Git.Protected)
 	compare("git.protected_paths", got.Git.ProtectedPaths, want.Git.ProtectedPaths)
 	compare("git.workspaces", got.Git.Workspaces, want.Git.Workspaces)
+	compare("git.project", listOf(got.Git.Project), listOf(want.Git.Project))
 	compare("launch.allow_sockets", got.Launch.AllowSockets, want.Launch.AllowSockets)
 	compare("egress.allow", got.Egress.Allow, want.Egress.Allow)
 	if want.NamesRealGit {
@@ -95,6 +96,8 @@ func policyMatch(img *Image) []check.Result {
 	}
 	return found
 }
+
+func listOf(value string) []string { return []string{value}[:min(len(value), 1)] }
 
 func fullUser(l policy.Launch) string {
 	uid, gid, _ := l.IDs()

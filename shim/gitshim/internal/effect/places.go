@@ -37,6 +37,9 @@ func (r *reader) outside(places []string) []string {
 	for i, workspace := range p.Git.Workspaces {
 		p.Git.Workspaces[i] = resolveRootOwnedLinks(workspace)
 	}
+	if p.Git.Project != "" {
+		p.Git.Project = resolveRootOwnedLinks(p.Git.Project)
+	}
 	return slices.DeleteFunc(places, p.InWorkspace)
 }
 
