@@ -1,9 +1,7 @@
 package tree
 
 import (
-	"archive/tar"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"path"
@@ -29,6 +27,7 @@ type Reader struct {
 	Notes Notes
 
 	layers sync.Map // layerKey → *readLayer
+	reread sync.Map // *Entry → its contents, for those that Tree.Contents had to fetch
 }
 
 type layerKey struct {
@@ -61,7 +60,7 @@ func (r *Reader) read(ctx context.Context, image v1.Image, origin string) (*Tree
 	if err != nil {
 		return nil, err
 	}
-	t := &Tree{Layers: make([]Layer, len(blobs)), blobs: blobs}
+	t := &Tree{Layers: make([]Layer, len(blobs)), blobs: blobs, reread: &r.reread}
 	var limits budget
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(min(runtime.GOMAXPROCS(0)+1, 6))
@@ -141,43 +140,4 @@ func (r *Reader) readLayer(ctx context.Context, b blob, origin string, limits *b
 		known.origins = append(known.origins, origin)
 	}
 	return known.listing, limits.spend(known.listing.usage)
-}
-
-// ErrUnreadable is a file whose contents the tree won't give, though its source is in order.
-var ErrUnreadable = errors.New("its contents can't be read")
-
-// Contents returns a regular file's contents. If the Reader did not keep them, it reads the file's
-// layer again.
-func (t *Tree) Contents(ctx context.Context, f *File) (string, error) {
-	if f.entry == nil || !f.entry.IsFile() {
-		return "", fmt.Errorf("%w: it is not a regular file", ErrUnreadable)
-	}
-	if contents, ok := f.entry.Kept(); ok {
-		return contents, nil
-	}
-	if f.Size > maxFile {
-		return "", fmt.Errorf("%w: it is larger than %d MiB", ErrUnreadable, maxFile>>20)
-	}
-	if t.rereads.Add(1) > maxRereads {
-		return "", fmt.Errorf("%w: more than %d files needed their layer read again", ErrUnreadable, maxRereads)
-	}
-	wanted := slices.Index(t.Layers[f.Layer-1].Entries, f.entry)
-	var contents []byte
-	err := t.blobs[f.Layer-1].readArchive(ctx, func(archive *digester) error {
-		in := tar.NewReader(archive)
-		for i := 0; ; i++ {
-			_, err := in.Next()
-			if errors.Is(err, io.EOF) {
-				return nil
-			} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
-				return err
-			}
-			if i == wanted {
-				if contents, err = io.ReadAll(io.LimitReader(in, maxFile)); err != nil {
-					return err
-				}
-			}
-		}
-	})
-	return string(contents), err
 }

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -24,6 +25,7 @@ type Tree struct {
 	// roots has a tree for each method, or only the first when all give the same.
 	roots   []*node
 	rereads atomic.Int32
+	reread  *sync.Map
 }
 
 // Layer is one layer, with all its entries: also those that later layers hide.
