@@ -19,9 +19,13 @@ func (sh *shell) finding() finding {
 	return finding{sh.Git, sh.variables["PATH"], sh.Setter}
 }
 
+func (f finding) worseThan(other finding) bool {
+	return f.git != "" && other.git == "" || f.git != "" && f.git != unknown && other.git == unknown
+}
+
 // keep brings a finding back if it has been cleared.
 func (sh *shell) keep(f finding) {
-	if f.git != "" && sh.Git == "" {
+	if f.worseThan(sh.finding()) {
 		sh.Git, sh.variables["PATH"], sh.Setter = f.git, f.path, f.setter
 	}
 }
@@ -35,8 +39,8 @@ func (sh *shell) branch(arms ...[]*syntax.Stmt) {
 	for _, arm := range arms {
 		sh.budget.Spend(1)
 		sh.run(arm...)
-		if before.git == "" && sh.Git != "" {
-			worst = sh.finding()
+		if now := sh.finding(); now.worseThan(before) && !worst.worseThan(now) {
+			worst = now
 		}
 	}
 	sh.keep(worst)
@@ -48,9 +52,13 @@ func (sh *shell) branch(arms ...[]*syntax.Stmt) {
 // speculate follows code that may never run, which can add a finding but never clear one. It
 // follows no calls: each function has been followed where it was defined.
 func (sh *shell) speculate(follow func()) {
-	before, mentions, outer := sh.finding(), sh.gateMentions, sh.speculating
+	before, path, mentions, outer := sh.finding(), sh.variables["PATH"], sh.gateMentions, sh.speculating
 	sh.speculating = true
 	follow()
 	sh.speculating, sh.gateMentions = outer, mentions
+	if before.git == "" && sh.Git == unknown {
+		// A function that adds its argument to PATH counts where it is called.
+		sh.Git, sh.variables["PATH"] = "", path
+	}
 	sh.keep(before)
 }

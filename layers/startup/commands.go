@@ -1,6 +1,7 @@
 package startup
 
 import (
+	"path"
 	"slices"
 	"strings"
 
@@ -14,13 +15,17 @@ import (
 type function struct {
 	body    *syntax.Stmt
 	file    *tree.File
+	text    *editable
 	running bool
 }
 
 // eval follows a script's text, and returns an error if part of it could not be parsed.
 func (sh *shell) eval(text string) error {
+	outer := sh.text
+	sh.text = nil
 	stmts, err := sh.budget.Parse(text)
 	sh.run(stmts...)
+	sh.text = outer
 	return err
 }
 
@@ -51,16 +56,22 @@ func (sh *shell) visit(node syntax.Node) bool {
 		for _, redirect := range n.Redirs {
 			sh.noteProfiles(redirect)
 		}
+		if n.Background {
+			sh.subshell(&syntax.Stmt{Cmd: n.Cmd})
+		}
 		return !n.Background
 	case *syntax.BinaryCmd:
 		if n.Op == syntax.AndStmt || n.Op == syntax.OrStmt {
 			sh.run(n.X)
 			sh.branch([]*syntax.Stmt{n.Y})
 		} else {
+			sh.subshell(n.X)
 			// With lastpipe, the end of a pipeline runs in the shell itself.
 			sh.speculate(func() { sh.run(n.Y) })
 		}
-	case *syntax.Subshell, *syntax.CoprocClause, *syntax.Redirect:
+	case *syntax.Subshell:
+		sh.subshell(n.Stmts...)
+	case *syntax.CoprocClause, *syntax.Redirect:
 	case *syntax.Word:
 		sh.noteProfiles(n)
 	case *syntax.ForClause:
@@ -68,10 +79,10 @@ func (sh *shell) visit(node syntax.Node) bool {
 			sh.noteProfiles(loop)
 			sh.variables[loop.Name.Value] = unknown
 		}
-		sh.branch(n.Do)
+		sh.loop(n.Do)
 	case *syntax.WhileClause:
 		sh.run(n.Cond...)
-		sh.branch(n.Do)
+		sh.loop(n.Do)
 	case *syntax.DeclClause:
 		sh.noteProfiles(n)
 		var args []string
@@ -97,6 +108,11 @@ func (sh *shell) visit(node syntax.Node) bool {
 		return true
 	}
 	return false
+}
+
+func (sh *shell) loop(body []*syntax.Stmt) {
+	sh.branch(body)
+	sh.current().readProfiles = false
 }
 
 // noteProfiles looks for /etc/profile.d or a pattern in it. One of its files doesn't count.
@@ -127,10 +143,14 @@ func (sh *shell) command(stmt *syntax.Stmt, call *syntax.CallExpr) {
 	if len(args) == 0 {
 		return
 	}
+	words := call.Args[len(call.Args)-len(args):]
 	name, args := args[0], args[1:]
-	if !sh.speculating {
+	if len(sh.functions[name]) == 0 {
+		sh.runCommand(call, name, words)
+	} else if !sh.speculating {
+		arguments := sh.expandArguments(words[1:])
 		for _, f := range sh.functions[name] {
-			sh.call(f)
+			sh.call(f, arguments)
 		}
 	}
 	switch {
@@ -163,15 +183,21 @@ func (sh *shell) include(stmt *syntax.Stmt, name string, args []string) {
 	} else {
 		sh.source(sh.withHome(target))
 	}
-	if strings.Contains(target, unknown) || name != "eval" && strings.Contains(target, "*") {
-		sh.sourceProfiles()
-	}
+	unseen := strings.Contains(target, unknown) ||
+		name != "eval" && (strings.Contains(target, "*") || !path.IsAbs(sh.withHome(target)))
 	sh.budget.Walk(stmt, func(node syntax.Node) bool {
 		if r, ok := node.(*syntax.Redirect); ok && r.Hdoc != nil {
 			sh.evalValue(sh.expandParts(r.Hdoc.Parts, unescapeQuoted))
 		}
+		// Debian's and Ubuntu's own .bashrc evaluate these two, which leave PATH alone.
+		if program := path.Base(script.Literal(node)); program == "dircolors" || program == "lesspipe" {
+			unseen = false
+		}
 		return true
 	})
+	if unseen {
+		sh.sourceUnknown()
+	}
 }
 
 // assignment returns the argument that export would get for a node, such as NAME=VALUE.
@@ -225,21 +251,22 @@ func (sh *shell) define(decl *syntax.FuncDecl) {
 	if decl.Name == nil || decl.Body == nil {
 		return
 	}
-	name, f := script.Bytes(decl.Name.Value), &function{body: decl.Body, file: sh.file}
+	name, f := script.Bytes(decl.Name.Value), &function{body: decl.Body, file: sh.file, text: sh.text}
 	sh.functions[name] = append(sh.functions[name], f)
-	sh.speculate(func() { sh.call(f) })
+	sh.speculate(func() { sh.call(f, nil) })
 	if sh.budget.Spend(len(name)) && name == "git" {
 		sh.defineGit(sh.callsOtherGit(decl.Body))
 	}
 }
 
-// call follows a function with its arguments unknown. With every branch taken, they would make a
+// call follows a function with $1 and its like unknown. With every branch taken, they would make a
 // helper that adds a folder at either end of PATH seem to add each one in front.
-func (sh *shell) call(f *function) {
+func (sh *shell) call(f *function, arguments [][]word) {
 	if !sh.budget.Spend(1) || f.running {
 		return
 	}
-	file, shadowed := sh.file, sh.shadowed
+	file, shadowed, text, outer := sh.file, sh.shadowed, sh.text, sh.arguments
+	sh.text, sh.arguments = f.text, arguments
 	sh.file, sh.shadowed, f.running = f.file, map[string]string{}, true
 	sh.run(f.body)
 	for name, value := range sh.shadowed {
@@ -250,4 +277,5 @@ func (sh *shell) call(f *function) {
 		}
 	}
 	sh.file, sh.shadowed, f.running = file, shadowed, false
+	sh.text, sh.arguments = text, outer
 }

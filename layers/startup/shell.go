@@ -23,6 +23,7 @@ const (
 
 // shell is the state of one shell as it reads its scripts.
 type shell struct {
+	// Outcome has unknown as its Git until the shell has ended.
 	Outcome
 	ctx        context.Context //nolint:containedctx // a shell lasts for one call of Follow
 	files      *tree.Tree
@@ -41,6 +42,8 @@ type shell struct {
 	speculating bool
 	// gateMentions counts how often a script has named the gate's folder or run the gate's script.
 	gateMentions int
+	// process is empty unless the shell is following an entrypoint.
+	process
 }
 
 // openScript is a script that a shell is reading.
@@ -48,6 +51,8 @@ type openScript struct {
 	name string
 	// listsProfiles is set once it has named /etc/profile.d, as it does to loop over that folder.
 	listsProfiles bool
+	// readProfiles is set for the rest of that loop, which may have a second branch.
+	readProfiles bool
 }
 
 func (sh *shell) start(scripts []string) Outcome {
@@ -63,7 +68,23 @@ func (sh *shell) start(scripts []string) Outcome {
 			break
 		}
 	}
-	return sh.Outcome
+	return sh.outcome()
+}
+
+func (sh *shell) outcome() Outcome {
+	o := sh.Outcome
+	if o.Git == unknown {
+		o.Git, o.Unknown = "", true
+	}
+	return o
+}
+
+// runUnknown stands for code that is not followed, which may put anything first on PATH. Code that
+// may never run doesn't count, or every function with an eval would.
+func (sh *shell) runUnknown() {
+	if !sh.speculating {
+		sh.set("PATH", unknown+":"+strings.TrimPrefix(sh.variables["PATH"], unknown+":"))
+	}
 }
 
 func (sh *shell) source(name string) {
@@ -80,15 +101,15 @@ func (sh *shell) source(name string) {
 	case f == nil || !f.Mode.IsRegular():
 		return
 	case len(sh.reading) > 0 && !IsScript(name) && f.Path != gate.Profile:
-		// A script that another one names would cost a second reading of its layer.
+		// Tools such as nvm and conda have scripts that are too intricate to follow.
+		sh.runUnknown()
 		return
 	}
 	outer := sh.file
 	sh.file, sh.reading = f, append(sh.reading, &openScript{name: name})
 	defer func() { sh.file, sh.reading = outer, sh.reading[:len(sh.reading)-1] }()
 	if f.Path == gate.Profile {
-		sh.set("PATH", gate.Bin+":"+strings.TrimPrefix(sh.variables["PATH"], gate.Bin+":"))
-		sh.gateMentions++
+		sh.putGateFirst()
 		return
 	}
 	prompt := sh.variables["PROMPT_COMMAND"]
@@ -107,15 +128,23 @@ func (sh *shell) source(name string) {
 	}
 }
 
-// sourceProfiles reads /etc/profile.d if the current script has named that folder. Systems loop
+func (sh *shell) putGateFirst() {
+	sh.set("PATH", gate.Bin+":"+strings.TrimPrefix(sh.variables["PATH"], gate.Bin+":"))
+	sh.gateMentions++
+}
+
+// sourceUnknown reads /etc/profile.d if the current script has named that folder. Systems loop
 // over it with a glob, run-parts, find or ls, and each loop ends in sourcing an unknown name.
-func (sh *shell) sourceProfiles() {
+func (sh *shell) sourceUnknown() {
 	// Red Hat's /etc/bashrc has the same loop as /etc/profile.
 	s := sh.current()
 	if !s.listsProfiles || s.name != SystemProfile && s.name != "/etc/bashrc" {
+		if !s.readProfiles {
+			sh.runUnknown()
+		}
 		return
 	}
-	s.listsProfiles = false
+	s.listsProfiles, s.readProfiles = false, true
 	for _, name := range sh.files.Names(profileFolder) {
 		if sh.budget.Spend(costPerPathByte*len(name)) && strings.HasSuffix(name, ".sh") {
 			sh.source(path.Join(profileFolder, name))
@@ -136,23 +165,28 @@ func (sh *shell) set(name, value string) {
 	}
 }
 
-// otherGit returns the first git on the shell's PATH, unless that is the shim.
-func (sh *shell) otherGit() string {
+// otherGit returns the first git on the shell's PATH, unless that is the shim. Failing that, it
+// returns unknown if an unknown folder comes before the shim.
+func (sh *shell) otherGit() (git string) {
 	for folder := range strings.SplitSeq(sh.variables["PATH"], ":") {
+		if strings.Contains(folder, unknown) {
+			git = unknown
+			continue
+		}
 		if folder = sh.withHome(folder); !path.IsAbs(folder) && sh.budget.Spend(len(sh.workingDir)) {
 			folder = path.Join("/", sh.workingDir, folder)
 		}
 		if folder == gate.Bin {
-			return ""
+			return git
 		}
 		if f := sh.files.Resolve(folder + "/git").File; isProgram(f) {
 			if f.Path == gate.Shim {
-				return ""
+				return git
 			}
 			return path.Join(folder, "git")
 		}
 	}
-	return ""
+	return git
 }
 
 func isProgram(f *tree.File) bool { return f != nil && f.Mode.IsRegular() && f.Mode&0o111 != 0 }

@@ -101,7 +101,11 @@ func (sh *shell) parameter(p *syntax.ParamExp) string {
 		pattern := sh.expand(p.Exp.Word)
 		if known && sh.budget.Spend((len(value)+patternCost)*(len(pattern)+1)) {
 			quoted := &syntax.Word{Parts: []syntax.WordPart{&syntax.SglQuoted{Value: pattern}}}
-			return evaluate(&syntax.ParamExp{Param: &syntax.Lit{Value: "v"}, Exp: &syntax.Expansion{Op: p.Exp.Op, Word: quoted}}, value)
+			rest := evaluate(&syntax.ParamExp{Param: &syntax.Lit{Value: "v"}, Exp: &syntax.Expansion{Op: p.Exp.Op, Word: quoted}}, value)
+			if strings.Contains(value, unknown) && !strings.Contains(rest, unknown) {
+				rest = unknown + ":" + rest // The pattern may have taken more or less than that.
+			}
+			return rest
 		}
 	}
 	return value

@@ -37,12 +37,7 @@ func (b *Budget) Exhausted() bool { return b.work > maxWork }
 // Parse returns a script's statements. Where one can't be parsed it skips its start and goes on,
 // and returns an error as well. Pass the strings in the statements through Bytes.
 func (b *Budget) Parse(text string) (stmts []*syntax.Stmt, err error) {
-	// The parser refuses text that isn't UTF-8, and shells don't, so each byte becomes a rune.
-	var runes strings.Builder
-	for _, c := range []byte(text) {
-		runes.WriteRune(rune(c))
-	}
-	for line, rest := 1, runes.String(); rest != "" && !b.Exhausted(); {
+	for line, rest := 1, runes(text); rest != "" && !b.Exhausted(); {
 		parsed, end := b.parseStart(rest)
 		if end == 0 {
 			// The parser's own message would quote the script, which may hold a secret.
@@ -55,6 +50,27 @@ func (b *Budget) Parse(text string) (stmts []*syntax.Stmt, err error) {
 		stmts, line, rest = append(stmts, parsed...), line+strings.Count(rest[:end], "\n"), rest[end:]
 	}
 	return stmts, err
+}
+
+// ParseWhole parses a script in one piece, so that Offset applies to its nodes.
+func (b *Budget) ParseWhole(text string) (stmts []*syntax.Stmt, ok bool) {
+	text = runes(text)
+	stmts, end := b.parseStart(text)
+	return stmts, end == len(text)
+}
+
+// Offset returns where in the text a node from ParseWhole starts.
+func Offset(text string, node syntax.Node) int {
+	return len(Bytes(runes(text)[:node.Pos().Offset()]))
+}
+
+// runes makes each byte a rune. The parser refuses text that isn't UTF-8, and shells don't.
+func runes(text string) string {
+	var all strings.Builder
+	for _, c := range []byte(text) {
+		all.WriteRune(rune(c))
+	}
+	return all.String()
 }
 
 // skip returns how much to pass over of a text that can't be parsed: a keyword, so that the
