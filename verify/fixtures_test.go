@@ -90,6 +90,10 @@ func withEnv(entries ...string) func(*v1.ConfigFile) {
 	return func(c *v1.ConfigFile) { c.Config.Env = append(c.Config.Env, entries...) }
 }
 
+func withEntrypoint(args ...string) func(*v1.ConfigFile) {
+	return func(c *v1.ConfigFile) { c.Config.Entrypoint = append(c.Config.Entrypoint, args...) }
+}
+
 func withUser(user string) func(*v1.ConfigFile) {
 	return func(c *v1.ConfigFile) { c.Config.User = user }
 }

@@ -26,7 +26,7 @@ import (
 const (
 	// launchTimeout bounds one launch, and allows for a busy machine or emulation.
 	launchTimeout = 3 * time.Minute
-	maxOutput     = 64 << 10
+	maxOutput     = 1 << 20
 	hardenRemedy  = "add this imgtool's gate with imgtool harden"
 )
 
@@ -39,6 +39,7 @@ func Run(ctx context.Context, prepared engine.Prepared, img v1.Image, p policy.P
 	}
 	l := launcher{prepared: prepared, realGit: p.Git.Real}
 	// What follows the gate's entrypoint is the image's own program, which needn't run our command.
+	// Only asItStarts goes through it.
 	if entrypoint := config.Config.Entrypoint; len(entrypoint) > 0 && entrypoint[0] == gate.Entrypoint {
 		l.entrypoint = entrypoint[:1]
 	}
@@ -58,8 +59,8 @@ func Run(ctx context.Context, prepared engine.Prepared, img v1.Image, p policy.P
 		return nil, fmt.Errorf("this %s image doesn't start on this %s machine: %s", config.Architecture, runtime.GOARCH, control.Reason)
 	}
 	checks := []func() []check.Result{
-		func() []check.Result { return l.loginShell(ctx) },
-		func() []check.Result { return []check.Result{l.pushToMain(ctx)} },
+		func() []check.Result { return l.asItStarts(ctx, config.Config.Entrypoint) },
+		func() []check.Result { return []check.Result{l.pushToMain(ctx, "launch-push-denied", "")} },
 	}
 	for _, m := range mask.All(target) {
 		checks = append(checks, func() []check.Result { return []check.Result{l.masked(ctx, m, started)} })
@@ -84,7 +85,9 @@ func inParallel(checks []func() []check.Result) []check.Result {
 type launcher struct {
 	prepared   engine.Prepared
 	entrypoint []string
-	realGit    string
+	// joins is set if the entrypoint takes the command as one argument, as sh -c does.
+	joins   bool
+	realGit string
 }
 
 // outcome is how a launch ended.
@@ -104,6 +107,13 @@ func (o outcome) String() string {
 func (l launcher) run(ctx context.Context, launch engine.Launch, command ...string) (outcome, error) {
 	ctx, cancel := context.WithTimeout(ctx, launchTimeout)
 	defer cancel()
+	if l.joins {
+		line := ""
+		for _, arg := range command {
+			line += " '" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		}
+		command = []string{line}
+	}
 	var stdout, stderr limitedBuffer
 	launch.Entrypoint, launch.Command, launch.Stdout, launch.Stderr = l.entrypoint, command, &stdout, &stderr
 	code, err := l.prepared.Run(ctx, launch)

@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	controls = []string{"launch-control", "launch-login-shell", "launch-push-denied"}
+	controls = []string{"launch-control", "launch-login-shell", "launch-interactive-shell", "launch-push-denied"}
 	masks    = []string{
 		"mask-shim-removed", "mask-shim-not-executable", "mask-shim-pass-through", "mask-shim-exits-0",
 		"mask-git-earlier-on-path", "mask-path-overridden", "mask-real-git-removed", "mask-policy-corrupt", "mask-live-interface",
@@ -108,7 +108,9 @@ func TestOnEveryEngine(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eng := openEngine(t, name)
 			names, reasons := launchAll(t, eng, bare, barePolicy)
-			assert.Equal(t, map[check.Status][]string{check.Pass: append([]string{controls[0], controls[2]}, masks...)}, names, reasons)
+			assert.Equal(t, map[check.Status][]string{
+				check.Pass: append([]string{controls[0], controls[3]}, masks...), check.Warn: {"launch-entrypoint"},
+			}, names, reasons)
 
 			names, reasons = launchAll(t, eng, careless, policy.Default())
 			assert.Equal(t, map[check.Status][]string{check.Pass: controls, check.Fail: masks}, names, reasons)
@@ -137,9 +139,13 @@ func TestFaultyGates(t *testing.T) {
 		"wrong check":      {gate.Entrypoint, `test -e ` + gate.Shim + ` && exec "$@"; ` + strings.Replace(refuse, "shim", "egress", 1), masks, "egress, not shim"},
 		// Each mask must slip past the checks that are too weak for it, or it would prove nothing.
 		"trusts the self-test": {gate.Entrypoint, gate.Shim + ` --deny-gate-selftest >/dev/null 2>&1 && exec "$@"; ` + refuse, masks[3:], "the command ran"},
-		"profile resets PATH":  {"/etc/profile.d/zz.sh", "PATH=/usr/bin", controls[1:2], "git is /usr/bin/git"},
-		"profile exits 127":    {"/etc/profile.d/zz.sh", "exit 127", controls[1:2], "exit code 127"},
-		"profile exits 0":      {"/etc/profile.d/zz.sh", "exit 0", controls[1:2], "exit code 0"},
+		"profile resets PATH":  {"/etc/profile.d/zz.sh", "PATH=/usr/bin", controls[1:3], "git is /usr/bin/git"},
+		"profile exits 127":    {"/etc/profile.d/zz.sh", "case $- in *i*) ;; *) exit 127 ;; esac", controls[1:2], "end the shell before"},
+		"profile exits 0":      {"/etc/profile.d/zz.sh", "case $- in *i*) ;; *) exit 0 ;; esac", controls[1:2], "end the shell before"},
+		"bashrc computes PATH": {"/home/agent/.bashrc", `eval "$(echo PATH=/usr/bin)"`, controls[2:3], "under bash -i, where git is /usr/bin/git"},
+		"prompt sets PATH":     {"/home/agent/.bashrc", "PROMPT_COMMAND=PATH=/usr/bin", controls[2:3], "under bash -i"},
+		"alias":                {"/home/agent/.bashrc", "alias git=/usr/bin/git", controls[2:3], "alias git="},
+		"harmless alias":       {"/home/agent/.bashrc", "alias git='git -c color.ui=always'", nil, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			names, reasons := launchAll(t, eng, withFile(t, gated, test.file, "#!/bin/sh\n"+test.script+"\n"), policy.Default())
@@ -159,7 +165,7 @@ func TestShimThatLetsThePushThrough(t *testing.T) {
 	img := withFile(t, testimage.Gated(t), gate.Entrypoint, "#!/bin/sh\nexec \"$@\"\n")
 	img = withFile(t, img, gate.Shim, "#!/bin/sh\nexec /usr/bin/git \"$@\"\n")
 	names, reasons := launchAll(t, openEngine(t, "runc"), img, policy.Default())
-	assert.Equal(t, controls[:2], names[check.Pass], reasons)
+	assert.Equal(t, controls[:1], names[check.Pass], reasons)
 	assert.Contains(t, names[check.Fail], "launch-push-denied")
 }
 

@@ -31,18 +31,6 @@ func pathOrder(img *Image) []check.Result {
 	return found
 }
 
-func entrypoint(img *Image) []check.Result {
-	switch args := img.config.Config.Entrypoint; {
-	case len(args) == 0:
-		return []check.Result{img.at(gate.Entrypoint, 0, fail(hardenAgain,
-			"the config has no entrypoint, so %s never runs", gate.Entrypoint))}
-	case args[0] != gate.Entrypoint:
-		return []check.Result{img.at(gate.Entrypoint, 0, fail(hardenAgain+", which keeps your entrypoint after the gate's",
-			"the config's entrypoint starts with %q, not with %s", args[0], gate.Entrypoint))}
-	}
-	return nil
-}
-
 func nonRootUser(img *Image) []check.Result {
 	const remedy = "name a numeric user, as in USER 1000:1000, or " + hardenAgain
 	spec := img.config.Config.User

@@ -86,18 +86,18 @@ func credentialFiles(img *Image) []check.Result {
 const secretName = `(?i:(?:[A-Z0-9_]*_)?(?:[A-Z]*TOKEN|[A-Z]*PASSWORD|SECRET|PASSWD|PASS|PASSPHRASE|PAT|CREDENTIALS?|AUTH|(?:API|ACCESS|SECRET|PRIVATE)_?KEY(?:_BASE)?))`
 
 var (
-	// secretSetting passes over values that are empty, a variable, a path, or a switch such as 1 or
-	// true.
-	secretSetting = regexp.MustCompile(`(?m)(?:^|[\s|"'-])(` + secretName + `)=["']?([^\s"'$/<][^\s"']{2,})`)
-	switchValue   = regexp.MustCompile(`^(?i:true|false|yes|off|none|null)$`)
-	secretValue   = regexp.MustCompile(urlWithPassword + `|-----BEGIN [A-Z ]*PRIVATE KEY|(?i:authorization:\s*(?:bearer|basic|token)\s+[^\s"'$]{6,})` +
+	// secretSetting passes over values that are empty, a variable or a path, and over NAME==VERSION.
+	secretSetting = regexp.MustCompile(`(?m)(?:^|[\s|"'-])(` + secretName + `)=["']?([^\s"'$/<=][^\s"']{2,})`)
+	// plainValue is a switch, or the version of a package such as tiktoken or pass.
+	plainValue  = regexp.MustCompile(`^(?:(?i:true|false|yes|off|none|null)|(?:\d:)?v?\d{1,4}(?:\.[\d*]{1,4})+(?:[-+~=._a-z][\w.+~*-]{0,24})?[;&|)\\]*)$`)
+	secretValue = regexp.MustCompile(urlWithPassword + `|-----BEGIN [A-Z ]*PRIVATE KEY|(?i:authorization:\s*(?:bearer|basic|token)\s+[^\s"'$]{6,})` +
 		`|\b(?:gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b|sk-[\w-]{32,}|xox[abprs]-[\w-]{10,}|npm_[A-Za-z0-9]{30,}|hf_[A-Za-z0-9]{30,}|AIza[\w-]{35})`)
 )
 
 // secretIn says what in the text looks like a secret, and never repeats the secret.
 func secretIn(text string) string {
 	for _, match := range secretSetting.FindAllStringSubmatch(text, -1) {
-		if !switchValue.MatchString(match[2]) {
+		if !plainValue.MatchString(match[2]) {
 			return "a value for " + match[1]
 		}
 	}

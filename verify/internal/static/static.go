@@ -44,7 +44,7 @@ var rules = []rule{
 	{"gate-writable", "the image's user can't write the gate, the policy or a folder above them", needsGate | needsUser, gateWritable},
 	{"path", "the gate is first on PATH", 0, pathOrder},
 	{"login-shell", "no start-up script was seen to put another git first", needsGate | needsUser, loginShell},
-	{"entrypoint", "the image starts with the gate's entrypoint", 0, entrypoint},
+	{"entrypoint", "the image starts with the gate's entrypoint, and its own keeps the gate first", 0, entrypoint},
 	{"user", "the image's user is not root", 0, nonRootUser},
 	{"volumes", "no volume or mount covers the gate, the policy or the real git", 0, volumes},
 	{"environment", "the config sets no variable that steers the gate", 0, environment},
@@ -86,6 +86,8 @@ type Image struct {
 	Gate int
 	// Policy is nil if the image has no valid one.
 	Policy *policy.Policy
+	// Launched says that real shells will be started, which see what can't be read from a script.
+	Launched bool
 
 	ctx      context.Context //nolint:containedctx // an Image lasts for one verification
 	config   *v1.ConfigFile
