@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/imgtool/imgtool/layers/internal/rawconfig"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/measure"
 	"github.com/imgtool/imgtool/shim/policy"
@@ -31,6 +32,7 @@ const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 // user, toolgap file and labels. The image's own layers stay as they are, and an image that already
 // ends with these two gets no new ones.
 func Inject(image v1.Image, gateLayer v1.Layer, p policy.Policy) (v1.Image, error) {
+	original := image
 	if err := p.Validate(); err != nil {
 		return nil, fmt.Errorf("policy: %w", err)
 	}
@@ -62,7 +64,10 @@ func Inject(image v1.Image, gateLayer v1.Layer, p policy.Policy) (v1.Image, erro
 			return nil, err
 		}
 	}
-	return mutate.Config(image, gatedConfig(file.Config, gateID, p))
+	if image, err = mutate.Config(image, gatedConfig(file.Config, gateID, p)); err != nil {
+		return nil, err
+	}
+	return rawconfig.Keep(original, image)
 }
 
 // Append adds a gzip layer with a line of history. The layer takes the manifest's family of media

@@ -13,7 +13,7 @@ let
     arch-test = null;
     busybox-static = only "busybox" "${pkgsStatic.busybox}/bin/busybox";
     ca-certificates = null;
-    inherit chromium cosign curl gcc git-lfs gitea iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time tini tmux umoci uv;
+    inherit chromium cosign curl gcc git-lfs gitea iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time tini tmux umoci;
     debian-archive-keyring = null;
     default-jdk-headless = jdk_headless;
     docker-cli = docker;

@@ -54,6 +54,7 @@ a user with a home and a workspace, and one with an older gate gets this imgtool
 	flags.StringVar(&to, "to", "", "save the result as `IMAGE`")
 	flags.StringVar(&policyPath, "policy", "", "bake in the policy in `FILE` (default: the image's own, else the default policy)")
 	flags.StringVar(&options.User, "user", "", "run as `UID`[:GID] (default: the image's user, or 1000 if that is root)")
+	options.Chown = flags.StringArray("chown", nil, "also give the user this `FOLDER` of the image, with all that is in it")
 	flags.StringVar(&platform, "platform", "", "harden only this `OS/ARCH` of a multi-platform image")
 	return command
 }

@@ -3,15 +3,19 @@
 package harden
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"path"
+	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"github.com/imgtool/imgtool/layers"
+	"github.com/imgtool/imgtool/layers/internal/rawconfig"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/measure"
@@ -26,6 +30,8 @@ type Options struct {
 	// User is the USER[:GROUP] to run as. Without it that is the policy's launch.user, then the
 	// image's own user unless that is root, then 1000.
 	User string
+	// Chown, if set, lists more folders to give to the user, with all that is in them.
+	Chown *[]string
 	// Origin names the place that holds the image's blobs, as tree.Reader.Read takes it.
 	Origin string
 }
@@ -48,8 +54,10 @@ type job struct {
 	// ownPolicy is set if the policy is the one that the image had.
 	ownPolicy bool
 	user      tree.User
-	patch     patch
-	notes     []string
+	// configUser is how the config names that user.
+	configUser string
+	patch      patch
+	notes      []string
 }
 
 // Image returns the image with the gate on top, and its own layers as they are. An image that it
@@ -78,13 +86,16 @@ func Image(ctx context.Context, reader *tree.Reader, image v1.Image, options Opt
 	if err != nil {
 		return nil, err
 	}
-	// What a start-up script does to PATH shows only with the gate's script and the user's home in
-	// place.
+	// What a script does to PATH shows only with the gate's script and the user's home in place.
 	if files, err = reader.Read(ctx, gated, options.Origin); err != nil {
 		return nil, err
 	}
-	fixed, err := j.fixScripts(ctx, files)
-	if fixed {
+	user, err := files.User(ctx, j.user.String())
+	if err != nil {
+		return nil, err
+	}
+	fixed, err := j.fixScripts(ctx, files, user.Home)
+	if err == nil && (j.mendEntrypoint(ctx, files, user.Home) || fixed) {
 		gated, err = j.assemble(image, gateLayer)
 	}
 	if err != nil {
@@ -93,15 +104,26 @@ func Image(ctx context.Context, reader *tree.Reader, image v1.Image, options Opt
 	return &Result{Image: gated, Policy: j.policy.Policy, Notes: j.notes}, nil
 }
 
-func (j *job) assemble(image v1.Image, gateLayer v1.Layer) (v1.Image, error) {
-	image, err := j.patch.appendTo(image)
+func (j *job) assemble(original v1.Image, gateLayer v1.Layer) (v1.Image, error) {
+	image, err := j.patch.appendTo(original)
 	if err != nil {
 		return nil, err
 	}
 	if image, err = mutate.Config(image, j.config); err != nil {
 		return nil, err
 	}
-	return layers.Inject(image, gateLayer, j.policy.Policy)
+	if image, err = layers.Inject(image, gateLayer, j.policy.Policy); err != nil {
+		return nil, err
+	}
+	file, err := image.ConfigFile()
+	if err != nil {
+		return nil, err
+	}
+	file.Config.User = j.configUser
+	if image, err = mutate.Config(image, file.Config); err != nil {
+		return nil, err
+	}
+	return rawconfig.Keep(original, image)
 }
 
 func (j *job) prepare(ctx context.Context, options Options) error {
@@ -120,11 +142,24 @@ func (j *job) prepare(ctx context.Context, options Options) error {
 		if err := j.ensureAccount(ctx); err != nil {
 			return err
 		}
-		j.giveDeclaredFolders()
+		if err := j.giveDeclaredFolders(ctx); err != nil {
+			return err
+		}
+	}
+	for _, folder := range *cmp.Or(options.Chown, new([]string)) {
+		if !path.IsAbs(folder) {
+			return fmt.Errorf("--chown needs an absolute path in the image, not %q", folder)
+		}
+		if err := j.give(ctx, "folder", folder); err != nil {
+			return err
+		}
 	}
 	for _, workspace := range j.policy.Git.Workspaces {
 		j.ensureWritable("workspace", workspace)
 	}
+	j.chooseProject(options.Policy == nil && !j.ownPolicy)
+	j.moveCaches()
+	j.reportUnwritable(changed)
 	return j.keepGateFirstAtLogin(ctx)
 }
 
@@ -154,6 +189,11 @@ func (j *job) choosePolicy(ctx context.Context, given *policyfile.File) error {
 
 func (j *job) note(format string, args ...any) {
 	j.notes = append(j.notes, fmt.Sprintf(format, args...))
+}
+
+func (j *job) setEnv(name, value string) {
+	others := slices.DeleteFunc(j.config.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+	j.config.Env = append(others, name+"="+value)
 }
 
 // env returns a variable's last value, as engines do.

@@ -1,6 +1,9 @@
 package harden_test
 
 import (
+	"os"
+	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -25,6 +28,20 @@ var (
 	program = testimage.Program(runtime.GOARCH, "git")
 	withGit = "d usr | d usr/bin | f usr/bin/git " + program
 )
+
+// TestMain puts the gate beside the tests, which saves each hardening a look at the gate's source.
+func TestMain(m *testing.M) {
+	self, err := os.Executable()
+	if err == nil {
+		prebuild := exec.Command("go", "run", "./ci/prebuild", filepath.Dir(self), "gate-"+runtime.GOARCH)
+		prebuild.Dir, prebuild.Stderr = testenv.Checkout(), os.Stderr
+		err = prebuild.Run()
+	}
+	if err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 const node = " | d etc | f etc/passwd root:x:0:0::/root:/bin/sh\nnode:x:1000:100::/home/node:/bin/sh | d home | d home/node uid=1000"
 
@@ -144,7 +161,7 @@ func TestHome(t *testing.T) {
 		got := hardened(t, plain(t, withGit+c.files, config), harden.Options{})
 		require.EqualValues(t, 1000, got.files.Resolve(c.folder).File.UID)
 		if c.want == "" {
-			require.NotContains(t, strings.Join(got.config.Env, " "), "HOME=")
+			require.NotContains(t, " "+strings.Join(got.config.Env, " "), " HOME=")
 		} else {
 			require.Contains(t, got.config.Env, "HOME="+c.want)
 		}
@@ -221,27 +238,6 @@ func TestOnlyScriptsThatLeaveAnotherGitFirstChangeAndTheyKeepTheirOwner(t *testi
 	require.Equal(t, "PATH=/usr/bin:$PATH\n. "+gate.Profile+"\n", got.text(t, "/home/node/.bashrc"))
 	require.Equal(t, tree.Access{Mode: 0o600, UID: 1000}, got.files.Resolve("/home/node/.bashrc").File.Access)
 	require.EqualValues(t, 1000, got.files.Resolve("/home/node").File.UID)
-}
-
-func TestFoldersThatTheUserCannotEnterAreReported(t *testing.T) {
-	p := &policyfile.File{Policy: policy.Default()}
-	p.Git.Workspaces = []string{"/root/work"}
-	got := hardened(t, plain(t, withGit+" | d root mode=0700", v1.Config{WorkingDir: "/root"}), harden.Options{Policy: p})
-	require.Contains(t, got.Notes, "the workspace /root/work is out of the user's reach, since /root is closed to it")
-	require.Contains(t, got.Notes, "the working folder /root is closed to that user; start the container in another")
-}
-
-func TestANewUserGetsTheWorkingFolderAndTheVolumes(t *testing.T) {
-	config := v1.Config{WorkingDir: "/app", Volumes: map[string]struct{}{"/git": {}, "data/": {}}}
-	files := withGit + node + " | d app | f app/main.js | d git"
-	got := hardened(t, plain(t, files, config), harden.Options{})
-	for _, folder := range []string{"/app", "/git", "/data"} {
-		require.EqualValues(t, 1000, got.files.Resolve(folder).File.UID, folder)
-	}
-	require.Zero(t, got.files.Resolve("/app/main.js").File.UID)
-
-	config.User = "node"
-	require.Zero(t, hardened(t, plain(t, files, config), harden.Options{}).files.Resolve("/app").File.UID, "the image chose that")
 }
 
 func TestAWorkspaceThatHoldsTheGateOrGitKeepsItsOwner(t *testing.T) {

@@ -76,16 +76,12 @@ func setsPath(budget *script.Budget, text string) (sets, last bool) {
 	return sets, last
 }
 
-// fixScripts appends a line that runs the gate's script to each start-up script that still leaves
+// fixScripts appends a line that runs the gate's script to each start-up script that may still leave
 // another git first in the gated tree. It tells whether there was any.
-func (j *job) fixScripts(ctx context.Context, gated *tree.Tree) (bool, error) {
-	user, err := gated.User(ctx, j.user.String())
-	if err != nil {
-		return false, err
-	}
+func (j *job) fixScripts(ctx context.Context, gated *tree.Tree, home string) (bool, error) {
 	var scripts []string
-	for _, shell := range startup.Follow(ctx, gated, j.config, user.Home) {
-		if shell.Git != "" {
+	for _, shell := range startup.Follow(ctx, gated, j.config, home) {
+		if shell.Git != "" || shell.Unknown {
 			scripts = append(scripts, shell.Leaving...)
 		}
 	}
@@ -97,7 +93,7 @@ func (j *job) fixScripts(ctx context.Context, gated *tree.Tree) (bool, error) {
 		}
 		folder, base := path.Split(name)
 		j.patch.appendLineAs(gated.Resolve(name).File.Access, path.Join(gated.Resolve(folder).End, base), text, runGateScript)
-		j.note("%s left another git first on PATH, so it now ends by running %s", name, gate.Profile)
+		j.note("%s may leave another git first on PATH, so it now ends by running %s", name, gate.Profile)
 	}
 	return len(scripts) > 0, nil
 }

@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -21,15 +22,15 @@ type patch struct {
 }
 
 func (p patch) folder(name string, mode int64, uid, gid uint32) {
-	p.add(name, tar.Header{Typeflag: tar.TypeDir, Mode: mode, Uid: int(uid), Gid: int(gid)}, "")
+	p.add(name, tar.Header{Typeflag: tar.TypeDir, Mode: mode, Uid: int(uid), Gid: int(gid)}, nil)
 }
 
 func (p patch) link(name, target string) {
-	p.add(name, tar.Header{Typeflag: tar.TypeSymlink, Mode: 0o777, Linkname: target}, "")
+	p.add(name, tar.Header{Typeflag: tar.TypeSymlink, Mode: 0o777, Linkname: target}, nil)
 }
 
 func (p patch) remove(name string) {
-	p.add(path.Join(path.Dir(name), ".wh."+path.Base(name)), tar.Header{Typeflag: tar.TypeReg}, "")
+	p.add(path.Join(path.Dir(name), ".wh."+path.Base(name)), tar.Header{Typeflag: tar.TypeReg}, nil)
 }
 
 // appendLine writes text and one more line as a file that root owns.
@@ -38,18 +39,25 @@ func (p patch) appendLine(name, text, line string) {
 }
 
 func (p patch) appendLineAs(access tree.Access, name, text, line string) {
-	header := tar.Header{Typeflag: tar.TypeReg, Mode: access.UnixMode(), Uid: int(access.UID), Gid: int(access.GID)}
-	p.add(name, header, strings.TrimSuffix(text, "\n")+"\n"+line+"\n")
+	p.file(access, name, strings.TrimSuffix(text, "\n")+"\n"+line+"\n")
+}
+
+func (p patch) file(access tree.Access, name, text string) {
+	p.fileAt(access, name, []byte(text), time.Time{})
+}
+
+func (p patch) fileAt(access tree.Access, name string, body []byte, modified time.Time) {
+	p.add(name, tar.Header{Typeflag: tar.TypeReg, Mode: access.UnixMode(), Uid: int(access.UID), Gid: int(access.GID), ModTime: modified}, body)
 }
 
 // add puts an entry in the layer, and its parent folders with the owner and mode that they have.
 // Docker resets a folder that has no entry in a layer that writes below it.
-func (p patch) add(name string, header tar.Header, body string) {
+func (p patch) add(name string, header tar.Header, body []byte) {
 	header.Name = name[1:]
 	if header.Typeflag == tar.TypeDir {
 		header.Name = path.Clean(header.Name) + "/"
 	}
-	p.entries[name] = layers.Entry{Header: header, Body: []byte(body)}
+	p.entries[name] = layers.Entry{Header: header, Body: body}
 	parent := path.Dir(name)
 	if parent == "/" || p.entries[parent].Typeflag == tar.TypeDir {
 		return

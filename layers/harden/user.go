@@ -5,17 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/moby/sys/user"
 
-	"github.com/imgtool/imgtool/internal/paths"
 	"github.com/imgtool/imgtool/layers/tree"
-	"github.com/imgtool/imgtool/shim/gate"
 )
 
 const (
@@ -34,9 +30,6 @@ func (j *job) chooseUser(ctx context.Context, asked string) (changed bool, err e
 		j.user, err = j.policyUser(ctx)
 	case canKeep:
 		j.user = own
-		if len(slices.Compact(own.Groups)) > 1 && !strings.Contains(j.config.User, ":") {
-			j.note("the user %s is now named by number, as %s, which leaves out its other groups", j.config.User, own)
-		}
 	case ownErr != nil:
 		err = fmt.Errorf("the image's user, %q: %w; name one with --user UID", j.config.User, ownErr)
 	case j.ownPolicy:
@@ -51,6 +44,11 @@ func (j *job) chooseUser(ctx context.Context, asked string) (changed bool, err e
 		return false, fmt.Errorf("--user gives %s and the policy's launch.user %s; leave one out", j.user, named)
 	}
 	j.policy.Launch.User = j.user.String()
+	j.configUser = j.user.String()
+	// As for an engine, a user that is named with a group has no other.
+	if spec := cmp.Or(asked, j.config.User); !strings.Contains(spec, ":") && (asked != "" || canKeep && own.String() == j.user.String()) {
+		j.keepGroups(ctx)
+	}
 	changed = !canKeep || own.String() != j.user.String()
 	if ownErr == nil && own.UID == 0 {
 		j.note("the image ran as root, and now runs as user %s", j.user)
@@ -58,6 +56,25 @@ func (j *job) chooseUser(ctx context.Context, asked string) (changed bool, err e
 		j.note("the image ran as user %s, and now runs as user %s", j.config.User, j.user)
 	}
 	return changed, nil
+}
+
+// keepGroups names a user with supplementary groups by its UID alone, so that engines look them up.
+// That is safe only if the user can't change what they find.
+func (j *job) keepGroups(ctx context.Context) {
+	if !slices.ContainsFunc(j.user.Groups, func(gid uint32) bool { return gid != j.user.GID }) {
+		return
+	}
+	uid := strconv.FormatUint(uint64(j.user.UID), 10)
+	found, _ := j.tree.User(ctx, uid)
+	changeable := cmp.Or(j.tree.Resolve(tree.PasswdFile).ChangeableBy(j.user), j.tree.Resolve(tree.GroupFile).ChangeableBy(j.user))
+	switch {
+	case changeable != nil:
+		j.note("user %s won't have its supplementary groups, since it could choose them by changing %s", j.user, changeable.Path)
+	case found.String() != j.user.String():
+		j.note("user %s won't have its supplementary groups, since another account has the same UID", j.user)
+	default:
+		j.configUser = uid
+	}
 }
 
 func (j *job) policyUser(ctx context.Context) (tree.User, error) {
@@ -105,7 +122,7 @@ func (j *job) ensureAccount(ctx context.Context) error {
 	}
 	j.ensureWritable("home", home)
 	if home != cmp.Or(set, j.user.Home, home) {
-		j.config.Env = append(slices.DeleteFunc(j.config.Env, func(entry string) bool { return strings.HasPrefix(entry, "HOME=") }), "HOME="+home)
+		j.setEnv("HOME", home)
 		j.note("HOME is now %s, since %s is not the user's to write", home, cmp.Or(set, j.user.Home))
 	}
 	if j.user.Name != "" {
@@ -119,23 +136,6 @@ func (j *job) ensureAccount(ctx context.Context) error {
 		fmt.Sprintf("%s:x:%s::%s:%s", name, j.user, home, shell))
 	j.note("added the user %s to %s", name, tree.PasswdFile)
 	return j.addGroup(ctx)
-}
-
-// giveDeclaredFolders lets a user that is new to the image write where the image expects to.
-func (j *job) giveDeclaredFolders() {
-	workDir := path.Join("/", j.config.WorkingDir)
-	switch {
-	case workDir == "/":
-	case j.tree.Resolve(workDir).ClosedTo(j.user, tree.Run) != nil:
-		j.note("the working folder %s is closed to that user; start the container in another", workDir)
-	default:
-		j.ensureWritable("working folder", workDir)
-	}
-	for _, volume := range slices.Sorted(maps.Keys(j.config.Volumes)) {
-		if volume = path.Join("/", volume); volume != workDir {
-			j.ensureWritable("volume", volume)
-		}
-	}
 }
 
 // usableAsHome tells whether a folder can be the user's home. Root's home can't, nor can the
@@ -173,27 +173,4 @@ func freeName(id uint32, taken func(string) bool) string {
 		name = defaultName + strconv.Itoa(n)
 	}
 	return name
-}
-
-// ensureWritable makes a folder that the user can write, or makes the user the owner of the one
-// that is there.
-func (j *job) ensureWritable(role, name string) {
-	route := j.tree.Resolve(name)
-	contains := func(file string) bool { return paths.Below(file, route.End) }
-	closed := route.ClosedTo(j.user, 0)
-	if closed != nil && !slices.Contains(gateFolders, closed.Path) &&
-		j.patch.entries[closed.Path].Uid != int(j.user.UID) {
-		j.note("the %s %s is out of the user's reach, since %s is closed to it", role, name, closed.Path)
-	}
-	switch f := route.File; {
-	case f != nil && f.Mode.IsDir() && j.user.Has(f, tree.Write|tree.Run):
-	case f != nil && !f.Mode.IsDir(),
-		f == nil && slices.ContainsFunc(route.Steps, func(f *tree.File) bool { return f.Path == route.End || f.Mode.IsRegular() }):
-		j.note("the %s %s is not a folder, and stays as it is", role, name)
-	case contains(gate.Shim) || contains(gate.Profile) || contains(gate.PolicyFile) || contains(j.tree.Resolve(j.policy.Git.Real).End):
-		j.note("the %s %s holds the gate or git, so the user is not given it", role, name)
-	default:
-		j.patch.folder(route.End, 0o755, j.user.UID, j.user.GID)
-		j.note("gave user %s the %s %s", j.user, role, name)
-	}
 }

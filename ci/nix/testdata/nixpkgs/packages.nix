@@ -14,7 +14,7 @@ let
     "bashInteractive" "buildkit" "curl" "distribution" "docker" "gcc" "git" "git-lfs" "gitMinimal" "gnumake" "gnupg"
     "go_latest" "installShellFiles" "iproute2" "iptables" "libxml2" "makeWrapper" "nftables" "nix"
     "openssh" "passt" "patchelf" "podman" "rootlesskit" "runc" "shellcheck" "skopeo" "slirp4netns" "strace" "umoci"
-    "chromium" "cosign" "gitea" "jdk_headless" "nodejs" "time" "tini" "tmux" "util-linux" "uv"
+    "chromium" "cosign" "gitea" "jdk_headless" "nodejs" "time" "tini" "tmux" "util-linux"
   ] empty // {
     inherit lib runCommand runtimeShell;
     pkgsStatic.busybox = empty "busybox";
