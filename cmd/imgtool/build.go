@@ -13,6 +13,7 @@ import (
 
 	"github.com/imgtool/imgtool/images"
 	"github.com/imgtool/imgtool/images/store"
+	"github.com/imgtool/imgtool/internal/signing"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/oneline"
 	"github.com/imgtool/imgtool/verify"
@@ -27,6 +28,8 @@ const besideImages = "DIR/" + namePlaceholder + ".spdx.json"
 type buildFlags struct {
 	images.Options
 	out, to, sbom string
+	// key is nil without --key.
+	key *signing.PrivateKey
 }
 
 func buildCommand() *cobra.Command {
@@ -56,6 +59,7 @@ The image of a Dockerfile or a dev container gets the gate as imgtool harden add
 	f.StringVar(&flags.to, "to", "", "save to this `IMAGE` instead; "+namePlaceholder+" in it stands for each image's name")
 	f.StringVar(&flags.sbom, "sbom", "", "write an SPDX document, beside the image or to `FILE`")
 	f.Lookup("sbom").NoOptDefVal = besideImages
+	f.String("key", "", "sign each image with the private key in `FILE`, and attach its SBOM and provenance")
 	f.BoolVar(&flags.Locked, "locked", false, "build exactly the base and the packages that imgtool lock recorded")
 	f.BoolVar(&flags.Refresh, "refresh", false, "use no cache, and so take the newest packages")
 	f.StringArrayVar(&flags.CacheFrom, "cache-from", nil, "take steps from the cache at this registry `REFERENCE`")
@@ -63,8 +67,11 @@ The image of a Dockerfile or a dev container gets the gate as imgtool harden add
 	return cmd
 }
 
-func (f *buildFlags) run(cmd *cobra.Command, specs []string) error {
-	f.SBOM = f.sbom != ""
+func (f *buildFlags) run(cmd *cobra.Command, specs []string) (err error) {
+	if f.key, err = loadKeyFlag(cmd, "key", signing.LoadPrivate); err != nil {
+		return err
+	}
+	f.SBOM = f.sbom != "" || f.key != nil
 	if f.sbom == besideImages {
 		f.sbom = filepath.Join(f.out, namePlaceholder+".spdx.json")
 		if len(specs) > 0 && isSBOMName(specs[len(specs)-1]) {
@@ -81,6 +88,7 @@ func (f *buildFlags) run(cmd *cobra.Command, specs []string) error {
 	for _, name := range plan.Names() {
 		plan.Exclude(f.destination(name), strings.ReplaceAll(f.sbom, namePlaceholder, name))
 	}
+	plan.Exclude(cmd.Flag("key").Value.String()) // or COPY . would publish the private key
 	reader := verify.NewReader()
 	built, err := plan.Build(cmd.Context(), reader, func(ctx context.Context, built []images.Image) error {
 		return checkBuilt(ctx, cmd, reader, built)
@@ -114,8 +122,12 @@ func (f *buildFlags) checkOutputs(cmd *cobra.Command, plan *images.Plan) error {
 			return fmt.Errorf("%s names one place for %s; build one image, or put %s in it", flag[0], strings.Join(names, " and "), namePlaceholder)
 		}
 	}
+	check := store.CheckDestination
+	if f.key != nil {
+		check = store.CheckSignedDestination
+	}
 	for _, name := range names {
-		if err := store.CheckDestination(f.destination(name), plan.Platforms()); err != nil {
+		if err := check(f.destination(name), plan.Platforms()); err != nil {
 			return err
 		}
 	}
@@ -144,7 +156,13 @@ func checkBuilt(ctx context.Context, cmd *cobra.Command, reader *tree.Reader, bu
 
 func (f *buildFlags) save(cmd *cobra.Command, image images.Image) error {
 	destination := f.destination(image.Name)
-	if err := image.Save(cmd.Context(), destination, cmd.ErrOrStderr()); err != nil {
+	var err error
+	if f.key != nil {
+		err = image.SaveSigned(cmd.Context(), destination, f.key, moduleVersion(), cmd.ErrOrStderr())
+	} else {
+		err = image.Save(cmd.Context(), destination, cmd.ErrOrStderr())
+	}
+	if err != nil {
 		return err
 	}
 	for _, img := range image.Platforms {
@@ -158,7 +176,7 @@ func (f *buildFlags) save(cmd *cobra.Command, image images.Image) error {
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), oneline.Text(strings.TrimPrefix(destination, "oci:")), config.Platform(), digest)
 	}
-	if !f.SBOM {
+	if f.sbom == "" {
 		return nil
 	}
 	path := strings.ReplaceAll(f.sbom, namePlaceholder, image.Name)

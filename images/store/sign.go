@@ -125,7 +125,7 @@ func subjectsOf(images []v1.Image) ([]v1.Descriptor, error) {
 }
 
 // signAll signs each subject, and then the attestations of the first. They come last because cosign
-// 3.0 takes any of a key's attestations for its signature, so none may ever be stored alone.
+// verify may take any of a key's attestations for its signature, so none may ever be stored alone.
 func signAll(key *signing.PrivateKey, subjects []v1.Descriptor, attestations []Attestation) ([]referrer, error) {
 	var referrers []referrer
 	var failed error

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/moby/buildkit/session/auth/authprovider"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -45,8 +46,12 @@ func TestTheFirstFileWithALoginWins(t *testing.T) {
 		assert.Equal(t, want, login.Username+" "+login.Password, repository)
 	}
 
+	login, err := ForBuildKit(t.Context(), "d.example.com", []string{"repository:team/app:pull"}, nil)
+	require.NoError(t, err)
+	assert.Equal(t, "session", login.Username)
+
 	write(t, "docker/config.json", "docker", authn.DefaultAuthKey)
-	login, err := Find(name.DefaultRegistry + "/library/app")
+	login, err = ForBuildKit(t.Context(), authprovider.DockerHubRegistryHost, nil, nil)
 	require.NoError(t, err)
 	assert.Equal(t, "docker", login.Username)
 
