@@ -15,14 +15,18 @@ import (
 const module = "github.com/imgtool/imgtool"
 
 func TestTheExportedAPIOnlyGrows(t *testing.T) {
+	testenv.Slow(t, "builds apidiff")
+	apidiff := shell{T: t, dir: testenv.Checkout()}.ok("go", "tool", "-modfile", "ci/tools/apidiff.mod", "-n", "apidiff")
+	export := func(t *testing.T, source string) string {
+		path := filepath.Join(t.TempDir(), "api")
+		shell{T: t, dir: source, env: []string{trimpath}}.ok(apidiff, "-m", "-w", path, module)
+		return path
+	}
+	now := export(t, testenv.Checkout())
 	eachRelease(t, func(t *testing.T, old built) {
-		here, exported := shell{T: t, dir: testenv.Checkout()}, filepath.Join(t.TempDir(), "api")
-		apidiff := here.ok("go", "tool", "-modfile", "ci/tools/apidiff.mod", "-n", "apidiff")
-		shell{T: t, dir: old.source}.ok(apidiff, "-m", "-w", exported, module)
-
 		// apidiff exits 0 whatever it finds. It leaves out internal packages itself.
 		notAPI := regexp.MustCompile(`^- (\./|package ` + regexp.QuoteMeta(module) + `/)(ci|cmd)/`)
-		for line := range strings.Lines(here.ok(apidiff, "-m", "-incompatible", exported, module)) {
+		for line := range strings.Lines(shell{T: t}.ok(apidiff, "-m", "-incompatible", export(t, old.source), now)) {
 			// A new rule raises this one by design.
 			if strings.HasPrefix(line, "- ./shim/receipt.Version: value changed") {
 				continue
@@ -58,7 +62,7 @@ func TestEveryCommandAndFlagStays(t *testing.T) {
 
 func TestTheListedGatesAreTheReleases(t *testing.T) {
 	eachRelease(t, func(t *testing.T, old built) {
-		sh := shell{T: t, dir: old.source, env: []string{"GOTOOLCHAIN=" + old.Go}}
+		sh := shell{T: t}
 		for _, architecture := range []string{"amd64", "arm64"} {
 			assert.Equal(t, old.Gates[architecture], sh.ok(old.imgtool, "layer", "--arch", architecture))
 		}

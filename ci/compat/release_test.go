@@ -17,11 +17,15 @@ import (
 	"github.com/imgtool/imgtool/internal/release"
 )
 
-// built is an earlier release, unpacked in source and built there.
+// built is an earlier release, unpacked in source and installed with both its gates.
 type built struct {
 	release.Release
 	source, imgtool string
 }
+
+// trimpath lets Go's build cache serve a package in every folder that has the same source, so the
+// releases and this checkout share all that they have in common.
+const trimpath = "GOFLAGS=-trimpath"
 
 var builds = map[int]built{}
 
@@ -43,16 +47,16 @@ func build(t *testing.T, r release.Release) built {
 	if exec.Command("git", "-C", testenv.Checkout(), "cat-file", "-e", r.Commit).Run() != nil {
 		testenv.Missing(t, "needs the commit %s; run git fetch --unshallow", r.Commit)
 	}
-	// The folder has the same name each time, so that Go's build cache applies.
-	source := filepath.Join(testenv.Checkout(), "bin", fmt.Sprint("release-", r.Number))
-	require.NoError(t, os.RemoveAll(source))
+	root := filepath.Join(testenv.Checkout(), "bin", fmt.Sprint("release-", r.Number))
+	source := filepath.Join(root, "source")
+	require.NoError(t, os.RemoveAll(root))
 	require.NoError(t, os.MkdirAll(source, 0o755))
 	archive := filepath.Join(t.TempDir(), "source.tar")
 	shell{T: t, dir: testenv.Checkout()}.ok("git", "archive", "--output", archive, r.Commit)
-	in := shell{T: t, dir: source, env: []string{"GOTOOLCHAIN=" + r.Go}}
+	in := shell{T: t, dir: source, env: []string{"GOTOOLCHAIN=" + r.Go, trimpath}}
 	in.ok("tar", "-xf", archive)
-	in.ok("make", "build", "VERSION="+filepath.Base(source))
-	return built{r, source, filepath.Join(source, "bin", "imgtool")}
+	in.ok("make", "install", "PREFIX="+root, "VERSION="+filepath.Base(root))
+	return built{r, source, filepath.Join(root, "bin", "imgtool")}
 }
 
 // shell runs programs in one folder, with some more variables.

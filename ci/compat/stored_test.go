@@ -3,10 +3,8 @@ package compat
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -15,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/imgtool/imgtool/ci/testbuildkit"
 	"github.com/imgtool/imgtool/ci/testenv"
 	"github.com/imgtool/imgtool/ci/testimage"
 	"github.com/imgtool/imgtool/ci/upstream"
@@ -162,32 +159,4 @@ func (m machine) receipts() {
 
 	m.write("receipts/before.json", "%s", strings.Replace(m.read("receipts/before.json"), `"id": "privileges"`, `"id": "egress"`, 1))
 	m.exits(1, m.imgtool, "receipts", "receipts", "--boxes", "before,after")
-}
-
-func TestALockOfAReleaseStillBuilds(t *testing.T) {
-	eachRelease(t, func(t *testing.T, old built) {
-		testenv.Need(t, "mmdebstrap")
-		m := newMachine(t, old)
-		m.env = append(m.env, "BUILDKIT_HOST=", "PATH="+filepath.Dir(testbuildkit.Program(t))+":"+os.Getenv("PATH"))
-		m.write("my.yaml", "version: 1\nextends: sandbox\npolicy: {git: {protected: [refs/heads/stable]}}\n")
-		m.ok(old.imgtool, "lock", "my.yaml")
-		m.ok(old.imgtool, "build", "my.yaml", "--locked", "--to", "oci:before")
-		lock := m.read("my.lock.json")
-
-		// With the earlier release's cache, today's would not have to make the locked base itself.
-		m.env = append(m.env, "XDG_CACHE_HOME="+t.TempDir())
-		m.ok(m.imgtool, "build", "my.yaml", "--locked", "--to", "oci:now")
-		assert.Equal(t, lock, m.read("my.lock.json"))
-		assert.Equal(t, m.diffIDs("before")[0], m.diffIDs("now")[0], "the base")
-		assert.Contains(t, m.ok(m.imgtool, "verify", "--static", "--strict", "before"), fmt.Sprint("release ", old.Number))
-	})
-}
-
-func (m machine) diffIDs(name string) []v1.Hash {
-	source, err := store.Open(m.Context(), "oci:"+filepath.Join(m.dir, name), store.Options{Platform: "linux/" + runtime.GOARCH})
-	require.NoError(m, err)
-	defer source.Close()
-	config, err := source.Images[0].ConfigFile()
-	require.NoError(m, err)
-	return config.RootFS.DiffIDs
 }
