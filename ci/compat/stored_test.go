@@ -128,7 +128,10 @@ func (m machine) runs() {
 		}
 		assert.Equal(m, 2*(i+1), strings.Count(m.read("audit.jsonl"), `"kind":"denial"`), pair)
 		if i == 0 {
-			shown := regexp.MustCompile(`(?m) run=\w+$`).ReplaceAllString(m.ok(m.imgtool, "audit", "show", "audit.jsonl"), "")
+			shown := m.ok(m.imgtool, "audit", "show", "audit.jsonl")
+			if m.old.Number < 3 { // they don't show a record's run
+				shown = regexp.MustCompile(`(?m) run=\w+$`).ReplaceAllString(shown, "")
+			}
 			assert.Equal(m, m.ok(m.old.imgtool, "audit", "show", "audit.jsonl"), shown)
 			log := m.read("audit.jsonl")
 			head, _, _ = strings.Cut(log[strings.LastIndex(log, `"hash":"`)+len(`"hash":"`):], `"`)
