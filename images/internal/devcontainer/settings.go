@@ -106,8 +106,8 @@ func (c *Container) applyLabel(out *outcome, label string) ([]string, error) {
 }
 
 func (s settings) applyTo(out *outcome, in scope) {
-	out.containerUser = cmp.Or(in.expand(s.containerUser).text, out.containerUser)
-	out.remoteUser = cmp.Or(in.expand(s.remoteUser).text, out.remoteUser)
+	out.containerUser = cmp.Or(strings.TrimSpace(in.expand(s.containerUser).text), out.containerUser)
+	out.remoteUser = cmp.Or(strings.TrimSpace(in.expand(s.remoteUser).text), out.remoteUser)
 	if s.overrideCommand.isSet() {
 		typed := s.overrideCommand.text()
 		if typed != "true" && typed != "false" {
