@@ -30,8 +30,8 @@ type referrer struct {
 }
 
 const (
-	emptyType types.MediaType = "application/vnd.oci.empty.v1+json"
-	emptyJSON                 = "{}"
+	emptyType = "application/vnd.oci.empty.v1+json"
+	emptyJSON = "{}"
 )
 
 func newReferrer(subject v1.Descriptor, predicateType string, bundle []byte) (referrer, error) {
