@@ -39,6 +39,7 @@ func Registry(t testing.TB, password string) string {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.yml"), []byte(config), 0o600))
 
 	server := exec.Command("docker-registry", "serve", filepath.Join(dir, "config.yml"))
+	server.Env = []string{} // it would take REGISTRY_AUTH_FILE for a setting of its own
 	require.NoError(t, server.Start())
 	t.Cleanup(func() {
 		_ = server.Process.Kill()
