@@ -45,6 +45,7 @@ func TestWarningsFailOnlyUnderStrict(t *testing.T) {
 		{"f etc/bash.bashrc . /opt/env | f opt/env :", nil, "login-shell", "/etc/bash.bashrc runs code"},
 		{"f start . /opt/env; exec \"$@\" | f opt/env :", withEntrypoint("/start"), "entrypoint", "/start runs code"},
 		{"f start git() { :; }; exec \"$@\"", withEntrypoint("/start"), "entrypoint", "defines a git"},
+		{"f start x:trusted.overlay.redirect=/other exec \"$@\"", withEntrypoint("/start"), "entrypoint", "ends in /start"},
 		{"", withEntrypoint("/usr/bin/wrapper"), "entrypoint", "ends in /usr/bin/wrapper"},
 		{"", withEnv("LD_PRELOAD=/x.so"), "environment", "LD_PRELOAD"},
 		{"f etc/ld.so.preload /x.so", nil, "environment", "ld.so.preload"},
@@ -77,7 +78,7 @@ func loose() policy.Policy {
 	p := policy.Default()
 	p.Git.Lanes = []string{"refs/heads/wip/bot/*", "refs/heads/*"}
 	p.Git.Workspaces = []string{"/sandbox/workspaces/a", "/sandbox/workspaces/.."}
-	p.Git.Protected = []string{"refs/heads/release"}
+	p.Git.Protected, p.Git.Project = []string{"refs/heads/release"}, "/app"
 	p.Launch.AllowSockets = []string{"/run/x.sock"}
 	p.Egress.Allow = []string{"example.com:443"}
 	return p
@@ -93,6 +94,7 @@ func TestEachWayInWhichThePolicyIsLooserIsAWarning(t *testing.T) {
 	require.Equal(t, []string{
 		"warn git.lanes allows pushes to refs/heads/*",
 		"warn git.workspaces allows destructive verbs below /sandbox/workspaces/..",
+		"warn git.project allows destructive verbs in /app",
 		"warn launch.allow_sockets allows the socket /run/x.sock",
 		"warn egress.allow opens example.com:443",
 	}, reasons)
@@ -107,6 +109,7 @@ func TestARequiredPolicy(t *testing.T) {
 		"git.lanes has refs/heads/*":    func(f *policyfile.File) { f.Git.Lanes = f.Git.Lanes[:1] },
 		"git.protected lacks refs/tags": func(f *policyfile.File) { f.Git.Protected = append(f.Git.Protected, "refs/tags/*") },
 		"git.workspaces has":            func(f *policyfile.File) { f.Git.Workspaces = nil },
+		"git.project has /app":          func(f *policyfile.File) { f.Git.Project = "" },
 		"launch.allow_sockets has":      func(f *policyfile.File) { f.Launch.AllowSockets = nil },
 		"egress.allow has":              func(f *policyfile.File) { f.Egress.Allow = nil },
 		"git.real has /bin/git":         func(f *policyfile.File) { f.NamesRealGit = true },

@@ -28,11 +28,11 @@ func (o outcome) access(name string) tree.Access { return o.files.Resolve(name).
 
 func TestANewUserGetsTheWorkingFolderAndTheVolumes(t *testing.T) {
 	config := v1.Config{
-		WorkingDir: "/app", Volumes: map[string]struct{}{"/git": {}, "data/": {}, "/usr/lib": {}},
+		WorkingDir: "/app", Volumes: map[string]struct{}{"/git": {}, "data/": {}, "/usr/lib": {}, "/tmp": {}},
 		Env: []string{"CARGO_HOME=/usr/local/cargo", "MODEL_CACHE=/app/models", "CONFIG_PATH=/etc/passwd"},
 	}
 	files := withGit + node + " | d app | d app/src mode=0700 | f app/src/main.js mode=04600 text | h app/same mode=04600 app/src/main.js" +
-		" | f secret mode=0600 x | s app/link /secret | d git | d logs | d results | f usr/lib/libc.so x"
+		" | f secret mode=0600 x | s app/link /secret | d git | d logs | d results | f usr/lib/libc.so x | d tmp mode=01777"
 	got := hardened(t, plain(t, files, config), harden.Options{Chown: &[]string{"/results"}})
 	for _, name := range []string{"/app", "/app/src", "/app/same", "/git", "/data", "/results"} {
 		assert.EqualValues(t, 1000, got.access(name).UID, name)
@@ -41,6 +41,7 @@ func TestANewUserGetsTheWorkingFolderAndTheVolumes(t *testing.T) {
 	assert.Equal(t, "text", got.text(t, "/app/same"))
 	assert.Zero(t, got.access("/app/link").UID, "what a link leads to")
 	assert.Zero(t, got.access("/usr/lib/libc.so").UID, "the system's files")
+	assert.Zero(t, got.access("/tmp").UID, "everyone's")
 	assert.Contains(t, got.said(), "can't write /logs, /usr/local/cargo;")
 
 	config.User = "node"
