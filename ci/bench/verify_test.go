@@ -32,6 +32,9 @@ func BenchmarkVerify(b *testing.B) {
 
 	once := launchProgram(b, imgtool, "verify", "--static", sandbox)
 	compare(b, "static/gunzip-sha256sum", 0.8, once, gunzipAndHash(b, sandbox))
+	// Go then hashes as on an x86 processor without SHA extensions.
+	withoutSHA := launchProgram(b, "env", "GODEBUG=cpu.sha=off", imgtool, "verify", "--static", sandbox)
+	compare(b, "static-without-sha/gunzip-sha256sum", 0.7, withoutSHA, gunzipAndHash(b, sandbox))
 	compare(b, "two-images/gunzip-sha256sum", 0.8, launchProgram(b, imgtool, "verify", "--static", sandbox, seat), gunzipAndHash(b, sandbox, seat))
 
 	// A child of this process would report this process's peak as its own, so a small one starts
