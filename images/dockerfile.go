@@ -32,6 +32,8 @@ type Dockerfile struct {
 	Args, Contexts, Secrets, SSH, Labels []string
 	// Policy is a policy file's path, and User a USER[:GROUP].
 	Policy, User string
+	// Chown lists folders to give to that user.
+	Chown []string
 }
 
 // readDockerfileOptions applies the options to every Dockerfile, and refuses one that would have no
@@ -43,8 +45,8 @@ func (p *Plan) readDockerfileOptions() (err error) {
 	switch {
 	case !hasDockerfile && (o.Target != "" || len(slices.Concat(o.Args, o.Contexts, o.Secrets, o.SSH, o.Labels)) > 0):
 		return errors.New("--target, --build-arg, --build-context, --secret, --ssh and --label are for a Dockerfile; name one, or use the spec's own keys")
-	case hasSpec && o.Policy+o.User != "":
-		return errors.New("--policy and --user are for a Dockerfile or a dev container; in a spec, write the keys policy and user")
+	case hasSpec && (o.Policy+o.User != "" || len(o.Chown) > 0):
+		return errors.New("--policy, --user and --chown are for a Dockerfile or a dev container; in a spec, write the keys policy and user, or a run step")
 	case p.options.Base != "" && slices.ContainsFunc(p.sources, func(s *source) bool { return s.spec == nil }):
 		return errors.New("--base is for a spec; replace what a Dockerfile starts from with --build-context NAME=SOURCE")
 	}

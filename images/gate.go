@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"github.com/imgtool/imgtool/images/internal/dpkg"
 	"github.com/imgtool/imgtool/internal/cache"
+	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/layers/harden"
 	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/policyfile"
@@ -36,11 +36,13 @@ type checkedImage struct {
 }
 
 func (b *builder) addGate(ctx context.Context, t *gatedTarget, body v1.Image) (err error) {
-	options := harden.Options{Policy: b.policy, User: b.options.Dockerfile.User, Origin: Origin}
+	chown := slices.Clone(b.options.Dockerfile.Chown)
+	options := harden.Options{Policy: b.policy, User: b.options.Dockerfile.User, Chown: &chown, Origin: Origin}
 	switch {
 	case t.spec != nil:
 		options.Policy, options.User = &t.spec.Policy, t.spec.User
 	case t.container != nil:
+		chown = append(chown, t.container.Workspace())
 		if body, err = t.configure(body); err != nil {
 			return err
 		}
@@ -82,7 +84,7 @@ func (t *gatedTarget) configure(body v1.Image) (v1.Image, error) {
 		return nil, fmt.Errorf("%s: %w", t.path, err)
 	}
 	t.notes = append(t.notes, notes...)
-	return mutate.Config(body, config)
+	return layers.WithConfig(body, config)
 }
 
 func (b *builder) harden(ctx context.Context, t *gatedTarget, body v1.Image, options harden.Options) (*harden.Result, error) {
@@ -96,9 +98,7 @@ func (b *builder) harden(ctx context.Context, t *gatedTarget, body v1.Image, opt
 	gated, err := harden.Image(ctx, b.reader, body, options)
 	if err == nil && t.container != nil && options.Policy == nil {
 		// Only now is it known which policy the image keeps.
-		git := &gated.Policy.Git
-		if workspaces := t.container.Workspaces(git.Workspaces); !slices.Equal(workspaces, git.Workspaces) {
-			git.Workspaces = workspaces
+		if t.container.AllowWorkspace(&gated.Policy) {
 			options.Policy = &policyfile.File{Policy: gated.Policy, NamesUser: true}
 			gated, err = harden.Image(ctx, b.reader, body, options)
 		}
@@ -149,7 +149,7 @@ func (t *gatedTarget) cacheKey(body v1.Image, options harden.Options) (string, e
 	if err != nil {
 		return "", err
 	}
-	key := fmt.Sprintln("checked", bodyDigest, gateDigest, self, options.User, t.container != nil)
+	key := fmt.Sprintf("checked %s %s %s %q %q %t\n", bodyDigest, gateDigest, self, options.User, *options.Chown, t.container != nil)
 	if p := options.Policy; p != nil {
 		key += fmt.Sprintln(string(p.Encode()), p.NamesRealGit, p.NamesUser)
 	}

@@ -90,10 +90,11 @@ func (f dockerfileFixture) contexts(t *testing.T) {
 	dir := tempDirWith(t, "docker/dev", "FROM local\nCOPY top /top\nCOPY --from=more one /one\nRUN --mount=type=ssh test -S $SSH_AUTH_SOCK\n", "docker/dev.dockerignore", "", ".dockerignore", "top", "top", "")
 	testenv.Need(t, "ssh-keygen")
 	mustSucceed(t, exec.Command("ssh-keygen", "-t", "ed25519", "-N", "", "-f", dir+"/key"))
-	mustSucceed(t, f.build(dir, "-f", "docker/dev", ".", "--user", "1234", "--ssh", "default=key",
+	mustSucceed(t, f.build(dir, "-f", "docker/dev", ".", "--user", "1234", "--chown", "/data", "--ssh", "default=key",
 		"--build-context", "local=oci-layout://"+saveLayout(t, testimage.Plain(t)), "--build-context", "more="+tempDirWith(t, "one", "1")))
 	img := f.image(t, dir+"/out/dev")
 	assert.Subset(t, f.tree(t, img).Names("/"), []string{"top", "one"})
+	assert.EqualValues(t, 1234, f.tree(t, img).Resolve("/data").File.UID)
 	assert.Equal(t, "1234:1234", configOf(t, img).Config.User)
 }
 
@@ -136,6 +137,7 @@ func (f dockerfileFixture) devContainer(t *testing.T) {
 FROM $BASE
 COPY version /
 RUN echo dev:x:1500:1500::/tmp:/bin/bash >>/etc/passwd
+HEALTHCHECK --start-interval=3s CMD true
 ENTRYPOINT ["false"]
 `, "shop/.devcontainer/devcontainer.json", `// For the shop.
 {
@@ -143,15 +145,18 @@ ENTRYPOINT ["false"]
 	"remoteUser": "dev",
 	"remoteEnv": {"TOOLS": "${containerWorkspaceFolder}/tools", "TOKEN": "${localEnv:MY_BASE}"},
 	"features": {"registry.example.com/features/go:1": {}},
-}`, "plain/.devcontainer.json", `{"image": "`+f.base+`", "workspaceFolder": "/workspaces/src"}`)
+}`, "plain/.devcontainer.json", `{"image": "`+f.base+`", "workspaceFolder": "/src"}`)
 	result := mustSucceed(t, withEnv(f.build(dir, "shop/.devcontainer/devcontainer.json", "plain/.devcontainer.json", "--progress", "quiet"), "MY_BASE="+f.base))
 	assert.Contains(t, result.stderr, "devcontainer.json:6: features (registry.example.com/features/go:1): not honoured")
 	assert.Contains(t, result.stderr, "devcontainer.json:5: remoteEnv.TOKEN: not honoured")
+	config, err := f.image(t, dir+"/out/shop").RawConfigFile()
+	require.NoError(t, err)
+	assert.Contains(t, string(config), `"StartInterval":3000000000`)
 	// The shim allows git reset --hard only in a workspace.
 	const script = `git init -q; git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m one; git reset -q --hard
 		echo $(id -u) $PWD $TOOLS $TOKEN $(cat /version)`
 	assert.Equal(t, "1500 /workspaces/shop /workspaces/shop/tools 7\n", f.runInImage(t, dir+"/out/shop", "bash", "-ec", script))
-	assert.Equal(t, "1000 /workspaces/src\n", f.runInImage(t, dir+"/out/plain", "bash", "-ec", script))
+	assert.Equal(t, "1000 /src\n", f.runInImage(t, dir+"/out/plain", "bash", "-ec", script))
 }
 
 func (f *buildFixture) dockerfileBase(t *testing.T) {

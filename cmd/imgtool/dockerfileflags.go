@@ -18,4 +18,5 @@ func addDockerfileFlags(cmd *cobra.Command, options *images.Options) {
 	f.StringArrayVar(&d.Labels, "label", nil, "set a label of the Dockerfile's image, as `NAME=VALUE`")
 	f.StringVar(&d.Policy, "policy", "", "bake the policy in `FILE` into the Dockerfile's image")
 	f.StringVar(&d.User, "user", "", "run the Dockerfile's image as `UID`[:GID] (default: its user, or 1000 if that is root)")
+	f.StringArrayVar(&d.Chown, "chown", nil, "give that user this `FOLDER` of the image, with all that is in it")
 }

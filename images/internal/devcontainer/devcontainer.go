@@ -14,6 +14,7 @@ import (
 
 	"github.com/imgtool/imgtool/images/internal/dockerfile"
 	"github.com/imgtool/imgtool/images/internal/textfile"
+	"github.com/imgtool/imgtool/shim/policy"
 )
 
 const (
@@ -103,15 +104,22 @@ func (c *Container) readWorkspace(m member) {
 	c.scope.workspace = path.Clean(folder)
 }
 
-// Workspaces returns a policy's workspaces with the workspace folder among them. imgtool run puts a
-// project into the first, so in the usual case that becomes the folder's parent.
-func (c *Container) Workspaces(others []string) []string {
-	folder := c.scope.workspace
-	others = slices.DeleteFunc(slices.Clone(others), func(other string) bool { return other == folder })
-	if path.Dir(folder) == usualParent && !slices.Contains(others, usualParent) {
-		others = slices.Insert(others, 0, usualParent)
+// Workspace returns the workspace folder.
+func (c *Container) Workspace() string { return c.scope.workspace }
+
+// AllowWorkspace lets destructive git commands work in the workspace folder, and tells whether that
+// changed the policy. imgtool run puts a project into the first workspace, so in the usual case that
+// becomes the folder's parent.
+func (c *Container) AllowWorkspace(p *policy.Policy) bool {
+	switch folder := c.scope.workspace; {
+	case p.InWorkspace(folder):
+		return false
+	case path.Dir(folder) == usualParent:
+		p.Git.Workspaces = slices.Concat([]string{usualParent}, p.Git.Workspaces)
+	default:
+		p.Git.Project = folder
 	}
-	return append(others, folder)
+	return true
 }
 
 func (c *Container) readBuild(root member, keys *object) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/imgtool/imgtool/images/internal/devcontainer"
 	"github.com/imgtool/imgtool/images/internal/dockerfile"
+	"github.com/imgtool/imgtool/shim/policy"
 )
 
 // read reads the text as the project shop's file, which has a Dockerfile beside it.
@@ -53,7 +54,10 @@ func TestHoweverItIsSaved(t *testing.T) {
 		assert.Equal(t, []string{"dev", "/workspaces/shop", "Shop // shop"}, []string{config.User, config.WorkingDir, config.Labels["org.opencontainers.image.title"]})
 		assert.Empty(t, config.Entrypoint)
 		assert.Contains(t, notes[0], "entrypoint is left out")
-		assert.Equal(t, []string{"/workspaces", "/own", "/workspaces/shop"}, c.Workspaces([]string{"/own"}))
+		p := policy.Default()
+		assert.True(t, c.AllowWorkspace(&p))
+		assert.False(t, c.AllowWorkspace(&p))
+		assert.Equal(t, []string{"/workspaces", "/sandbox/workspaces"}, p.Git.Workspaces)
 	}
 }
 

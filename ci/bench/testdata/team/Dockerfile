@@ -3,7 +3,7 @@ ARG BASE=scratch
 FROM $BASE AS tools
 ARG DEBIAN_FRONTEND=noninteractive
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates curl git make python3 \
+ && apt-get install -y --no-install-recommends ca-certificates curl git make passwd python3 \
  && rm -rf /var/lib/apt/lists/*
 
 FROM tools AS release
