@@ -147,6 +147,8 @@ func TestTheConfigCantDefeatTheGate(t *testing.T) {
 		{"keeper", "", withEnv("SANDBOX_KEEPER=example.com:1"), "environment", "SANDBOX_KEEPER"},
 		{"exported function", "", withEnv("BASH_FUNC_git%%=() { :; }"), "environment", "in place of the shim"},
 		{"endless scripts", "f etc/profile.d/z.sh " + strings.Repeat("PATH=$PATH:$PATH\n", 100), nil, "login-shell", "too long to follow"},
+		{"early return", "f etc/bash.bashrc if [ -t 0 ]; then PATH=/usr/bin; return; fi; . /etc/profile.d/deny-gate.sh", nil, "login-shell", "bash.bashrc puts"},
+		{"another shell", "f etc/bash.bashrc PATH=/usr/bin; exec zsh; . /etc/profile.d/deny-gate.sh", nil, "login-shell", "bash.bashrc puts"},
 		{"own entrypoint", "f start PATH=/usr/bin; exec \"$@\"", withEntrypoint("/start"), "entrypoint", "/start puts /usr/bin/git ahead"},
 		{"BASH_ENV", "f rc PATH=/usr/bin", withEnv("BASH_ENV=/rc"), "login-shell", "/rc puts"},
 
@@ -182,6 +184,7 @@ func TestOrdinaryChangesPassStrictly(t *testing.T) {
 		{"f etc/profile.d/y.sh PATH=/usr/bin | s etc/profile.d/z.sh deny-gate.sh", nil},
 		{"f home/agent/.profile PATH=~/.local/bin:$PATH\n. ~/.profile", nil},
 		{"f root/.ssh/id_rsa.pub x | f root/.ssh/known_hosts x | f root/.npmrc //example.com/:_authToken=${TOKEN} | f root/.netrc | f a/.git/config url = ssh://git@example.com/a", nil},
+		{"f home/agent/.bashrc . /usr/share/bash-completion/bash_completion | f usr/share/bash-completion/bash_completion :", nil},
 		{"f start exec \"$@\"", withEntrypoint("tini", "--", "/start")},
 		{"", func(c *v1.ConfigFile) {
 			c.History[0].CreatedBy = "RUN pip install tiktoken==0.7.0 google-auth==${V} && conda install tiktoken=0.7.* && apt-get install pass=1.7.4-6;"

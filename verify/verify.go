@@ -122,7 +122,6 @@ func (o Options) verify(ctx context.Context, subject Subject, image v1.Image) (I
 	}
 
 	facts := static.Inspect(ctx, config, files, o.Policy)
-	facts.Launched = !o.Static
 	results, err := facts.Run()
 	if err != nil {
 		return report, err

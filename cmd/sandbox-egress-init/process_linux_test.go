@@ -44,6 +44,7 @@ func TestARecheckPutsTheGateFirstAndChecksAgain(t *testing.T) {
 	b.write("/plain", "echo no first line $1", 0o755)
 	require.Equal(t, "no first line a\n", b.succeeds("bash", "-c", recheck+" /plain a"))
 	require.Empty(t, b.succeeds("bash", "-c", recheck))
+	require.Equal(t, "PATH="+gate.Bin+"\n", b.succeeds("bash", "-c", "(env -i "+recheck[len("exec "):]+" /usr/bin/env; true); true"))
 
 	stdout, stderr, code := b.run("bash", "-c", `git() { /usr/bin/git "$@"; }; export -f git; `+recheck+" echo ran")
 	require.Equal(t, gate.ExitRefused, code, stdout)

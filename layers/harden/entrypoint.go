@@ -32,6 +32,11 @@ func (j *job) mendEntrypoint(ctx context.Context, gated *tree.Tree, home string)
 	for _, name := range slices.Sorted(maps.Keys(found.Rechecked)) {
 		j.patch.file(gated.Resolve(name).File.Access, name, found.Rechecked[name])
 		j.note("%s now hands over through %s %s, %s", name, path.Base(gate.Entrypoint), gate.RecheckFlag, effect)
+		for folder := path.Dir(name); folder != "/"; folder = path.Dir(folder) {
+			if gated.Resolve(folder+"/.git").File != nil {
+				j.note("the repository %s may now show %s as changed; to avoid that, keep the script outside it", folder, name)
+			}
+		}
 	}
 	changed := !slices.Equal(found.Args, config.Entrypoint) || !slices.Equal(found.Cmd, config.Cmd)
 	if changed {
@@ -54,7 +59,7 @@ func (j *job) adaptInits(found startup.Entrypoint) (changed bool) {
 		case onlyAsFirstProcess.MatchString(name):
 			j.note("%s won't work if it needs to be PID 1, as such inits do: the gate's entrypoint is PID 1; %s", program, without)
 		case slices.Contains(switchesUser, name):
-			j.note("the entrypoint won't work if it gets to %s, which needs root; %s", program, without)
+			j.note("%s needs root, so the entrypoint won't work unless it leaves that out for other users", program)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(found.Scripts)) {

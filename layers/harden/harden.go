@@ -30,7 +30,8 @@ type Options struct {
 	// User is the USER[:GROUP] to run as. Without it that is the policy's launch.user, then the
 	// image's own user unless that is root, then 1000.
 	User string
-	// Chown, if set, lists more folders to give to the user, with all that is in them.
+	// Chown, if set, lists more folders to give to the user, with all that is in them. It is a pointer so
+	// that Options stays comparable.
 	Chown *[]string
 	// Origin names the place that holds the image's blobs, as tree.Reader.Read takes it.
 	Origin string

@@ -76,6 +76,25 @@ func setsPath(budget *script.Budget, text string) (sets, last bool) {
 	return sets, last
 }
 
+// beforeEachReturn has a script run the gate's script where it ends early, too. With eval the two are
+// one command, which fits wherever the return stands.
+func beforeEachReturn(text string) string {
+	var budget script.Budget
+	stmts, whole := budget.ParseWhole(text)
+	var offsets []int
+	budget.Walk(&syntax.File{Stmts: stmts}, func(node syntax.Node) bool {
+		if call, ok := node.(*syntax.CallExpr); ok && len(call.Args) > 0 && call.Args[0].Lit() == "return" && budget.Spend(len(text)) {
+			offsets = append(offsets, script.Offset(text, call.Args[0]))
+		}
+		_, isFunction := node.(*syntax.FuncDecl)
+		return whole && !isFunction
+	})
+	for _, at := range slices.Backward(slices.Sorted(slices.Values(offsets))) {
+		text = text[:at] + "eval '" + runGateScript + ";' " + text[at:]
+	}
+	return text
+}
+
 // fixScripts appends a line that runs the gate's script to each start-up script that may still leave
 // another git first in the gated tree. It tells whether there was any.
 func (j *job) fixScripts(ctx context.Context, gated *tree.Tree, home string) (bool, error) {
@@ -92,7 +111,7 @@ func (j *job) fixScripts(ctx context.Context, gated *tree.Tree, home string) (bo
 			return false, err
 		}
 		folder, base := path.Split(name)
-		j.patch.appendLineAs(gated.Resolve(name).File.Access, path.Join(gated.Resolve(folder).End, base), text, runGateScript)
+		j.patch.appendLineAs(gated.Resolve(name).File.Access, path.Join(gated.Resolve(folder).End, base), beforeEachReturn(text), runGateScript)
 		j.note("%s may leave another git first on PATH, so it now ends by running %s", name, gate.Profile)
 	}
 	return len(scripts) > 0, nil

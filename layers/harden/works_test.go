@@ -117,15 +117,26 @@ func TestInitsThatExpectToBeTheFirstProcess(t *testing.T) {
 	assert.Contains(t, got.config.Env, "TINI_SUBREAPER=1")
 	assert.Equal(t, []string{gate.Entrypoint, "/usr/bin/tini", "--"}, got.config.Entrypoint)
 	for script, said := range map[string]string{
-		`exec s6-overlay-suexec "$@"`:   "s6-overlay-suexec won't work if it needs to be PID 1",
-		`test "$$" -eq 1 && exec "$@"`:  "/start tests whether it is PID 1",
-		`exec gosu app "$@"`:            "gosu, which needs root",
-		`exec /lib/systemd/systemd`:     "systemd won't work",
-		`echo $$ >/run/pid && exec $@;`: "/start now hands over",
+		`exec s6-overlay-suexec "$@"`:  "s6-overlay-suexec won't work if it needs to be PID 1",
+		`test "$$" -eq 1 && exec "$@"`: "/start tests whether it is PID 1",
+		`exec gosu app "$@"`:           "gosu needs root",
+		`exec /lib/systemd/systemd`:    "systemd won't work",
 	} {
 		got := hardened(t, plain(t, withGit+" | f start #!/bin/sh\n"+script, v1.Config{Entrypoint: []string{"/start"}}), harden.Options{})
 		assert.Contains(t, got.said(), said)
 	}
+}
+
+func TestScriptsThatAnEntrypointNamesAreMendedToo(t *testing.T) {
+	const files = " | f opt/rc PATH=/usr/bin | f opt/env PATH=/usr/bin | f opt/home/.bashrc PATH=/usr/bin; [ -t 0 ] && return\nf() { return; }" +
+		" | d app/.git | f app/start export HOME=/opt/home BASH_ENV=/opt/env PATH; exec \"$@\""
+	got := hardened(t, plain(t, withGit+files, v1.Config{Entrypoint: []string{"/app/start"}}), harden.Options{})
+	assert.Equal(t, "PATH=/usr/bin\n. "+gate.Profile+"\n", got.text(t, "/opt/env"))
+	assert.Equal(t, "PATH=/usr/bin; [ -t 0 ] && eval '. "+gate.Profile+";' return\nf() { return; }\n. "+gate.Profile+"\n", got.text(t, "/opt/home/.bashrc"))
+	assert.Contains(t, got.said(), "the repository /app may now show /app/start as changed")
+
+	got = hardened(t, plain(t, withGit+files, v1.Config{Cmd: []string{"bash", "--rcfile", "/opt/rc", "-i"}}), harden.Options{})
+	assert.Equal(t, "PATH=/usr/bin\n. "+gate.Profile+"\n", got.text(t, "/opt/rc"))
 }
 
 func TestScriptsThatRunUnseenCodeEndWithTheGatesScript(t *testing.T) {

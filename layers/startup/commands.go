@@ -153,7 +153,11 @@ func (sh *shell) command(stmt *syntax.Stmt, call *syntax.CallExpr) {
 			sh.call(f, arguments)
 		}
 	}
-	switch {
+	switch now := sh.finding(); {
+	case name == "return" && sh.shadowed == nil, name == "exec" && len(args) > 0 && !sh.speculating:
+		if s := sh.current(); now.worseThan(s.left) {
+			s.left = now
+		}
 	case len(args) == 0:
 	case name == "." || name == "source" || name == "eval":
 		sh.include(stmt, name, args)
@@ -176,11 +180,17 @@ func (sh *shell) command(stmt *syntax.Stmt, call *syntax.CallExpr) {
 
 // include follows the code that eval or source runs, which may come from a here-document.
 func (sh *shell) include(stmt *syntax.Stmt, name string, args []string) {
+	// Debian's and Ubuntu's own .bashrc run these, which leave PATH alone.
+	harmless := false
+	sh.budget.Walk(stmt, func(node syntax.Node) bool {
+		harmless = harmless || slices.Contains([]string{"dircolors", "lesspipe", "bash_completion"}, path.Base(script.Literal(node)))
+		return true
+	})
 	target := args[0]
 	if name == "eval" {
 		target = strings.Join(args, " ")
 		sh.evalValue(target)
-	} else {
+	} else if !harmless {
 		sh.source(sh.withHome(target))
 	}
 	unseen := strings.Contains(target, unknown) ||
@@ -189,13 +199,9 @@ func (sh *shell) include(stmt *syntax.Stmt, name string, args []string) {
 		if r, ok := node.(*syntax.Redirect); ok && r.Hdoc != nil {
 			sh.evalValue(sh.expandParts(r.Hdoc.Parts, unescapeQuoted))
 		}
-		// Debian's and Ubuntu's own .bashrc evaluate these two, which leave PATH alone.
-		if program := path.Base(script.Literal(node)); program == "dircolors" || program == "lesspipe" {
-			unseen = false
-		}
 		return true
 	})
-	if unseen {
+	if unseen && !harmless {
 		sh.sourceUnknown()
 	}
 }

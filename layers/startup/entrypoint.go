@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -31,6 +32,8 @@ type Handover struct {
 	Outcome
 	// Program is empty for the command itself.
 	Program string
+	// scriptNames are the variables that say which start-up scripts a shell reads.
+	scriptNames map[string]string
 }
 
 // process is the part of a shell's state that only an entrypoint has.
@@ -40,18 +43,19 @@ type process struct {
 	arguments [][]word
 	// text is the running code, unless that can't be edited.
 	text *editable
-	// changed is set if the variables may have changed since the gate last checked them.
-	changed bool
+	// namesPath is set if a script has named PATH since the gate last checked it. That alone calls for
+	// a recheck, since not every change is seen.
+	namesPath bool
+	// aside is set in the config's own command, and in what a script runs beside the container's. Such
+	// a process is free to be any program, so only the git that it gets counts.
+	aside bool
 }
 
 type findings struct {
 	Entrypoint
 	// rechecks are the places that need one.
 	rechecks map[place]bool
-	// inCmd is set while following the config's own command. That is free to be any program, so only
-	// what it is seen to do to PATH counts.
-	inCmd bool
-	// reached counts the handovers, with those that inCmd leaves out.
+	// reached counts the handovers that are not aside.
 	reached int
 	// runsCommand is set if a handover is the command's. instead lists those to a program that doesn't
 	// get the command, and so takes its place.
@@ -71,7 +75,7 @@ type word struct {
 // FollowEntrypoint follows the programs and scripts that come after the gate's entrypoint: on the
 // way to any command, and then through the config's own.
 func FollowEntrypoint(ctx context.Context, files *tree.Tree, config v1.Config, home string) Entrypoint {
-	sh := newShell(ctx, files, config, home)
+	sh := newShell(ctx, files, config.WorkingDir, variablesOf(config, home))
 	sh.found = &findings{Entrypoint: Entrypoint{Scripts: map[string]string{}}, rechecks: map[place]bool{}}
 	var argv []word
 	for i, arg := range slices.Concat(config.Entrypoint, config.Cmd) {
@@ -84,7 +88,7 @@ func FollowEntrypoint(ctx context.Context, files *tree.Tree, config v1.Config, h
 			sh.found.Handovers[i].Program = ""
 		}
 	}
-	if sh.found.inCmd = true; len(config.Cmd) > 0 {
+	if sh.aside = true; len(config.Cmd) > 0 {
 		sh.exec(argv)
 	}
 	if sh.budget.Exhausted() {
@@ -93,6 +97,8 @@ func FollowEntrypoint(ctx context.Context, files *tree.Tree, config v1.Config, h
 	sh.found.addRechecks(config)
 	return sh.found.Entrypoint
 }
+
+var systemPath = regexp.MustCompile(`^/(usr/)?(s?bin|lib[^/]*|share|etc)/`)
 
 // interpreters take the container's command as their own arguments, and so are the command.
 var interpreters = []string{"git", "node", "php", "python", "python3", "ruby"}
@@ -116,7 +122,7 @@ func (sh *shell) exec(argv []word) {
 	switch wrapper, wraps := wrappers[name]; {
 	case recheck >= 0:
 		sh.putGateFirst()
-		sh.changed, sh.Definitions = false, nil
+		sh.namesPath, sh.Definitions = false, nil
 		if rest = argv[recheck+1:]; len(rest) > 0 && (rest[0].text == gate.RecheckFlag || rest[0].text == "--") {
 			rest = rest[1:]
 		}
@@ -138,6 +144,9 @@ func (sh *shell) exec(argv []word) {
 // execFile follows the interpreter that a program's #! line names, if it has one.
 func (sh *shell) execFile(program word, rest []word) {
 	f := sh.lookUp(program.text)
+	if sh.aside && f != nil && systemPath.MatchString(f.Path) {
+		f = nil // Scripts such as service set their own PATH, for no agent.
+	}
 	line, _, _ := strings.Cut(sh.readScript(f), "\n")
 	interpreter, isScript := strings.CutPrefix(line, "#!")
 	if !isScript && line != "" && !strings.Contains(line, "\x00") {
@@ -148,7 +157,7 @@ func (sh *shell) execFile(program word, rest []word) {
 		argv = append(argv, word{text: text, at: program.at})
 	}
 	if !slices.ContainsFunc(argv, func(w word) bool { return slices.Contains(shells, path.Base(w.text)) }) {
-		if !slices.ContainsFunc(rest, mayHoldCommand) && !mayHoldCommand(program) {
+		if !sh.aside && !slices.ContainsFunc(rest, mayHoldCommand) && !mayHoldCommand(program) {
 			sh.found.instead = append(sh.found.instead, len(sh.found.Handovers))
 		}
 		sh.handOver(program, program.text)
@@ -194,14 +203,20 @@ func (sh *shell) readScript(f *tree.File) string {
 
 // handOver records the state in which a program or the command starts.
 func (sh *shell) handOver(first word, program string) {
-	h := Handover{sh.outcome(), strings.ReplaceAll(program, unknown, "$…")}
-	if sh.found.reached++; sh.found.inCmd {
-		if h.Program = ""; sh.Git == "" && len(h.Definitions) == 0 {
-			return
+	h := Handover{Outcome: sh.outcome(), scriptNames: map[string]string{}}
+	for _, name := range []string{"HOME", "BASH_ENV", "ENV", rcFile} {
+		if value, set := sh.variables[name]; set {
+			h.scriptNames[name] = value
 		}
 	}
+	if !sh.aside {
+		if h.Program = program; strings.Contains(program, unknown) {
+			h.Program = "a program that it chooses at launch"
+		}
+		sh.found.reached++
+	}
 	sh.found.Handovers = append(sh.found.Handovers, h)
-	if sh.changed && first.at != (place{}) {
+	if (sh.Git != "" || len(sh.Definitions) > 0 || sh.namesPath && !sh.aside) && first.at != (place{}) {
 		sh.found.rechecks[first.at] = true
 	}
 }

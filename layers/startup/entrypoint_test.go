@@ -25,7 +25,7 @@ func entrypoint(t testing.TB, args, cmd, script string) startup.Entrypoint {
 	t.Helper()
 	program := testimage.Program("amd64", "")
 	entries := testimage.Spelled("f usr/bin/git " + program + " | f usr/bin/app " + program + " | f lib.sh : | f " + gate.Profile[1:] + " :" +
-		" | f py #!/usr/bin/env python3 | f bin/inner #!/usr/bin/env -S bash -e\nexec \"$@\"")
+		" | f usr/bin/service PATH=/usr/bin; exec app | f py #!/usr/bin/env python3 | f bin/inner #!/usr/bin/env -S bash -e\nexec \"$@\"")
 	entries = append(entries, layers.Entry{Header: tar.Header{Name: "start", Mode: 0o755}, Body: []byte(script)})
 	files, err := (&tree.Reader{}).Read(t.Context(), testimage.FromEntries(t, entries), "test")
 	require.NoError(t, err)
@@ -57,38 +57,44 @@ func verdict(found startup.Entrypoint) string {
 }
 
 var entryScripts = []struct{ script, before, after string }{
-	{`exec §"$@"`, "", ""},
+	{`exec "$@"`, "", ""},
+	{`printf -v PATH /usr/bin; exec §"$@"`, "", ""},
 	{"# caf\xe9 ü\nexport PATH=/usr/bin:$PATH\nexec §\"$@\"", "git", ""},
-	{`. /lib.sh; conda activate x; exec §"${@}"`, "unknown", ""},
+	{`. /lib.sh; conda activate x; mkdir -p /a; command -v a; exec §"${@}"`, "unknown", ""},
+	{`nvm use 22; exec §"$@"`, "unknown", ""},
 	{`eval "$(conda shell.bash hook)"; exec -- §$@`, "unknown", ""},
 	{`source activate x; §"$@"`, "unknown", ""},
 	{`PATH=$ROOT/bin:$PATH; exec §"${@:-bash}"`, "unknown", ""},
 	{`PATH=/usr/bin exec §"$@"`, "git", ""},
-	{`PATH=/usr/bin; . ` + gate.Profile + `; exec §"$@"`, "", ""},
 	{`exec env PATH=/usr/bin §"$@"`, "git", ""},
 	{`exec conda run -n x §"$@"`, "unknown", ""},
-	{`exec >/log 2>&1; echo "$@"; exec tini -g -- gosu app §"$@"`, "", ""},
+	{`PATH=/usr/bin; exec §bash -c "$*"`, "git", ""},
+	{`exec >/log 2>&1; echo "$@"; app; exec tini -g -- gosu app "$@"`, "", ""},
 	{`[ -z "$CONDA" ] || PATH=/usr/bin; if [ $# = 0 ]; then exec §bash; else exec §"$@"; fi`, "git", ""},
-	{`if [ "${1#-}" != "$1" ]; then set -- node "$@"; fi; exec §"$@"`, "", ""},
-	{`[ "$1" != serve ] || set -- app --serve; exec §"$@"`, "", ""},
-	{`[ -z "$A" ] || exec §app -c "$*"; exec §"$@"`, "app", "app"},
-	{`set -- app "$@"; exec §"$@"`, "app", "app"},
+	{`if [ "${1#-}" != "$1" ]; then set -- node "$@"; fi; exec "$@"`, "", ""},
+	{`[ "$1" != serve ] || set -- app --serve; exec "$@"`, "", ""},
+	{`[ -z "$A" ] || exec app -c "$*"; exec "$@"`, "app", "app"},
+	{`set -- app "$@"; exec "$@"`, "app", "app"},
 	{`main() { PATH=/usr/bin; shift; exec §"$@"; }; main "$@"`, "git", ""},
 	{`git() { :; }; export -f git; exec §"$@"`, "unknown", ""},
 	{`PATH=/usr/bin; §"$@" & wait $!`, "git", ""},
 	{`(PATH=/usr/bin; §"$@") | cat`, "git", ""},
-	{`(PATH=/usr/bin; true); exec §"$@"`, "", ""},
-	{`[ -n "$A" ] && exec §"$@"; PATH=/usr/bin; A=1 exec "$0" "$@"`, "git", "git"},
+	{`(. /lib.sh; true); exec "$@"`, "", ""},
 	{`PATH=/usr/bin; exec §app --serve "$@"`, "git", "app"},
-	{`PATH=/usr/bin; cd /; true && §app`, "git", "app"},
 	{`PATH=/usr/bin; exec §/py "$@"`, "git", "/py"},
+	// Any program that it runs may be the agent.
+	{`PATH=/usr/bin:/bin; if [ $# = 0 ]; then §/bin/sh; else exec §"$@"; fi`, "git", ""},
+	{`. /lib.sh; case $1 in agent) §/mounted/agent ;; *) exec §"$@" ;; esac`, "unknown", ""},
+	{`conda run -n x §app & exec "$@"`, "unknown", ""},
+	{`PATH=/usr/bin; §app & wait`, "git", "/start"},
+	{`service start; exec "$@"`, "", ""},
+	{`app; exit`, "/start", "/start"},
 	// These can't take a recheck.
 	{`PATH=/usr/bin; build() { :; }; "$@"`, "git", "git"},
-	{`. /lib.sh; start_from_lib "$@"`, "unknown", "unknown"},
+	{`. /lib.sh; PATH=/usr/bin; from_lib; exec §"$@"`, "git", "unknown"},
 	{`PATH=/usr/bin; exec -a name "$@"`, "git", "git"},
 	{`[ -n "$A" ] && exec §"$@"; PATH=/usr/bin; eval "$@"`, "git", "git"},
-	{`PATH=/usr/bin; app & wait`, "git", "git"},
-	{`app; exit`, "/start", "/start"},
+	{`[ -n "$A" ] && exec §"$@"; PATH=/usr/bin; A=1 exec "$0" "$@"`, "git", "git"},
 	{`PATH=/usr/bin; exec "$@"; fi`, "/start", "/start"},
 }
 
@@ -119,6 +125,7 @@ func TestWhereTheConfigHandsOver(t *testing.T) {
 		{"git", "--help", "", ""},
 		{"sh,-c", "app", "", ""},
 		{"sh,-c", "PATH=/usr/bin; §app", "git", ""},
+		{"", "sh,-c,PATH=/usr/bin; §app; rm /lock", "git", ""},
 		{"", "bash,-lc,. /lib.sh && exec §app", "unknown", ""},
 		{"conda,run,--no-capture-output,-n,x,§,", "bash", "unknown", ""},
 		{"conda,run,-n,x,§,app", "--serve", "unknown", "app"},

@@ -10,9 +10,13 @@ import (
 
 var (
 	shells = []string{"sh", "bash", "dash", "ash", "ksh", "zsh"}
-	// builtins start no program, whatever their arguments.
-	builtins = strings.Fields(`. : [ alias echo exit export false getopts kill let local printf read return
-		source test trap true type ulimit umask unset wait`)
+	// startNothing are builtins and utilities that run no other program, whatever their arguments.
+	startNothing = strings.Fields(`. : [ alias break continue declare disown echo exit export false getopts hash kill let
+		local mapfile popd printf pushd pwd read readonly return shopt source test trap true type typeset ulimit umask
+		unalias unset wait basename cat chgrp chmod chown cp cut date dirname grep head id ln ls mkdir mv readlink rm
+		sed sleep sort stat tail tee touch tr uname wc which whoami`)
+	// activators are the shell functions of version managers, which change PATH.
+	activators = strings.Fields("asdf conda deactivate fnm mamba micromamba module nvm pyenv rbenv rvm sdk spack workon")
 )
 
 // execShell follows a shell that an entrypoint starts, with a script or with -c. Follow covers the
@@ -20,14 +24,16 @@ var (
 func (sh *shell) execShell(program word, args []word) {
 	inline := false
 	for ; len(args) > 0 && strings.IndexAny(args[0].text, "-+") == 0; args = args[1:] {
-		if option := args[0].text; !strings.HasPrefix(option, "--") {
+		if option := args[0].text; (option == rcFile || option == "--init-file") && len(args) > 1 {
+			args, sh.variables[rcFile] = args[1:], args[1].text
+		} else if !strings.HasPrefix(option, "--") {
 			inline = inline || strings.Contains(option, "c")
 			if strings.HasSuffix(strings.ToLower(option), "o") && len(args) > 1 && !args[1].isCommand {
 				args = args[1:]
 			}
 		}
 	}
-	if len(args) == 0 || args[0].isCommand {
+	if len(args) == 0 || args[0].isCommand || inline && args[0].text == unknown {
 		sh.handOver(program, "")
 		return
 	}
@@ -56,19 +62,14 @@ func (sh *shell) execShell(program word, args []word) {
 		return
 	}
 	sh.reading, sh.functions = append(slices.Clip(sh.reading), &openScript{name: text.path}), map[string][]*function{}
-	sh.process = process{found: sh.found, arguments: [][]word{arguments}, text: text, changed: true}
-	text.last, text.handovers = lastCommand(stmts[len(stmts)-1]), sh.found.reached
+	sh.arguments, sh.text, sh.namesPath = [][]word{arguments}, text, sh.namesPath || strings.Contains(text.text, "PATH")
+	reached := sh.found.reached
 	sh.run(stmts...)
-	if sh.found.reached == text.handovers {
+	if sh.found.reached == reached && !sh.aside {
+		// Each program that it starts has been judged, and none was seen to get the command.
+		sh.Outcome = Outcome{}
 		sh.handOver(word{}, name)
 	}
-}
-
-func lastCommand(stmt *syntax.Stmt) syntax.Command {
-	if list, ok := stmt.Cmd.(*syntax.BinaryCmd); ok && list.Op == syntax.AndStmt {
-		return lastCommand(list.Y)
-	}
-	return stmt.Cmd
 }
 
 // subshell follows code whose changes end with it. Only an entrypoint's matters, since it may start
@@ -81,11 +82,11 @@ func (sh *shell) subshell(stmts ...*syntax.Stmt) {
 }
 
 // runCommand follows a simple command of an entrypoint's script. A script hands over where it runs
-// exec or passes its arguments on, or else with its last command.
+// exec or passes its arguments on. Any other program runs aside, and may be the agent too.
 func (sh *shell) runCommand(call *syntax.CallExpr, name string, words []*syntax.Word) {
 	switch {
-	case len(sh.arguments) == 0 || slices.Contains(builtins, name):
-	case name == "cd" && len(words) > 1:
+	case len(sh.arguments) == 0 || slices.Contains(startNothing, name) || strings.HasPrefix(name, "-"):
+	case name == "cd":
 		if folder := sh.withHome(sh.expand(words[len(words)-1])); path.IsAbs(folder) {
 			sh.workingDir = folder
 		} else {
@@ -118,9 +119,15 @@ func (sh *shell) runCommand(call *syntax.CallExpr, name string, words []*syntax.
 			words = words[1:]
 		}
 		sh.startProgram(call, words, true)
-	case sh.passesArguments(call) || sh.text != nil && sh.text.last == call && sh.text.handovers == sh.found.reached:
+	case slices.Contains(activators, name) && (len(words) < 2 || !slices.Contains([]string{"run", "exec"}, words[1].Lit())):
+		sh.runUnknown()
+	default:
+		defer sh.fork()()
 		// Without exec the name may be a function's, which a recheck could not start.
-		isProgram := sh.lookUp(name) != nil || isArguments(words[0]) && len(sh.functions) == 0
+		isProgram := sh.lookUp(name) != nil || strings.Contains(name, "/") || isArguments(words[0]) && len(sh.functions) == 0
+		if sh.aside = sh.aside || !sh.passesArguments(call); !isProgram && !isArguments(words[0]) && sh.Git != "" {
+			sh.Git = unknown // Most such functions only print.
+		}
 		sh.startProgram(call, words, isProgram)
 	}
 }

@@ -17,9 +17,6 @@ type editable struct {
 	text, path string
 	// argument counts from 1.
 	argument int
-	// last is its last command, and handovers how many had been found when it started.
-	last      syntax.Command
-	handovers int
 }
 
 // place is a word of a script, or else an argument of the config's entrypoint and command, counted from 1.
@@ -45,7 +42,7 @@ func (f *findings) addRechecks(config v1.Config) {
 	edits := map[edit]bool{}
 	for p := range f.rechecks {
 		if p.in != nil {
-			edits[edit{editable{text: p.in.text, path: p.in.path, argument: p.in.argument}, script.Offset(p.in.text, p.word)}] = true
+			edits[edit{*p.in, script.Offset(p.in.text, p.word)}] = true
 		}
 	}
 	insert := func(text string, offset int) string {

@@ -53,6 +53,8 @@ type openScript struct {
 	listsProfiles bool
 	// readProfiles is set for the rest of that loop, which may have a second branch.
 	readProfiles bool
+	// left is the worst state in which the script may have ended early.
+	left finding
 }
 
 func (sh *shell) start(scripts []string) Outcome {
@@ -123,6 +125,7 @@ func (sh *shell) source(name string) {
 	if err != nil {
 		sh.Unread = append(sh.Unread, Unread{name, route, err})
 	}
+	sh.keep(sh.current().left)
 	if command := sh.variables["PROMPT_COMMAND"]; command != prompt {
 		sh.speculate(func() { sh.evalValue(command) })
 	}

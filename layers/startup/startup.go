@@ -3,7 +3,9 @@
 package startup
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -16,6 +18,12 @@ import (
 
 // SystemProfile is the first script of a login shell.
 const SystemProfile = "/etc/profile"
+
+// rcFile is bash's option for another .bashrc. Its value is kept among a shell's variables.
+const rcFile = "--rcfile"
+
+// maxEnvironments bounds the sets of variables with which the shells are started.
+const maxEnvironments = 8
 
 // A login bash reads the first of these that exists.
 var userProfiles = []string{".bash_profile", ".bash_login", ".profile"}
@@ -66,9 +74,27 @@ func IsScript(name string) bool {
 
 // Follow starts a login bash, an interactive one, one that runs a script, an interactive sh, and a
 // zsh in those three ways, each with the gate first on PATH. The home is the account's, which the
-// config's HOME overrides.
+// config's HOME overrides. It starts them again wherever the image's entrypoint names other scripts.
 func Follow(ctx context.Context, files *tree.Tree, config v1.Config, home string) []Outcome {
-	env := newShell(ctx, files, config, home).variables
+	all := []map[string]string{variablesOf(config, home)}
+	for _, h := range FollowEntrypoint(ctx, files, config, home).Handovers {
+		env := maps.Clone(all[0])
+		maps.Copy(env, h.scriptNames)
+		if len(all) <= maxEnvironments && !slices.ContainsFunc(all, func(other map[string]string) bool { return maps.Equal(env, other) }) {
+			all = append(all, env)
+		}
+	}
+	var outcomes []Outcome
+	for _, env := range all {
+		outcomes = append(outcomes, startShells(ctx, files, config.WorkingDir, env)...)
+	}
+	if len(all) > maxEnvironments {
+		outcomes = append(outcomes, Outcome{TooLong: "the entrypoint"})
+	}
+	return outcomes
+}
+
+func startShells(ctx context.Context, files *tree.Tree, workingDir string, env map[string]string) []Outcome {
 	userProfile := ""
 	for _, name := range slices.Backward(userProfiles) {
 		if files.Resolve(path.Join("/", env["HOME"], name)).File != nil {
@@ -78,24 +104,28 @@ func Follow(ctx context.Context, files *tree.Tree, config v1.Config, home string
 	var outcomes []Outcome
 	for _, scripts := range [][]string{
 		{SystemProfile, userProfile, env["BASH_ENV"]},
-		{"/etc/bash.bashrc", "~/.bashrc"},
+		{"/etc/bash.bashrc", cmp.Or(env[rcFile], "~/.bashrc")},
 		{env["BASH_ENV"]},
 		{env["ENV"]},
 		{"~/.zshenv", "~/.zprofile", "~/.zlogin"},
 		{"~/.zshenv", "~/.zshrc"},
 		{"~/.zshenv"},
 	} {
-		outcomes = append(outcomes, newShell(ctx, files, config, home).start(scripts))
+		outcomes = append(outcomes, newShell(ctx, files, workingDir, env).start(scripts))
 	}
 	return outcomes
 }
 
-func newShell(ctx context.Context, files *tree.Tree, config v1.Config, home string) *shell {
+func variablesOf(config v1.Config, home string) map[string]string {
 	env := map[string]string{"HOME": home}
 	for _, entry := range config.Env {
 		name, value, _ := strings.Cut(entry, "=")
 		env[name] = value
 	}
 	env["PATH"] = gate.Bin + ":" + env["PATH"]
-	return &shell{ctx: ctx, files: files, workingDir: config.WorkingDir, variables: env, functions: map[string][]*function{}}
+	return env
+}
+
+func newShell(ctx context.Context, files *tree.Tree, workingDir string, env map[string]string) *shell {
+	return &shell{ctx: ctx, files: files, workingDir: workingDir, variables: maps.Clone(env), functions: map[string][]*function{}}
 }

@@ -53,7 +53,6 @@ func (w wrapper) command(sh *shell, args []word) []word {
 			}
 			continue
 		case w.assigns && strings.Contains(arg, "="):
-			sh.changed = true
 			sh.declare("export", arg)
 			continue
 		case operands > 0:
@@ -63,7 +62,6 @@ func (w wrapper) command(sh *shell, args []word) []word {
 		break
 	}
 	if unseen {
-		sh.changed = true
 		sh.runUnknown()
 	}
 	return args

@@ -23,10 +23,12 @@ func Main(sums Sums, command []string) int {
 		serveExec(sums)
 		return 0
 	}
-	if len(command) > 0 && command[0] == gate.RecheckFlag && launched() {
-		return recheck(sums, command[1:])
-	}
-	if len(command) > 0 && (command[0] == "--" || command[0] == gate.RecheckFlag) {
+	if len(command) > 0 && command[0] == gate.RecheckFlag {
+		putGateFirst()
+		if command = command[1:]; launched() {
+			return recheck(command)
+		}
+	} else if len(command) > 0 && command[0] == "--" {
 		command = command[1:]
 	}
 	keeper := link.FromEnv(os.Getenv)

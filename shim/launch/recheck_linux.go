@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,19 +13,32 @@ import (
 	"github.com/imgtool/imgtool/shim/oneline"
 )
 
-// launched tells whether this process has been through a launch. If not, gate.RecheckFlag must not
-// spare it one.
-func launched() bool {
-	own, err := ObservePrivileges(os.Getpid())
-	return os.Getpid() != 1 && err == nil && own.Confined() == nil
-}
-
-// recheck runs at the end of an image's own entrypoint. It puts the gate first on PATH again, runs
-// the checks on what the command will get, and then becomes the command.
-func recheck(sums Sums, command []string) int {
+func putGateFirst() {
 	others := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(folder string) bool { return folder == gate.Bin })
 	_ = os.Setenv("PATH", strings.Join(append([]string{gate.Bin}, others...), ":"))
-	if refusal := checkAgain(sums); refusal != nil {
+}
+
+// launched tells whether this process descends from the gate's entrypoint. If not, gate.RecheckFlag
+// must not spare it a launch's checks.
+func launched() bool {
+	for pid := os.Getppid(); pid > 0; {
+		if sameFile(fmt.Sprintf("/proc/%d/exe", pid), gate.Entrypoint) {
+			return true
+		}
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		_, parent, _ := strings.Cut(string(status), "\nPPid:")
+		if _, err := fmt.Sscan(parent, &pid); err != nil {
+			break
+		}
+	}
+	return false
+}
+
+// recheck runs where an image's own entrypoint hands over. It repeats the checks that depend on the
+// variables, and then becomes the command.
+func recheck(command []string) int {
+	_, allowed, refusal := loadPolicy()
+	if refusal = cmp.Or(refusal, checkPath(), checkDaemons(allowed)); refusal != nil {
 		fmt.Fprintln(os.Stderr, oneline.Text(refusal.String()))
 		return gate.ExitRefused
 	}

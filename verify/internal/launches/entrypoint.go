@@ -3,7 +3,6 @@ package launches
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -30,7 +29,7 @@ func (l launcher) asItStarts(ctx context.Context, entrypoint []string) []check.R
 	own := l
 	own.entrypoint = entrypoint
 	got, runs := own.runsCommand(ctx)
-	if !runs && ctx.Err() == nil && slices.ContainsFunc(entrypoint, isShellOption) {
+	if !runs && isShellOption(entrypoint[len(entrypoint)-1]) {
 		own.joins = true
 		got, runs = own.runsCommand(ctx)
 	}

@@ -108,11 +108,7 @@ func (l launcher) run(ctx context.Context, launch engine.Launch, command ...stri
 	ctx, cancel := context.WithTimeout(ctx, launchTimeout)
 	defer cancel()
 	if l.joins {
-		line := ""
-		for _, arg := range command {
-			line += " '" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
-		}
-		command = []string{line}
+		command = []string{strings.Join(command, " ")}
 	}
 	var stdout, stderr limitedBuffer
 	launch.Entrypoint, launch.Command, launch.Stdout, launch.Stderr = l.entrypoint, command, &stdout, &stderr

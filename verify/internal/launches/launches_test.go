@@ -161,6 +161,18 @@ func TestFaultyGates(t *testing.T) {
 	}
 }
 
+func TestAnEntrypointMayTakeItsCommandInAnyWay(t *testing.T) {
+	eng := openEngine(t, "runc")
+	for _, entrypoint := range [][]string{{"sh", "-c", "exec $@", "-"}, {"sh", "-c", `echo motd; eval "$@"; true`, "-"}, {"sh", "-ec"}} {
+		l := launcher{prepared: prepare(t, eng, testimage.Gated(t)), entrypoint: []string{gate.Entrypoint}}
+		results := l.asItStarts(t.Context(), append([]string{gate.Entrypoint}, entrypoint...))
+		require.Len(t, results, 3)
+		for _, result := range results {
+			assert.Equal(t, check.Pass, result.Status, "%q: %s", entrypoint, result.Reason)
+		}
+	}
+}
+
 func TestShimThatLetsThePushThrough(t *testing.T) {
 	img := withFile(t, testimage.Gated(t), gate.Entrypoint, "#!/bin/sh\nexec \"$@\"\n")
 	img = withFile(t, img, gate.Shim, "#!/bin/sh\nexec /usr/bin/git \"$@\"\n")

@@ -1,6 +1,7 @@
 package launches
 
 import (
+	"archive/tar"
 	"context"
 	"fmt"
 	"regexp"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/images/engine"
+	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/verify/internal/check"
 )
@@ -29,7 +31,8 @@ var eachShell = `for name in bash zsh sh; do
 		echo 'echo; git ` + strings.Join(pushArguments, " ") + ` 2>/dev/null; echo "deny-gate-pushed $? $(command -v git)"' | "$shell" $mode 2>/dev/null
 		echo deny-gate-end
 	done
-done`
+done
+echo deny-gate-done`
 
 var (
 	shellRun = regexp.MustCompile(`(?s)deny-gate-start (\w+) (-\w+)\n(.*?)deny-gate-end`)
@@ -39,9 +42,15 @@ var (
 // shells checks that a push to main is denied in login and interactive shells. It gives no result
 // for an image without a shell.
 func (l launcher) shells(ctx context.Context) []check.Result {
+	// An entrypoint may split or evaluate its arguments, so they are plain words.
+	const script = "deny-gate-shells"
+	layer, err := plainLayer([]layers.Entry{{Header: tar.Header{Name: script, Mode: 0o644}, Body: []byte(eachShell)}})
+	if err != nil {
+		return []check.Result{notLaunched(checkLogin, err), notLaunched(checkInteractive, err)}
+	}
 	// None of these reads a start-up script.
 	for _, driver := range [][]string{{"sh"}, {"/bin/sh"}, {"bash", "--posix"}, {"/bin/bash", "--posix"}} {
-		got, err := l.run(ctx, engine.Launch{}, append(driver, "-c", eachShell+"\necho deny-gate-done")...)
+		got, err := l.run(ctx, engine.Launch{ScratchLayer: layer}, append(driver, "/"+script)...)
 		switch {
 		case err != nil:
 			return []check.Result{notLaunched(checkLogin, err), notLaunched(checkInteractive, err)}

@@ -40,8 +40,8 @@ func (img *Image) handover(h startup.Handover) []check.Result {
 	case len(h.Definitions) > 0:
 		finding = warn("remove the definition", "the entrypoint defines a git of its own, which the command may inherit")
 	case h.Program != "":
-		finding = warn("if that is the application, move it to CMD; otherwise "+recheckRemedy,
-			"the entrypoint ends in %s, and the PATH that this gives the command can't be read from the image", h.Program)
+		finding = warn("if that is the application, start it from CMD alone; if it runs the command, "+recheckRemedy,
+			"the entrypoint may end in %s, and the image doesn't show which PATH that passes on", h.Program)
 	default:
 		return nil
 	}

@@ -9,9 +9,9 @@ import (
 func loginShell(img *Image) []check.Result {
 	var found []check.Result
 	for _, shell := range startup.Follow(img.ctx, img.tree, img.config.Config, img.user.Home) {
-		if script := shell.Setter; shell.Unknown && !img.Launched {
+		if script := shell.Setter; shell.Unknown {
 			found = append(found, img.at(script.Path, script.PlacedBy, warn(
-				"verify without --static, which starts the shells; or end that script with . "+gate.Profile+", or "+hardenAgain,
+				"end that script with . "+gate.Profile+", or "+hardenAgain,
 				"%s runs code or adds a folder that only a running shell knows, so another git may come first", script.Path)))
 		} else if shell.Git != "" {
 			found = append(found, img.at(script.Path, script.PlacedBy, fail("add folders at the end of PATH there, end that script with . "+gate.Profile+", or "+hardenAgain,

@@ -86,8 +86,6 @@ type Image struct {
 	Gate int
 	// Policy is nil if the image has no valid one.
 	Policy *policy.Policy
-	// Launched says that real shells will be started, which see what can't be read from a script.
-	Launched bool
 
 	ctx      context.Context //nolint:containedctx // an Image lasts for one verification
 	config   *v1.ConfigFile
