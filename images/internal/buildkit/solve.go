@@ -3,7 +3,6 @@ package buildkit
 import (
 	"context"
 	"errors"
-	"io"
 	"maps"
 	"slices"
 	"strconv"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/containerd/containerd/v2/core/content"
-	"github.com/docker/cli/cli/config"
 	"github.com/moby/buildkit/client"
 	"github.com/moby/buildkit/client/llb"
 	"github.com/moby/buildkit/exporter/containerimage/exptypes"
@@ -24,6 +22,8 @@ import (
 	"github.com/tonistiigi/fsutil"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/imgtool/imgtool/images/internal/logins"
 )
 
 // Job is one solve, with the files, secrets and stores that its graph needs from the client.
@@ -159,7 +159,6 @@ func merge(states []llb.State) llb.State {
 }
 
 func (j Job) options() client.SolveOpt {
-	logins := authprovider.LoadAuthConfig(config.LoadDefaultConfigFile(io.Discard))
 	options := client.SolveOpt{
 		LocalMounts: j.Locals, OCIStores: j.Stores, CacheExports: j.CacheTo,
 		// The client adds to this map for a gateway's cache imports, and panics without it.
@@ -168,7 +167,7 @@ func (j Job) options() client.SolveOpt {
 		Internal: true,
 		Session: append([]session.Attachable{
 			secretsprovider.FromMap(j.Secrets),
-			authprovider.NewDockerAuthProvider(authprovider.DockerAuthProviderConfig{AuthConfigProvider: logins}),
+			authprovider.NewDockerAuthProvider(authprovider.DockerAuthProviderConfig{AuthConfigProvider: logins.ForBuildKit}),
 		}, j.SSH...),
 	}
 	if d, sole := j.soleDockerfile(); sole && d.Context != "" {
