@@ -21,6 +21,7 @@ import (
 	"github.com/imgtool/imgtool/images/internal/buildkit"
 	"github.com/imgtool/imgtool/images/internal/dockerfile"
 	"github.com/imgtool/imgtool/images/internal/graph"
+	"github.com/imgtool/imgtool/images/internal/ignore"
 	"github.com/imgtool/imgtool/shim/policyfile"
 )
 
@@ -142,7 +143,7 @@ func (b *builder) namedContext(ctx context.Context, t *target, from string) (str
 		return "", err
 	}
 	name := localName(folder)
-	t.dockerfileJob.Locals[name], err = buildkit.Local(folder, true, nil)
+	t.dockerfileJob.Locals[name], err = buildkit.Local(folder, true, ignore.Patterns{}.With(folder, b.outputs))
 	return "local:" + name, err
 }
 
