@@ -13,7 +13,7 @@ import (
 // not recalled, and one that nobody has recalled for 30 days is removed.
 type Notes string
 
-// Listings holds the lists of files of the layers that run has read.
+// Listings holds the lists of files of the layers that run or build has read.
 const Listings Notes = "listings"
 
 const maxNoteAge = 30 * 24 * time.Hour
