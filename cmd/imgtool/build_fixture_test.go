@@ -148,10 +148,6 @@ func (o outcome) digests() []string {
 	return digestsIn(o.stdout)
 }
 
-func digestsIn(text string) []string {
-	return regexp.MustCompile(`sha256:\w{64}`).FindAllString(text, -1)
-}
-
 // steps lists the specs' steps that ran and those that were cached, from the output of a build
 // with --progress rawjson.
 func (o outcome) steps() (ran, cached []string) {

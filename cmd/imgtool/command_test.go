@@ -2,6 +2,7 @@ package main_test
 
 import (
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -55,4 +56,8 @@ func imgtoolExits(t *testing.T, want int, args ...string) (stdout, stderr string
 func withEnv(cmd *exec.Cmd, env ...string) *exec.Cmd {
 	cmd.Env = append(cmd.Env, env...)
 	return cmd
+}
+
+func digestsIn(text string) []string {
+	return regexp.MustCompile(`sha256:\w{64}`).FindAllString(text, -1)
 }
