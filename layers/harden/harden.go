@@ -193,8 +193,8 @@ func (j *job) note(format string, args ...any) {
 }
 
 func (j *job) setEnv(name, value string) {
-	others := slices.DeleteFunc(j.config.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
-	j.config.Env = append(others, name+"="+value)
+	j.config.Env = slices.DeleteFunc(j.config.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+	j.config.Env = append(j.config.Env, name+"="+value)
 }
 
 // env returns a variable's last value, as engines do.

@@ -154,7 +154,8 @@ func (sh *shell) expandArguments(words []*syntax.Word) (all [][]word) {
 			first := len(argv)
 			if !sh.budget.Spend(scriptCost + costPerPathByte*len(arguments)) {
 				return nil
-			} else if isArguments(w) {
+			}
+			if isArguments(w) {
 				argv = append(argv, arguments...)
 			} else {
 				argv = append(argv, word{text: sh.expand(w)})
