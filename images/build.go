@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -40,6 +41,8 @@ func (p *Plan) Build(ctx context.Context, reader *tree.Reader, check Check) ([]I
 		return nil, err
 	}
 	b.reader = reader
+	ctx, cancel := context.WithCancel(ctx) // ends the reading ahead
+	defer cancel()
 	var gatedTargets []*gatedTarget
 	var targets []*target
 	for _, s := range p.sources {
@@ -52,6 +55,7 @@ func (p *Plan) Build(ctx context.Context, reader *tree.Reader, check Check) ([]I
 				return nil, err
 			}
 			t.finish = func(ctx context.Context, body v1.Image) error { return b.addGate(ctx, t, body) }
+			defer b.readAhead(ctx, t).Stop()
 			gatedTargets, targets = append(gatedTargets, t), append(targets, t.target)
 		}
 	}
@@ -104,7 +108,7 @@ func (b *builder) checkOnce(gatedTargets []*gatedTarget, check func() error) err
 		if err != nil {
 			return err
 		}
-		if err := b.cache.Remember(t.key, checkedImage{digest, t.hardenNotes}); err != nil {
+		if err := cmp.Or(b.cache.Remember(t.key, checkedImage{digest, t.hardenNotes}), b.cache.Remember(t.lastKey(), digest)); err != nil {
 			return err
 		}
 	}

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
+	"github.com/imgtool/imgtool/images/internal/base"
 	"github.com/imgtool/imgtool/images/internal/dpkg"
 	"github.com/imgtool/imgtool/internal/cache"
 	"github.com/imgtool/imgtool/layers"
@@ -34,6 +37,25 @@ type checkedImage struct {
 	Digest v1.Hash
 	Notes  []string
 }
+
+// readAhead lists the layers that the image is likely to have, while BuildKit works: those of the
+// last image of its name, or else the gate's. It starts late, since a cached build needs none.
+func (b *builder) readAhead(ctx context.Context, t *gatedTarget) *time.Timer {
+	return time.AfterFunc(150*time.Millisecond, func() {
+		var last v1.Hash
+		b.cache.Recall(t.lastKey(), &last)
+		likely, err := b.cache.Image(last)
+		if err != nil {
+			likely, err = mutate.AppendLayers(base.Empty(), t.gate)
+		}
+		if err == nil {
+			_, _ = b.read(ctx, t, likely) // what matters is read again
+		}
+	})
+}
+
+// lastKey is the cache key of the digest of the last image that was built under the target's name.
+func (t *gatedTarget) lastKey() string { return fmt.Sprintln("last", t.name, t.platform) }
 
 func (b *builder) addGate(ctx context.Context, t *gatedTarget, body v1.Image) (err error) {
 	chown := slices.Clone(b.options.Dockerfile.Chown)
@@ -141,7 +163,7 @@ func (t *gatedTarget) cacheKey(body v1.Image, options harden.Options) (string, e
 	if err != nil {
 		return "", err
 	}
-	gateDigest, err := t.gate.Digest()
+	gateID, err := t.gate.DiffID()
 	if err != nil {
 		return "", err
 	}
@@ -149,7 +171,7 @@ func (t *gatedTarget) cacheKey(body v1.Image, options harden.Options) (string, e
 	if err != nil {
 		return "", err
 	}
-	key := fmt.Sprintf("checked %s %s %s %q %q %t\n", bodyDigest, gateDigest, self, options.User, *options.Chown, t.container != nil)
+	key := fmt.Sprintf("checked %s %s %s %q %q %t\n", bodyDigest, gateID, self, options.User, *options.Chown, t.container != nil)
 	if p := options.Policy; p != nil {
 		key += fmt.Sprintln(string(p.Encode()), p.NamesRealGit, p.NamesUser)
 	}
