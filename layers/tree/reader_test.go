@@ -116,19 +116,19 @@ func TestASharedLayerIsReadOnceFromOneOrigin(t *testing.T) {
 }
 
 func TestContentsAreKeptOrReadAgain(t *testing.T) {
-	image := imageOf(t, "f kept one | f other two")
+	image := imageOf(t, "f kept one | f other two | f third three")
 	files, err := (&Reader{Keep: func(name string) bool { return name == "/kept" }}).Read(t.Context(), image, "")
 	require.NoError(t, err)
-	for i, name := range []string{"/kept", "/other"} {
+	for i, name := range []string{"/kept", "/other", "/other"} {
 		text, err := files.Text(t.Context(), name)
 		require.NoError(t, err)
-		require.Equal(t, []string{"one", "two"}[i], text)
-		require.EqualValues(t, i+1, image.opened.Load())
+		require.Equal(t, []string{"one", "two", "two"}[i], text)
+		require.EqualValues(t, min(i+1, 2), image.opened.Load())
 	}
 
-	swapped := archiveOf(t, "f kept one | f other TWO")
+	swapped := archiveOf(t, "f kept one | f other two | f third THREE")
 	image.blobs[image.manifest.Layers[0].Digest] = func() io.Reader { return bytes.NewReader(swapped) }
-	_, err = files.Text(t.Context(), "/other")
+	_, err = files.Text(t.Context(), "/third")
 	require.ErrorContains(t, err, "the blob is corrupt")
 }
 
