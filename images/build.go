@@ -22,6 +22,8 @@ type Image struct {
 	Platforms []v1.Image
 	// SBOM is its SPDX document, if Options.SBOM is set.
 	SBOM []byte
+	// Warnings are what a Check has set. A later build that skips the check gets them from the cache.
+	Warnings []string
 
 	cache  *blobs.Cache
 	inputs inputs
@@ -69,7 +71,7 @@ func (p *Plan) Build(ctx context.Context, reader *tree.Reader, check Check) ([]I
 	if err != nil {
 		return nil, err
 	}
-	return images, b.checkOnce(gatedTargets, func() error { return check(ctx, images) })
+	return images, b.checkOnce(ctx, gatedTargets, images, check)
 }
 
 func (p *Plan) newGatedTarget(ctx context.Context, s *source, platform v1.Platform) (*gatedTarget, error) {
@@ -92,14 +94,14 @@ func (p *Plan) newGatedTarget(ctx context.Context, s *source, platform v1.Platfo
 	return t, err
 }
 
-func (b *builder) checkOnce(gatedTargets []*gatedTarget, check func() error) error {
+func (b *builder) checkOnce(ctx context.Context, gatedTargets []*gatedTarget, images []Image, check Check) error {
 	if !slices.ContainsFunc(gatedTargets, func(t *gatedTarget) bool { return !t.checked }) {
 		return nil
 	}
-	if err := check(); err != nil {
+	if err := check(ctx, images); err != nil {
 		return err
 	}
-	for _, t := range gatedTargets {
+	for i, t := range gatedTargets {
 		kept, err := b.cache.PutImage(t.image)
 		if err != nil {
 			return err
@@ -108,7 +110,8 @@ func (b *builder) checkOnce(gatedTargets []*gatedTarget, check func() error) err
 		if err != nil {
 			return err
 		}
-		if err := cmp.Or(b.cache.Remember(t.key, checkedImage{digest, t.hardenNotes}), b.cache.Remember(t.lastKey(), digest)); err != nil {
+		checked := checkedImage{digest, t.hardenNotes, images[i/len(b.platforms)].Warnings}
+		if err := cmp.Or(b.cache.Remember(t.key, checked), b.cache.Remember(t.lastKey(), digest)); err != nil {
 			return err
 		}
 	}
@@ -125,7 +128,7 @@ func (b *builder) images(gatedTargets []*gatedTarget) ([]Image, error) {
 			return nil, err
 		}
 		for _, t := range group {
-			image.Platforms = append(image.Platforms, t.image)
+			image.Platforms, image.Warnings = append(image.Platforms, t.image), append(image.Warnings, t.warnings...)
 		}
 		if b.options.SBOM {
 			if image.SBOM, err = b.sbomOf(group); err != nil {

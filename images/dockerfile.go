@@ -57,6 +57,11 @@ func (p *Plan) readDockerfileOptions() (err error) {
 			if err := s.dockerfile.SetArgs(o.Args); err != nil {
 				return err
 			}
+			for name, value := range proxyArgs(s.dockerfile) {
+				if strings.Contains(value, "@") && s.dockerfile.Declares(name) {
+					return fmt.Errorf("%s: ARG %s would put your proxy's login into the image's history; remove it, since the steps get that variable anyway", s.dockerfile.Path, name)
+				}
+			}
 		}
 	}
 	if o.Policy != "" {
@@ -64,9 +69,11 @@ func (p *Plan) readDockerfileOptions() (err error) {
 			return err
 		}
 	}
-	if p.secrets, err = dockerfile.Secrets(o.Secrets); err != nil {
+	var files []string
+	if p.secrets, files, err = dockerfile.Secrets(o.Secrets); err != nil {
 		return err
 	}
+	p.Exclude(files...)
 	p.ssh, err = dockerfile.SSH(o.SSH)
 	return err
 }
@@ -74,7 +81,7 @@ func (p *Plan) readDockerfileOptions() (err error) {
 // prepareDockerfile makes the job that builds a target's Dockerfile.
 func (b *builder) prepareDockerfile(ctx context.Context, t *target) (err error) {
 	d, options := t.dockerfile, b.frontendOptions(t)
-	exclude := d.Ignore.With(d.Context, b.outputs)
+	exclude := d.Ignore.With(d.Context, b.excluded)
 	request := buildkit.Dockerfile{Options: options, Exclude: exclude}
 	options["dockerfilekey"] = localName(d.Context, d.Path)
 	// The front end prefers the ignore file beside a Dockerfile to the context's.
@@ -105,14 +112,23 @@ func (b *builder) prepareDockerfile(ctx context.Context, t *target) (err error) 
 	return nil
 }
 
+// proxyArgs returns this machine's proxy variables, but for those that a build argument sets. Unless
+// an ARG declares them, they reach neither the cache keys nor the history.
+func proxyArgs(d *dockerfile.Build) map[string]string {
+	p := proxy()
+	args := map[string]string{"http_proxy": p.HTTPProxy, "https_proxy": p.HTTPSProxy, "no_proxy": p.NoProxy, "all_proxy": p.AllProxy}
+	maps.DeleteFunc(args, func(name, value string) bool {
+		_, lower := d.Args[name]
+		_, upper := d.Args[strings.ToUpper(name)]
+		return value == "" || lower || upper
+	})
+	return args
+}
+
 func (b *builder) frontendOptions(t *target) map[string]string {
 	options := map[string]string{"platform": t.platform.String()}
-	p := proxy()
-	for name, value := range map[string]string{"http_proxy": p.HTTPProxy, "https_proxy": p.HTTPSProxy, "no_proxy": p.NoProxy, "all_proxy": p.AllProxy} {
-		_, lower := t.dockerfile.Args[name]
-		if _, upper := t.dockerfile.Args[strings.ToUpper(name)]; value != "" && !lower && !upper {
-			options["build-arg:"+name] = value // which reaches neither the cache keys nor the history
-		}
+	for name, value := range proxyArgs(t.dockerfile) {
+		options["build-arg:"+name] = value
 	}
 	if os.Getenv("SOURCE_DATE_EPOCH") != "" {
 		options["build-arg:SOURCE_DATE_EPOCH"] = strconv.FormatInt(b.epoch.Unix(), 10)
@@ -143,7 +159,7 @@ func (b *builder) namedContext(ctx context.Context, t *target, from string) (str
 		return "", err
 	}
 	name := localName(folder)
-	t.dockerfileJob.Locals[name], err = buildkit.Local(folder, true, ignore.Patterns{}.With(folder, b.outputs))
+	t.dockerfileJob.Locals[name], err = buildkit.Local(folder, true, ignore.Patterns{}.With(folder, b.excluded))
 	return "local:" + name, err
 }
 
@@ -180,6 +196,9 @@ func explainDockerfile(failure *buildkit.Failure, log string) error {
 	}
 	if strings.Contains(failure.Message, "did not complete successfully: ") {
 		return fmt.Errorf("%s: this step failed: %s; its output is above", place, graph.LastLine(log))
+	}
+	if strings.Contains(failure.Message, "failed to load LLB: ") && strings.HasSuffix(failure.Message, " is not allowed") {
+		return fmt.Errorf("%s: imgtool grants a step no extra privilege; remove --network=host, --security=insecure or --device from RUN", place)
 	}
 	return fmt.Errorf("%s: %s", place, strings.TrimPrefix(failure.Message, "failed to solve: "))
 }

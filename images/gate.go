@@ -30,12 +30,14 @@ type gatedTarget struct {
 	key string
 	// checked means that an earlier run built and verified the same image.
 	checked bool
+	// warnings are those of that run's check.
+	warnings []string
 }
 
 // checkedImage is what the cache keeps under a gatedTarget's key.
 type checkedImage struct {
-	Digest v1.Hash
-	Notes  []string
+	Digest          v1.Hash
+	Notes, Warnings []string
 }
 
 // readAhead lists the layers that the image is likely to have, while BuildKit works: those of the
@@ -80,7 +82,7 @@ func (b *builder) addGate(ctx context.Context, t *gatedTarget, body v1.Image) (e
 	var known checkedImage
 	if !b.refresh && b.cache.Recall(t.key, &known) {
 		if t.image, err = b.cache.Image(known.Digest); err == nil {
-			t.checked, t.hardenNotes = true, known.Notes
+			t.checked, t.hardenNotes, t.warnings = true, known.Notes, known.Warnings
 			return nil
 		}
 	}
@@ -122,7 +124,9 @@ func (b *builder) harden(ctx context.Context, t *gatedTarget, body v1.Image, opt
 		// Only now is it known which policy the image keeps.
 		if t.container.AllowWorkspace(&gated.Policy) {
 			options.Policy = &policyfile.File{Policy: gated.Policy, NamesUser: true}
-			gated, err = harden.Image(ctx, b.reader, body, options)
+			if gated, err = harden.Image(ctx, b.reader, body, options); err == nil {
+				gated.Notes = append(gated.Notes, "the policy now lets destructive git commands work in "+t.container.Workspace())
+			}
 		}
 	}
 	if err != nil {

@@ -2,7 +2,9 @@ package images
 
 import (
 	"cmp"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/imgtool/imgtool/images/internal/base"
@@ -13,9 +15,9 @@ type inputs struct {
 	// files are the spec or devcontainer.json, then the Dockerfile, each by its base name. The first
 	// is the one that the user named.
 	files []resource
-	// target and args are a Dockerfile's stage and build arguments.
+	// target is a Dockerfile's stage, and args name its build arguments, whose values may be secrets.
 	target string
-	args   map[string]string
+	args   []string
 	// bases are the images that the build started from, for each of Image.Platforms.
 	bases [][]resource
 }
@@ -33,7 +35,7 @@ func inputsOf(group []*gatedTarget) (inputs, error) {
 		in.files = []resource{{filepath.Base(s.path), s.container.Digest}}
 	}
 	if d := s.dockerfile; d != nil {
-		in.target, in.args = d.Target, d.PublicArgs()
+		in.target, in.args = d.Target, slices.Sorted(maps.Keys(d.Args))
 		if d.Digest != "" { // a dev container that names an image has no such file
 			in.files = append(in.files, resource{filepath.Base(d.Path), d.Digest})
 		}

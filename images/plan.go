@@ -11,7 +11,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -71,7 +70,8 @@ type Plan struct {
 	platforms          []v1.Platform
 	epoch              time.Time
 	cacheFrom, cacheTo []client.CacheOptionsEntry
-	outputs            []string
+	// excluded are the paths that stay out of every copied folder.
+	excluded []string
 	// What Options.Dockerfile names.
 	policy  *policyfile.File
 	secrets map[string][]byte
@@ -79,7 +79,7 @@ type Plan struct {
 }
 
 // NewPlan reads specs, each the name of a built-in one or a path: that of a spec, a Dockerfile, a
-// Dockerfile's folder or a devcontainer.json. None means sandbox and seat.
+// devcontainer.json or a folder with one of those two. None means sandbox and seat.
 func NewPlan(specs []string, options Options) (*Plan, error) {
 	p := &Plan{options: options}
 	switch file := options.Dockerfile.File; {
@@ -114,18 +114,15 @@ func (p *Plan) Names() []string {
 // Platforms is how many platforms each image has.
 func (p *Plan) Platforms() int { return len(p.platforms) }
 
-// Exclude keeps the places that this build saves to, each a path or an IMAGE argument, out of the
-// folders that it copies. Without that, COPY . would put each image into the next.
-func (p *Plan) Exclude(outputs ...string) {
-	for _, output := range outputs {
-		if output != "" {
-			p.outputs = append(p.outputs, localPath.ReplaceAllString(output, "$2"))
+// Exclude keeps paths, such as the build's outputs, out of the folders that it copies. The files of
+// its secrets are left out already.
+func (p *Plan) Exclude(paths ...string) {
+	for _, path := range paths {
+		if path != "" {
+			p.excluded = append(p.excluded, path)
 		}
 	}
 }
-
-// localPath matches a layout or an archive, with its prefix and any tag.
-var localPath = regexp.MustCompile(`^(oci|oci-archive|docker-archive):([^:]*).*`)
 
 func (p *Plan) addSource(arg string) error {
 	s, err := p.readSource(arg)

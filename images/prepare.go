@@ -77,7 +77,7 @@ func (b *builder) job(g *graph.Graph) (buildkit.Job, error) {
 		}
 	}
 	for name, file := range g.Locals {
-		if job.Locals[name], err = buildkit.Local(file.From, file.Folder, file.Ignore.With(file.From, b.outputs)); err != nil {
+		if job.Locals[name], err = buildkit.Local(file.From, file.Folder, file.Ignore.With(file.From, b.excluded)); err != nil {
 			return job, err
 		}
 	}

@@ -57,10 +57,10 @@ func (r resource) descriptor(annotations map[string]string) resourceDescriptor {
 // same image again attaches nothing new.
 func (i Image) provenance(version string) (json.RawMessage, error) {
 	parameters := struct {
-		Source    string            `json:"source"`
-		Platforms []string          `json:"platforms"`
-		Target    string            `json:"target,omitempty"`
-		BuildArgs map[string]string `json:"buildArgs,omitempty"`
+		Source    string   `json:"source"`
+		Platforms []string `json:"platforms"`
+		Target    string   `json:"target,omitempty"`
+		BuildArgs []string `json:"buildArgs,omitempty"`
 	}{Source: i.inputs.files[0].name, Target: i.inputs.target, BuildArgs: i.inputs.args}
 	var dependencies []resourceDescriptor
 	for _, file := range i.inputs.files {

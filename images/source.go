@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/imgtool/imgtool/images/internal/devcontainer"
@@ -25,15 +26,15 @@ type source struct {
 	dockerfile *dockerfile.Build
 }
 
-// readSource reads what an argument names. A folder stands for the Dockerfile in it.
+// readSource reads what an argument names.
 func (p *Plan) readSource(arg string) (*source, error) {
-	_, err := fs.Stat(builtIn, arg+".yaml")
-	isBuiltIn := err == nil
-	switch inFolder := dockerfile.In(arg); {
-	case p.options.Dockerfile.File != "":
+	if p.options.Dockerfile.File != "" {
 		return readDockerfile(p.options.Dockerfile.File, arg)
-	case inFolder != "" && arg != "" && !isBuiltIn:
-		return readDockerfile(inFolder, arg)
+	}
+	if _, err := fs.Stat(builtIn, arg+".yaml"); err != nil && arg != "" {
+		arg = cmp.Or(sourceIn(arg), arg)
+	}
+	switch {
 	case devcontainer.IsName(arg):
 		c, err := devcontainer.Read(arg)
 		if err != nil {
@@ -44,6 +45,17 @@ func (p *Plan) readSource(arg string) (*source, error) {
 		return readDockerfile(arg, "")
 	}
 	return p.readSpec(arg)
+}
+
+// sourceIn returns the file that a folder stands for, and "" if there is none.
+func sourceIn(folder string) string {
+	for _, name := range []string{"devcontainer.json", "Dockerfile", "dockerfile", "Containerfile", ".devcontainer/devcontainer.json", ".devcontainer.json"} {
+		path := filepath.Join(folder, name)
+		if info, err := os.Stat(path); err == nil && !info.IsDir() {
+			return path
+		}
+	}
+	return ""
 }
 
 func readDockerfile(path, context string) (*source, error) {
@@ -69,6 +81,9 @@ func (p *Plan) readSpec(arg string) (*source, error) {
 	}
 	if strings.Trim(s.Name, ".") == "" {
 		return nil, fmt.Errorf("%s gives its image no name; call the file NAME.yaml", arg)
+	}
+	for _, secret := range s.Secrets() {
+		p.Exclude(secret.File)
 	}
 	return &source{name: s.Name, path: s.Path, spec: s, dockerfile: s.Dockerfile}, cmp.Or(s.AdaptToBase(), nix.Check(s))
 }

@@ -183,6 +183,7 @@ func TestOrdinaryChangesPassStrictly(t *testing.T) {
 		{"f etc/profile.d/a.sh PATH=/usr/bin | f etc/profile.d/z.sh # PATH=/usr/bin\nMANPATH=/usr/bin\nPATH=/usr/bin ls\nPATH=$PATH:/bin", nil},
 		{"f etc/profile.d/y.sh PATH=/usr/bin | s etc/profile.d/z.sh deny-gate.sh", nil},
 		{"f home/agent/.profile PATH=~/.local/bin:$PATH\n. ~/.profile", nil},
+		{"f test/tls.key -----BEGIN PRIVATE KEY----- | f slides.key " + strings.Repeat("x", 2<<20), nil},
 		{"f root/.ssh/id_rsa.pub x | f root/.ssh/known_hosts x | f root/.npmrc //example.com/:_authToken=${TOKEN} | f root/.netrc | f a/.git/config url = ssh://git@example.com/a", nil},
 		{"f home/agent/.bashrc . /usr/share/bash-completion/bash_completion | f usr/share/bash-completion/bash_completion :", nil},
 		{"f start exec \"$@\"", withEntrypoint("tini", "--", "/start")},

@@ -34,6 +34,7 @@ func TestWarningsFailOnlyUnderStrict(t *testing.T) {
 		{"f root/.npmrc //example.com/:_authToken=" + secret, nil, "credentials", ".npmrc"},
 		{"f root/.docker/config.json {\"auths\":{\"example.com\":{\"auth\":\"" + secret + "\"}}}", nil, "credentials", "config.json"},
 		{"f app/.git/config url = https://x:" + secret + "@example.com/a", nil, "credentials", "/app/.git/config"},
+		{"f app/team.key -----BEGIN ENCRYPTED SIGSTORE PRIVATE KEY-----", nil, "credentials", "/app/team.key"},
 		{"f app/.env DB_PASSWORD=" + secret, nil, "credentials", "/app/.env"},
 		{"", withEnv("GITHUB_TOKEN=" + secret), "secrets", "GITHUB_TOKEN"},
 		{"", withEnv("AWS_SECRET_ACCESS_KEY=" + secret), "secrets", "AWS_SECRET_ACCESS_KEY"},

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/moby/sys/atomicwriter"
@@ -85,9 +87,7 @@ func (f *buildFlags) run(cmd *cobra.Command, specs []string) (err error) {
 	if err := f.checkOutputs(cmd, plan); err != nil {
 		return err
 	}
-	for _, name := range plan.Names() {
-		plan.Exclude(f.destination(name), strings.ReplaceAll(f.sbom, namePlaceholder, name))
-	}
+	plan.Exclude(f.outputs(plan)...)
 	plan.Exclude(cmd.Flag("key").Value.String()) // or COPY . would publish the private key
 	reader := verify.NewReader()
 	built, err := plan.Build(cmd.Context(), reader, func(ctx context.Context, built []images.Image) error {
@@ -97,6 +97,9 @@ func (f *buildFlags) run(cmd *cobra.Command, specs []string) (err error) {
 		return err
 	}
 	for _, image := range built {
+		for _, warning := range slices.Compact(slices.Sorted(slices.Values(image.Warnings))) {
+			cmd.PrintErrln("imgtool: warning:", oneline.Text(image.Name+": "+warning))
+		}
 		if err := f.save(cmd, image); err != nil {
 			return err
 		}
@@ -134,6 +137,19 @@ func (f *buildFlags) checkOutputs(cmd *cobra.Command, plan *images.Plan) error {
 	return nil
 }
 
+// outputs lists the paths that this build writes, and the images and SBOMs that others left in --out.
+func (f *buildFlags) outputs(plan *images.Plan) (paths []string) {
+	for _, name := range plan.Names() {
+		paths = append(paths, store.Path(f.destination(name)), strings.ReplaceAll(f.sbom, namePlaceholder, name))
+	}
+	layouts, _ := fs.Glob(os.DirFS(f.out), "*/oci-layout") // only a bad pattern is an error
+	for _, marker := range layouts {
+		layout := filepath.Join(f.out, filepath.Dir(marker))
+		paths = append(paths, layout, layout+".spdx.json")
+	}
+	return paths
+}
+
 func (f *buildFlags) destination(name string) string {
 	if f.to != "" {
 		return strings.ReplaceAll(f.to, namePlaceholder, name)
@@ -141,7 +157,8 @@ func (f *buildFlags) destination(name string) string {
 	return "oci:" + filepath.Join(f.out, name)
 }
 
-// checkBuilt verifies images statically, and prints the report only if they fail.
+// checkBuilt verifies images statically, and prints the report only if they fail. Of the warnings it
+// keeps those about secrets.
 func checkBuilt(ctx context.Context, cmd *cobra.Command, reader *tree.Reader, built []images.Image) error {
 	var subjects []verify.Subject
 	for _, image := range built {
@@ -151,7 +168,21 @@ func checkBuilt(ctx context.Context, cmd *cobra.Command, reader *tree.Reader, bu
 	if err != nil {
 		return err
 	}
+	for i := range built {
+		built[i].Warnings = secretsIn(report, built[i].Name)
+	}
 	return printRejection(cmd, report.Err(), cmd.OutOrStdout(), "nothing was saved; change the spec or Dockerfile so that the checks above hold")
+}
+
+func secretsIn(report *verify.Report, name string) (warnings []string) {
+	for _, image := range report.Images {
+		for _, result := range image.Checks {
+			if image.Name == name && result.Status == verify.Warn && (result.Name == "secrets" || result.Name == "credentials") {
+				warnings = append(warnings, result.Reason+"; "+result.Remedy)
+			}
+		}
+	}
+	return warnings
 }
 
 func (f *buildFlags) save(cmd *cobra.Command, image images.Image) error {

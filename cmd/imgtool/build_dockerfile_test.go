@@ -3,6 +3,7 @@
 package main_test
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -37,6 +38,7 @@ func TestBuildDockerfile(t *testing.T) {
 	require.NoError(t, store.Save(t.Context(), f.base, []v1.Image{testimage.Plain(t)}, store.Options{}))
 	t.Run("with the flags of docker build", f.dockerFlags)
 	t.Run("with other contexts", f.contexts)
+	t.Run("beside secrets and other images", f.withheld)
 	t.Run("with a shared cache", f.sharedCache)
 	t.Run("that fails", f.dockerfileFailures)
 	t.Run("of a dev container", f.devContainer)
@@ -98,6 +100,25 @@ func (f dockerfileFixture) contexts(t *testing.T) {
 	assert.Equal(t, "1234:1234", configOf(t, img).Config.User)
 }
 
+func (f dockerfileFixture) withheld(t *testing.T) {
+	text := "FROM " + f.base + "\nCOPY . /app\n"
+	dir := tempDirWith(t, "one.Dockerfile", text+"ARG NPM_TOKEN\nRUN true\n", "two.Dockerfile", text, "npm.txt", "made-up", "kept.txt", "",
+		".dockerignore", "*\n!**/*.txt\n!**/*.key\n!**/*.json\n")
+	f.mustRun(t, dir, "keygen", "team")
+	require.NoError(t, os.Mkdir(dir+"/keys", 0o700))
+	require.NoError(t, os.Rename(dir+"/team.key", dir+"/keys/team.key"))
+	for range 2 { // The second build skips the checks.
+		said := mustSucceed(t, f.build(dir, "one.Dockerfile", "--build-arg", "NPM_TOKEN=made-up", "--sbom")).stderr
+		assert.Contains(t, said, "imgtool: warning: one: /app/keys/team.key in layer")
+		assert.Contains(t, said, "history seems to hold a value for NPM_TOKEN; revoke it")
+	}
+	for range 2 { // The second build finds its own output.
+		said := mustSucceed(t, f.build(dir, "two.Dockerfile", "--key", "keys/team.key", "--secret", "id=npm,src=npm.txt", "--to", "./two:1")).stderr
+		assert.NotContains(t, said, "warning")
+		assert.Equal(t, []string{"kept.txt"}, f.tree(t, f.image(t, dir+"/two:1")).Names("/app"))
+	}
+}
+
 func (f dockerfileFixture) sharedCache(t *testing.T) {
 	text := "FROM " + f.base + "\nCOPY name /\nRUN head -c 99 /dev/urandom >/noise\n"
 	dir, cache := tempDirWith(t, "a/Dockerfile", text, "a/name", "a", "b/Containerfile", text, "b/name", "b"), f.registry+"/cache"
@@ -125,6 +146,9 @@ func (f dockerfileFixture) dockerfileFailures(t *testing.T) {
 	f.assertRefused(t, build("COPY absent /\n"), "Dockerfile:2: ", `"/absent": not found`)
 	f.assertRefused(t, build("", "--target", "dev"), "Dockerfile: ", `"dev" could not be found`)
 	f.assertRefused(t, build("FROM "+f.registry+"/absent\n"), "Dockerfile:2: ", "absent:latest: not found")
+	f.assertRefused(t, build("RUN --network=host true\n"), "Dockerfile: ", "remove --network=host")
+	writeText(t, dir+"/Dockerfile", "FROM "+f.base+"\nARG all_proxy\n")
+	f.assertRefused(t, capture(withEnv(f.build(dir, "."), "all_proxy=http://me:made-up@127.0.0.1:1")), "ARG all_proxy would put your proxy's login")
 	f.assertRefused(t, build("FROM scratch\n"), "has no git")
 	rejected := build("RUN chmod 777 /usr/bin/git\n")
 	assert.Equal(t, 1, rejected.code, rejected.stderr)
@@ -146,9 +170,10 @@ ENTRYPOINT ["false"]
 	"remoteEnv": {"TOOLS": "${containerWorkspaceFolder}/tools", "TOKEN": "${localEnv:MY_BASE}"},
 	"features": {"registry.example.com/features/go:1": {}},
 }`, "plain/.devcontainer.json", `{"image": "`+f.base+`", "workspaceFolder": "/src"}`)
-	result := mustSucceed(t, withEnv(f.build(dir, "shop/.devcontainer/devcontainer.json", "plain/.devcontainer.json", "--progress", "quiet"), "MY_BASE="+f.base))
+	result := mustSucceed(t, withEnv(f.build(dir, "shop/.devcontainer", "plain", "--progress", "quiet"), "MY_BASE="+f.base))
 	assert.Contains(t, result.stderr, "devcontainer.json:6: features (registry.example.com/features/go:1): not honoured")
 	assert.Contains(t, result.stderr, "devcontainer.json:5: remoteEnv.TOKEN: not honoured")
+	assert.Contains(t, result.stderr, "the policy now lets destructive git commands work in /src")
 	config, err := f.image(t, dir+"/out/shop").RawConfigFile()
 	require.NoError(t, err)
 	assert.Contains(t, string(config), `"StartInterval":3000000000`)
@@ -164,7 +189,8 @@ func (f *buildFixture) dockerfileBase(t *testing.T) {
 	dir := tempDirWith(t, "my.yaml", `base: {dockerfile: docker/Dockerfile, context: ., target: dev, args: {ONE: 1, TWO: x}}
 packages: [app]
 files: [{from: ., to: /project}]
-`, "docker/Dockerfile", "FROM given AS dev\nARG ONE TWO\nCOPY kept /\nENV SUM=$ONE+$TWO\nFROM dev\nRUN false\n",
+run: [{command: "true", secrets: [{file: left/token}]}]
+`, "left/token", "made-up", "docker/Dockerfile", "FROM given AS dev\nARG ONE TWO\nCOPY . /all\nRUN test ! -e /all/left/token\nCOPY kept /\nENV SUM=$ONE+$TWO\nFROM dev\nRUN false\n",
 		"kept", "", "left/out", "", ".imgtoolignore", "left\n.*\n")
 	build := func() []string {
 		layout := "given=oci-layout://" + strings.TrimPrefix(f.base, "oci:")

@@ -35,7 +35,7 @@ func TestBuildSigned(t *testing.T) {
 		require.NoError(t, store.Save(t.Context(), f.base, []v1.Image{base}, store.Options{}))
 		dockerfile := "FROM " + f.base + "\nCOPY . /app\n"
 		dir := tempDirWith(t, "agent.Dockerfile", dockerfile)
-		f.mustRun(t, dir, "keygen", "team")
+		assert.Contains(t, f.mustRun(t, dir, "keygen", "team").stderr, "COSIGN_PASSWORD is empty")
 		build := func(args ...string) *exec.Cmd {
 			return f.command(dir, append([]string{"build", "agent.Dockerfile", "--buildkit", buildKit, "--key", "team.key"}, args...)...)
 		}
@@ -73,7 +73,7 @@ func TestBuildSigned(t *testing.T) {
 		}
 		predicate("slsaprovenance1", &provenance)
 		definition := provenance.BuildDefinition
-		assert.JSONEq(t, `{"source": "agent.Dockerfile", "platforms": ["linux/`+runtime.GOARCH+`"], "buildArgs": {"VERSION": "3"}}`, string(definition.ExternalParameters))
+		assert.JSONEq(t, `{"source": "agent.Dockerfile", "platforms": ["linux/`+runtime.GOARCH+`"], "buildArgs": ["NPM_TOKEN", "VERSION"]}`, string(definition.ExternalParameters))
 		baseDigest, err := base.Digest()
 		require.NoError(t, err)
 		require.Len(t, definition.ResolvedDependencies, 2)

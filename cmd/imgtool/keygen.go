@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +22,9 @@ is encrypted with the password in ` + signing.PasswordVariable + `, which may be
 			name := args[0]
 			if err := signing.Generate(name); err != nil {
 				return err
+			}
+			if os.Getenv(signing.PasswordVariable) == "" {
+				cmd.PrintErrln("imgtool:", signing.PasswordVariable, "is empty, so whoever can read the private key's file can sign")
 			}
 			_, err := fmt.Fprintln(cmd.OutOrStdout(), oneline.Text(fmt.Sprintf("wrote %s.key, to keep secret, and %s.pub, to hand out", name, name)))
 			return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -40,7 +41,22 @@ It runs none of the checks of imgtool verify, and contacts no transparency log.`
 }
 
 func addSignedByFlag(cmd *cobra.Command) {
-	cmd.Flags().String("signed-by", "", "require a signature by the public key in `FILE`")
+	cmd.Flags().Var(&soleKey{}, "signed-by", "require a signature by the public key in `FILE`")
+}
+
+// soleKey is a flag that refuses a second value, which would silently replace the first requirement.
+type soleKey struct{ path *string }
+
+func (k *soleKey) Type() string { return "string" }
+
+func (k *soleKey) String() string { return *cmp.Or(k.path, new("")) }
+
+func (k *soleKey) Set(path string) error {
+	if k.path != nil && *k.path != path {
+		return errors.New("give one key; to require two, run imgtool verify with each")
+	}
+	k.path = &path
+	return nil
 }
 
 // loadKeyFlag loads the key that a flag names, and returns nil without the flag. An empty name is an

@@ -118,6 +118,7 @@ func TestSigningRefusals(t *testing.T) {
 		"expected a public key":                {"verify", image, "--signed-by", key},
 		"--signed-by: the name of the key's":   {"verify", image, "--signed-by", ""},
 		"the name of the key's file is empty":  {"run", image, "--signed-by", ""},
+		"give one key":                         {"verify", image, "--signed-by", key, "--signed-by", public},
 		"built on this machine":                {"run", "sandbox", "--signed-by", public},
 		"docker-daemon can't hold a signature": {"sign", "docker-daemon:app", "--key", key},
 	} {

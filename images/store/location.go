@@ -71,6 +71,12 @@ func parseLocation(image string) (location, error) {
 	return parseBare(image)
 }
 
+// Path returns the file or folder that an IMAGE argument names, and "" if it names none.
+func Path(image string) string {
+	loc, _ := parseLocation(image)
+	return loc.path
+}
+
 // parseBare parses a name with no prefix. It means a registry only if it has a host or a tag, so
 // that a mistyped folder such as out/sandbx is never pulled from a public registry.
 func parseBare(image string) (location, error) {

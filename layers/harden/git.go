@@ -32,7 +32,7 @@ func (j *job) chooseGit() error {
 	}
 	candidates := slices.DeleteFunc(j.gitCandidates(), func(name string) bool { return !j.isProgram(name) })
 	if len(candidates) == 0 {
-		return fmt.Errorf("%w; install git in it (apt-get install git, apk add git), then harden it", ErrNoGit)
+		return fmt.Errorf("%w; install git in it (apt-get install git, apk add git)", ErrNoGit)
 	}
 	best := slices.MinFunc(candidates, func(a, b string) int { return j.gitRank(a) - j.gitRank(b) })
 	// The path with no links in it is the hardest to redirect. But a program with another file name

@@ -97,11 +97,14 @@ func (c *Container) public(m member) string {
 }
 
 func (c *Container) readWorkspace(m member) {
-	folder := cmp.Or(c.scope.expand(m).text, path.Join(usualParent, filepath.Base(c.scope.project)))
+	usual := path.Join(usualParent, filepath.Base(c.scope.project))
+	folder := cmp.Or(c.scope.expand(m).text, usual)
 	if !path.IsAbs(folder) || path.Clean(folder) == "/" {
 		m.fail("%q is not an absolute path below /; write one such as /workspaces/app", folder)
 	}
-	c.scope.workspace = path.Clean(folder)
+	if c.scope.workspace = path.Clean(folder); c.scope.workspace != usual {
+		m.note("imgtool run --clone and --workspace put the project in another folder; to have it in this one, use -v FOLDER:%s", c.scope.workspace)
+	}
 }
 
 // Workspace returns the workspace folder.
@@ -159,7 +162,7 @@ func (c *Container) readImage(m member) {
 	}
 	// On the key's own line, which BuildKit's errors then name.
 	text := fmt.Sprintf("%sFROM %s\n", strings.Repeat("\n", strings.Count(c.Text[:m.offset], "\n")), image)
-	c.Build = &dockerfile.Build{File: textfile.File{Path: c.Path, Text: text}, Args: map[string]dockerfile.Arg{}}
+	c.Build = &dockerfile.Build{File: textfile.File{Path: c.Path, Text: text}, Args: map[string]string{}}
 }
 
 func (c *Container) readDockerfile(file, context member, build *object) {
@@ -171,7 +174,7 @@ func (c *Container) readDockerfile(file, context member, build *object) {
 	c.Build.Target = c.scope.expand(build.take("target")).text
 	for _, arg := range build.take("args").object() {
 		if value := c.scope.expand(arg); arg.isSet() {
-			c.Build.Args[arg.name] = dockerfile.Arg{Value: value.text, FromEnv: value.local != ""}
+			c.Build.Args[arg.name] = value.text
 		}
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imgtool/imgtool/images/internal/devcontainer"
-	"github.com/imgtool/imgtool/images/internal/dockerfile"
 	"github.com/imgtool/imgtool/shim/policy"
 )
 
@@ -43,7 +42,7 @@ func TestHoweverItIsSaved(t *testing.T) {
 		c, err := read(t, text)
 		require.NoError(t, err)
 		assert.Equal(t, []string{"shop", "shop", "dev"}, []string{c.Name, filepath.Base(c.Build.Context), c.Build.Target})
-		assert.Equal(t, map[string]dockerfile.Arg{"GO": {Value: "1.20"}, "WHO": {Value: "me", FromEnv: true}, "ZONE": {Value: "a:b", FromEnv: true}}, c.Build.Args)
+		assert.Equal(t, map[string]string{"GO": "1.20", "WHO": "me", "ZONE": "a:b"}, c.Build.Args)
 		require.Len(t, c.Notes, 2)
 		assert.Contains(t, c.Notes[0], ":9: containerEnv.TZ: takes its default")
 		assert.Contains(t, c.Notes[1], ":10: remoteEnv.TOKEN: not honoured")
@@ -65,6 +64,7 @@ func TestNothingIsDroppedInSilence(t *testing.T) {
 	for keys, want := range map[string]string{
 		`"features": {"a/go:1": {}, "b": {}}`:     "features (a/go:1, b): not honoured: imgtool installs no features",
 		`"postCreateCommand": ["make"]`:           "postCreateCommand: not honoured",
+		`"workspaceFolder": "/app"`:               "use -v FOLDER:/app",
 		`"mounts": []`:                            "mounts: not honoured",
 		`"remoteuser": "dev"`:                     "did you mean remoteUser?",
 		`"brandNew": 1`:                           "brandNew: not honoured: imgtool doesn't know this key",

@@ -22,14 +22,7 @@ type Build struct {
 	Context string
 	Ignore  ignore.Patterns
 	Target  string
-	Args    map[string]Arg
-}
-
-// Arg is a build argument's value.
-type Arg struct {
-	Value string
-	// FromEnv is set if the value came from this machine's variables.
-	FromEnv bool
+	Args    map[string]string
 }
 
 var (
@@ -45,17 +38,6 @@ func IsName(path string) bool {
 	return fileName.MatchString(filepath.Base(path)) && !otherFile.MatchString(path)
 }
 
-// In returns the Dockerfile of a folder, and "" if it has none.
-func In(folder string) string {
-	for _, name := range []string{"Dockerfile", "dockerfile", "Containerfile"} {
-		path := filepath.Join(folder, name)
-		if info, err := os.Stat(path); err == nil && !info.IsDir() {
-			return path
-		}
-	}
-	return ""
-}
-
 // Read reads a Dockerfile and its ignore file. An empty context means the Dockerfile's folder.
 func Read(path, context string) (*Build, error) {
 	file, err := textfile.Read(path)
@@ -68,7 +50,7 @@ func Read(path, context string) (*Build, error) {
 	if info, err := os.Stat(context); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("the context of %s, %s, is not a folder; name the folder that COPY reads from", path, context)
 	}
-	b := &Build{File: file, Args: map[string]Arg{}}
+	b := &Build{File: file, Args: map[string]string{}}
 	if b.Context, err = filepath.Abs(context); err != nil {
 		return nil, err
 	}
@@ -108,8 +90,8 @@ var stableSyntax = regexp.MustCompile(`^(docker\.io/)?docker/dockerfile(:(1[.0-9
 // Options returns the front end's options for the file's name, its stage and its arguments.
 func (b *Build) Options() map[string]string {
 	options := map[string]string{"filename": filepath.Base(b.Path), "target": b.Target}
-	for name, arg := range b.Args {
-		options["build-arg:"+name] = arg.Value
+	for name, value := range b.Args {
+		options["build-arg:"+name] = value
 	}
 	// BuildKit has the stable syntax built in, and need not pull it from a public registry.
 	_, chosen := b.Args["BUILDKIT_SYNTAX"]
@@ -119,17 +101,18 @@ func (b *Build) Options() map[string]string {
 	return options
 }
 
-var secretName = regexp.MustCompile(`(?i)token|secret|pass|pwd|key|cred|auth|proxy|(^|_)pat($|_)`)
-
-// PublicArgs returns the arguments that may be published. It leaves out what may be a secret: a
-// value from this machine's variables, a URL with a user in it, and one whose name says so.
-func (b *Build) PublicArgs() map[string]string {
-	public := map[string]string{}
-	for name, arg := range b.Args {
-		isLogin := strings.Contains(arg.Value, "://") && strings.Contains(arg.Value, "@")
-		if !arg.FromEnv && !isLogin && !secretName.MatchString(name) {
-			public[name] = arg.Value
+// Declares tells whether the file has an ARG of that name.
+func (b *Build) Declares(name string) bool {
+	parsed, err := parser.Parse(strings.NewReader(b.Text))
+	if err != nil {
+		return false // BuildKit reports that
+	}
+	for _, line := range parsed.AST.Children {
+		for word := line.Next; word != nil && strings.EqualFold(line.Value, "arg"); word = word.Next {
+			if declared, _, _ := strings.Cut(word.Value, "="); declared == name {
+				return true
+			}
 		}
 	}
-	return public
+	return false
 }

@@ -88,13 +88,16 @@ func TestOnlyTheStableSyntaxIsBuiltIn(t *testing.T) {
 	}
 }
 
-func TestPublicArgs(t *testing.T) {
+func TestArgs(t *testing.T) {
 	t.Setenv("MINE", "x")
-	build := &dockerfile.Build{Args: map[string]dockerfile.Arg{}}
-	require.NoError(t, build.SetArgs([]string{"VERSION=1=2", "PATH=/a", "MINE", "NOT_SET", "NPM_TOKEN=x", "GH_PAT=x", "INDEX=https://a:b@example.com"}))
-	assert.Equal(t, "x", build.Args["MINE"].Value)
-	assert.NotContains(t, build.Args, "NOT_SET")
-	assert.Equal(t, map[string]string{"VERSION": "1=2", "PATH": "/a"}, build.PublicArgs())
+	build := &dockerfile.Build{Args: map[string]string{}}
+	require.NoError(t, build.SetArgs([]string{"VERSION=1=2", "MINE", "NOT_SET"}))
+	assert.Equal(t, map[string]string{"VERSION": "1=2", "MINE": "x"}, build.Args)
+
+	build.Text = "FROM a\narg one=two \\\n  three\nENV four=1\n# ARG five"
+	for name, want := range map[string]bool{"one": true, "two": false, "three": true, "four": false, "five": false} {
+		assert.Equal(t, want, build.Declares(name), name)
+	}
 }
 
 func TestSecrets(t *testing.T) {
@@ -103,17 +106,18 @@ func TestSecrets(t *testing.T) {
 	t.Setenv("HOME", home)
 	t.Setenv("NAME", "variable")
 	write(t, filepath.Join(home, "path"), "file")
-	secrets, err := dockerfile.Secrets([]string{"id=NAME", "id=path", "id=a,src=~/path", "id=b,env=NAME", "type=env,id=c,source=NAME"})
+	secrets, files, err := dockerfile.Secrets([]string{"id=NAME", "id=path", "id=a,src=~/path", "id=b,env=NAME", "type=env,id=c,source=NAME"})
 	require.NoError(t, err)
 	variable, file := []byte("variable"), []byte("file")
 	assert.Equal(t, map[string][]byte{"NAME": variable, "path": file, "a": file, "b": variable, "c": variable}, secrets)
+	assert.Equal(t, []string{"path", home + "/path"}, files)
 
 	for _, typed := range []string{"hunter2", "id=a,value=hunter2", "id=a,env=hunter2", "src=hunter2"} {
-		_, err := dockerfile.Secrets([]string{typed})
+		_, _, err := dockerfile.Secrets([]string{typed})
 		require.Error(t, err)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
 	write(t, "big", strings.Repeat("x", 500<<10+1))
-	_, err = dockerfile.Secrets([]string{"id=big"})
+	_, _, err = dockerfile.Secrets([]string{"id=big"})
 	assert.ErrorContains(t, err, "500 KiB")
 }

@@ -22,28 +22,32 @@ func (b *Build) SetArgs(values []string) error {
 		if name == "" {
 			return errors.New("--build-arg has no name; write NAME=VALUE")
 		}
+		if !given {
+			value, given = os.LookupEnv(name)
+		}
 		if given {
-			b.Args[name] = Arg{Value: value}
-		} else if value, set := os.LookupEnv(name); set {
-			b.Args[name] = Arg{Value: value, FromEnv: true}
+			b.Args[name] = value
 		}
 	}
 	return nil
 }
 
-// Secrets reads the secrets that the values of --secret name, by ID.
-func Secrets(values []string) (map[string][]byte, error) {
-	secrets := map[string][]byte{}
+// Secrets reads the secrets that the values of --secret name, by ID, and lists their files.
+func Secrets(values []string) (secrets map[string][]byte, files []string, err error) {
+	secrets = map[string][]byte{}
 	for _, value := range values {
 		source, err := parseSecret(value)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
+		}
+		if source.Env == "" {
+			files = append(files, source.FilePath)
 		}
 		if secrets[source.ID], err = readSecret(source); err != nil {
-			return nil, fmt.Errorf("--secret id=%s: %w", source.ID, err)
+			return nil, nil, fmt.Errorf("--secret id=%s: %w", source.ID, err)
 		}
 	}
-	return secrets, nil
+	return secrets, files, nil
 }
 
 func parseSecret(value string) (secretsprovider.Source, error) {
@@ -72,6 +76,10 @@ func parseSecret(value string) (secretsprovider.Source, error) {
 		s.Env = cmp.Or(s.Env, s.FilePath, s.ID)
 	}
 	s.FilePath = cmp.Or(s.FilePath, s.ID)
+	// A shell doesn't expand ~ after src=.
+	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(s.FilePath, "~/") {
+		s.FilePath = home + s.FilePath[1:]
+	}
 	return s, nil
 }
 
@@ -83,19 +91,14 @@ func readSecret(source secretsprovider.Source) ([]byte, error) {
 		}
 		return []byte(value), nil
 	}
-	path := source.FilePath
-	// A shell doesn't expand ~ after src=.
-	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(path, "~/") {
-		path = home + path[1:]
-	}
-	file, err := os.Open(path)
+	file, err := os.Open(source.FilePath)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
 	value, err := io.ReadAll(io.LimitReader(file, secretsprovider.MaxSecretSize+1))
 	if len(value) > secretsprovider.MaxSecretSize {
-		return nil, fmt.Errorf("%s is past BuildKit's limit of 500 KiB for a secret; split it", path)
+		return nil, fmt.Errorf("%s is past BuildKit's limit of 500 KiB for a secret; split it", source.FilePath)
 	}
 	return value, err
 }

@@ -76,12 +76,12 @@ func (p Patterns) Text() string {
 
 var wildcard = regexp.MustCompile(`^!|[*?[\\]`)
 
-// With also leaves out those of the outputs that lie in the copied folder, root. A folder that holds
-// nothing else goes with them, so that a build sees the same files before and after the first.
-func (p Patterns) With(root string, outputs []string) Patterns {
+// With also leaves out those of the paths that lie in the copied folder, root. A folder that holds
+// nothing else goes with them, so that a build sees the same files before and after its first output.
+func (p Patterns) With(root string, paths []string) Patterns {
 	var inside []string
-	for _, output := range outputs {
-		if relative, err := filepath.Rel(resolved(root), resolved(output)); err == nil && relative != "." && filepath.IsLocal(relative) {
+	for _, path := range paths {
+		if relative, err := filepath.Rel(resolved(root), resolved(path)); err == nil && relative != "." && filepath.IsLocal(relative) {
 			inside = append(inside, relative)
 		}
 	}
@@ -93,7 +93,9 @@ func (p Patterns) With(root string, outputs []string) Patterns {
 		if parent != "." && !slices.ContainsFunc(entries, isOther) {
 			path = parent
 		}
-		p = append(p, wildcard.ReplaceAllString(path, `\${0}`))
+		// In BuildKit, a folder's pattern doesn't overrule an earlier ! that matches a file in it.
+		pattern := wildcard.ReplaceAllString(path, `\${0}`)
+		p = append(p, pattern, pattern+"/**")
 	}
 	return p
 }

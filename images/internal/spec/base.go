@@ -3,6 +3,7 @@ package spec
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -64,9 +65,7 @@ func (s *Spec) addBase(src *source) (err error) {
 		s.Base, s.BaseAsWritten = path, entry.Dockerfile
 		if s.Dockerfile, err = dockerfile.Read(path, src.local(cmp.Or(entry.Context, filepath.Dir(entry.Dockerfile)))); err == nil {
 			s.Dockerfile.Target = entry.Target
-			for name, value := range entry.Args {
-				s.Dockerfile.Args[name] = dockerfile.Arg{Value: value}
-			}
+			maps.Copy(s.Dockerfile.Args, entry.Args)
 		}
 	}
 	if err != nil {

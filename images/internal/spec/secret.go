@@ -39,17 +39,23 @@ func (s Secret) Value() ([]byte, error) {
 	return value, nil
 }
 
-// checkSecretsNotCopied refuses a secret's file that files would put in a layer.
-func (s *Spec) checkSecretsNotCopied() error {
-	var files []File
-	var secrets []Secret
+// Secrets lists the secrets of all steps.
+func (s *Spec) Secrets() (secrets []Secret) {
 	for _, stage := range s.Stages {
-		files = append(files, stage.Files...)
 		for _, step := range stage.Run {
 			secrets = append(secrets, step.Secrets...)
 		}
 	}
-	for _, secret := range secrets {
+	return secrets
+}
+
+// checkSecretsNotCopied refuses a secret's file that files would put in a layer.
+func (s *Spec) checkSecretsNotCopied() error {
+	var files []File
+	for _, stage := range s.Stages {
+		files = append(files, stage.Files...)
+	}
+	for _, secret := range s.Secrets() {
 		for _, file := range files {
 			if secret.File != "" && file.copies(secret.File) {
 				return secret.Errorf("files copies this secret into the image with %s; move the secret elsewhere, or list it in %s", file.From, ignoreFile)

@@ -21,6 +21,7 @@ const urlWithPassword = `[a-z][a-z0-9+.-]*://[^/\s:@]*:[^/\s@$]+@`
 
 var (
 	privateKey = regexp.MustCompile(`PRIVATE KEY|PuTTY-User-Key-File`)
+	signingKey = regexp.MustCompile(`BEGIN ENCRYPTED (SIGSTORE|COSIGN) PRIVATE KEY`)
 	gitSecret  = regexp.MustCompile(urlWithPassword + `|https?://[^/\s:@$]{20,}@|(?i:extraheader\s*=\s*"?authorization)`)
 	inURL      = regexp.MustCompile(urlWithPassword)
 
@@ -39,6 +40,7 @@ var (
 		{".m2/settings.xml", regexp.MustCompile(`<password>[^$<]`)}, {"credentials.tfrc.json", nil}, {"huggingface/token", nil},
 		{".claude/.credentials.json", nil}, {".codex/auth.json", nil},
 		{".env", secretSetting}, {".env.local", secretSetting}, {".env.production", secretSetting},
+		{"*.key", signingKey},
 	}
 )
 
@@ -70,7 +72,8 @@ func credentialFiles(img *Image) []check.Result {
 			if kind == nil || !e.IsFile() || e.Size == 0 {
 				continue
 			}
-			if text, kept := e.Kept(); kept && kind.secret != nil && !kind.secret.MatchString(text) {
+			// A file too large to keep counts by its name, unless that says as little as *.key does.
+			if text, kept := e.Kept(); (kept || kind.secret == signingKey) && kind.secret != nil && !kind.secret.MatchString(text) {
 				continue
 			}
 			state := ""
