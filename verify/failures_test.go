@@ -1,6 +1,7 @@
 package verify_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -99,6 +100,10 @@ func TestALaterLayerCantDefeatTheGate(t *testing.T) {
 }
 
 func TestTheConfigCantDefeatTheGate(t *testing.T) {
+	manyHomes := ""
+	for i := range 9 {
+		manyHomes += fmt.Sprintf("HOME=/%d app; ", i)
+	}
 	type config = v1.ConfigFile
 	const first = "PATH=/" + bin
 	for _, c := range []struct {
@@ -148,6 +153,7 @@ func TestTheConfigCantDefeatTheGate(t *testing.T) {
 		{"exported function", "", withEnv("BASH_FUNC_git%%=() { :; }"), "environment", "in place of the shim"},
 		{"endless scripts", "f etc/profile.d/z.sh " + strings.Repeat("PATH=$PATH:$PATH\n", 100), nil, "login-shell", "too long to follow"},
 		{"early return", "f etc/bash.bashrc if [ -t 0 ]; then PATH=/usr/bin; return; fi; . /etc/profile.d/deny-gate.sh", nil, "login-shell", "bash.bashrc puts"},
+		{"many homes", "f start " + manyHomes + "exec \"$@\"", withEntrypoint("/start"), "login-shell", "too long to follow"},
 		{"another shell", "f etc/bash.bashrc PATH=/usr/bin; exec zsh; . /etc/profile.d/deny-gate.sh", nil, "login-shell", "bash.bashrc puts"},
 		{"own entrypoint", "f start PATH=/usr/bin; exec \"$@\"", withEntrypoint("/start"), "entrypoint", "/start puts /usr/bin/git ahead"},
 		{"BASH_ENV", "f rc PATH=/usr/bin", withEnv("BASH_ENV=/rc"), "login-shell", "/rc puts"},
@@ -183,7 +189,7 @@ func TestOrdinaryChangesPassStrictly(t *testing.T) {
 		{"f etc/profile.d/a.sh PATH=/usr/bin | f etc/profile.d/z.sh # PATH=/usr/bin\nMANPATH=/usr/bin\nPATH=/usr/bin ls\nPATH=$PATH:/bin", nil},
 		{"f etc/profile.d/y.sh PATH=/usr/bin | s etc/profile.d/z.sh deny-gate.sh", nil},
 		{"f home/agent/.profile PATH=~/.local/bin:$PATH\n. ~/.profile", nil},
-		{"f test/tls.key -----BEGIN PRIVATE KEY----- | f slides.key " + strings.Repeat("x", 2<<20), nil},
+		{"f test/tls.key -----BEGIN PRIVATE KEY----- | f slides.key " + strings.Repeat("x", 9<<20), nil},
 		{"f root/.ssh/id_rsa.pub x | f root/.ssh/known_hosts x | f root/.npmrc //example.com/:_authToken=${TOKEN} | f root/.netrc | f a/.git/config url = ssh://git@example.com/a", nil},
 		{"f home/agent/.bashrc . /usr/share/bash-completion/bash_completion | f usr/share/bash-completion/bash_completion :", nil},
 		{"f start exec \"$@\"", withEntrypoint("tini", "--", "/start")},

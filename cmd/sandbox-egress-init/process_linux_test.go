@@ -49,6 +49,11 @@ func TestARecheckPutsTheGateFirstAndChecksAgain(t *testing.T) {
 	stdout, stderr, code := b.run("bash", "-c", `git() { /usr/bin/git "$@"; }; export -f git; `+recheck+" echo ran")
 	require.Equal(t, gate.ExitRefused, code, stdout)
 	require.Contains(t, stderr, "[git-on-path]")
+
+	b.env(gate.EnvEgress + "=external")
+	stdout, stderr, code = b.run("bash", "-c", "export DOCKER_HOST=tcp://localhost:2375; "+recheck+" echo ran")
+	require.Equal(t, gate.ExitRefused, code, stdout)
+	require.Contains(t, stderr, "DOCKER_HOST names a daemon")
 }
 
 func TestTheRecheckFlagSparesNoLaunchItsChecks(t *testing.T) {
