@@ -17,8 +17,8 @@ import (
 	"github.com/imgtool/imgtool/images/store"
 )
 
-// Save writes the image as store.Save does, but skips a layout that holds the image and has not
-// been written to since it was saved. store.Save hashes every blob of a layout to repair the
+// Save writes the image as store.Save does, but trusts a layout that has not been written to
+// since it was saved. store.Save hashes every blob of a layout to repair the
 // damaged ones, which would be most of a rebuild's time.
 func (i Image) Save(ctx context.Context, destination string, progress io.Writer) error {
 	dir, err := filepath.Abs(strings.TrimPrefix(destination, "oci:"))
@@ -27,12 +27,15 @@ func (i Image) Save(ctx context.Context, destination string, progress io.Writer)
 	}
 	key := "saved " + dir
 	var saved string
+	untouched := false
 	if i.cache.Recall(key, &saved) {
-		if current, err := fingerprint(dir); err == nil && current == saved && i.isSavedAt(ctx, destination) {
-			return nil
-		}
+		current, err := fingerprint(dir)
+		untouched = err == nil && current == saved
 	}
-	err = store.Save(ctx, destination, i.Platforms, store.Options{Progress: progress})
+	if untouched && i.isSavedAt(ctx, destination) {
+		return nil
+	}
+	err = store.Save(ctx, destination, i.Platforms, store.Options{Progress: progress, TrustBlobs: untouched})
 	if errors.Is(err, store.ErrCorrupt) {
 		return fmt.Errorf("%w; remove the build cache, %s, and run the command again", err, i.cache.Dir())
 	}

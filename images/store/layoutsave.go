@@ -20,7 +20,7 @@ import (
 const stagingFolder = ".imgtool-staging"
 
 // saveLayout replaces one tag of a layout and keeps the others.
-func saveLayout(ctx context.Context, loc location, images []v1.Image, referrers []referrer, progress *meter) (err error) {
+func saveLayout(ctx context.Context, loc location, images []v1.Image, referrers []referrer, trustBlobs bool, progress *meter) (err error) {
 	root, blobs, err := flatten(images, loc.tag)
 	if err != nil {
 		return err
@@ -35,7 +35,7 @@ func saveLayout(ctx context.Context, loc location, images []v1.Image, referrers 
 	if err := os.MkdirAll(loc.path, 0o755); err != nil {
 		return err
 	}
-	return editLayout(ctx, loc.path, withReferrers(blobs, referrers), progress, func(entries []v1.Descriptor) []v1.Descriptor {
+	return editLayout(ctx, loc.path, withReferrers(blobs, referrers), trustBlobs, progress, func(entries []v1.Descriptor) []v1.Descriptor {
 		signed, only := len(referrers) > 0, len(entries) == 1
 		entries = append(slices.DeleteFunc(entries, func(entry v1.Descriptor) bool {
 			signed = signed || entry.Digest == root.Digest && entry.Annotations[kindKey] != ""
@@ -52,7 +52,7 @@ func saveLayout(ctx context.Context, loc location, images []v1.Image, referrers 
 
 // attachToLayout adds the referrers of the image or index that root names.
 func attachToLayout(ctx context.Context, dir string, root v1.Hash, referrers []referrer) error {
-	return editLayout(ctx, dir, withReferrers(nil, referrers), nil, func(entries []v1.Descriptor) []v1.Descriptor {
+	return editLayout(ctx, dir, withReferrers(nil, referrers), false, nil, func(entries []v1.Descriptor) []v1.Descriptor {
 		if at := slices.IndexFunc(entries, func(entry v1.Descriptor) bool { return entry.Digest == root }); at >= 0 {
 			markSigned(entries, at)
 		}
@@ -61,7 +61,7 @@ func attachToLayout(ctx context.Context, dir string, root v1.Hash, referrers []r
 }
 
 // editLayout adds blobs to a layout, and then replaces the entries of its index.json.
-func editLayout(ctx context.Context, dir string, blobs []blob, progress *meter, edit func([]v1.Descriptor) []v1.Descriptor) error {
+func editLayout(ctx context.Context, dir string, blobs []blob, trustBlobs bool, progress *meter, edit func([]v1.Descriptor) []v1.Descriptor) error {
 	lock := lockFolder(dir)
 	if _, err := lock.TryLockContext(ctx, lockRetry); err != nil {
 		return err
@@ -71,6 +71,9 @@ func editLayout(ctx context.Context, dir string, blobs []blob, progress *meter, 
 	index, err := existingIndex(dir)
 	if err != nil {
 		return err
+	}
+	if trustBlobs {
+		blobs = slices.DeleteFunc(blobs, func(b blob) bool { return exists(filepath.Join(dir, blobPath(b.Digest))) })
 	}
 	if err := addBlobs(dir, blobs, progress); err != nil {
 		return err

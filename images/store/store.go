@@ -23,6 +23,8 @@ type Options struct {
 	Platform string
 	// Progress shows a long transfer: as a bar if it is a terminal, and otherwise as a few lines.
 	Progress io.Writer
+	// TrustBlobs has Save take the blobs that a layout has as intact, without hashing them.
+	TrustBlobs bool
 }
 
 // Source is an opened image.
@@ -132,13 +134,13 @@ func parseDestination(image string, platforms int) (location, error) {
 }
 
 func save(ctx context.Context, image string, images []v1.Image, referrers []referrer, options Options) error {
-	if err := write(ctx, image, images, referrers, newMeter(ctx, options.Progress, "writing "+image)); err != nil {
+	if err := write(ctx, image, images, referrers, options.TrustBlobs, newMeter(ctx, options.Progress, "writing "+image)); err != nil {
 		return fmt.Errorf("saving %s: %w", image, err)
 	}
 	return nil
 }
 
-func write(ctx context.Context, image string, images []v1.Image, referrers []referrer, progress *meter) error {
+func write(ctx context.Context, image string, images []v1.Image, referrers []referrer, trustBlobs bool, progress *meter) error {
 	loc, err := parseDestination(image, len(images))
 	if err != nil {
 		return err
@@ -149,7 +151,7 @@ func write(ctx context.Context, image string, images []v1.Image, referrers []ref
 	case registry:
 		return saveRegistry(ctx, loc.reference, images, referrers, progress)
 	case layout:
-		return saveLayout(ctx, loc, images, referrers, progress)
+		return saveLayout(ctx, loc, images, referrers, trustBlobs, progress)
 	case daemon, containersStorage:
 		return saveEngine(ctx, loc, images[0], progress)
 	case dockerArchive:
