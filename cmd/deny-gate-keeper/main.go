@@ -1,4 +1,4 @@
-// Command deny-gate-keeper is the keeper as a service, for launchers other than imgtool run.
+// Command deny-gate-keeper is the keeper as a service: in a pod, or for a launcher of your own.
 package main
 
 import (
@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/imgtool/imgtool/internal/control"
 	"github.com/imgtool/imgtool/shim/keeper"
 	"github.com/imgtool/imgtool/shim/keeper/link"
 	"github.com/imgtool/imgtool/shim/oneline"
@@ -25,15 +26,24 @@ func main() {
 }
 
 func run() (err error) {
-	config := keeper.Config{Token: secretfile.Clean(os.Getenv(link.EnvToken)), Notices: os.Stderr}
+	config := keeper.Config{Token: secretfile.Clean(os.Getenv(link.EnvToken))}
+	service := control.Service{Stdout: os.Stdout, Stderr: os.Stderr}
 	policy := flag.String("policy", "", "the policy `FILE` (required)")
-	address := flag.String("listen", "", "a Unix socket's path, or HOST:PORT, as the `ADDRESS` to serve (required)")
+	flag.StringVar(&service.Listen, "listen", "", "a Unix socket's path, or HOST:PORT, as the `ADDRESS` to serve (required)")
 	tokenFile := flag.String("token-file", "",
 		"the `FILE` with the token that containers must show (default: $"+link.EnvToken+")")
 	flag.StringVar(&config.Audit, "audit", "", "append to this audit log `FILE`")
+	flag.BoolVar(&service.PrintAudit, "print-audit", false, "also print the audit log's records")
+	flag.StringVar(&config.Run, "run", "", "the run's `NAME` in the audit log (default: a random one)")
 	flag.StringVar(&config.StateDir, "state", "", "keep copies of the repositories below `DIR` (default: $TMPDIR)")
+	flag.StringVar(&service.Canary, "canary", "", "also answer on this `HOST:PORT`, which the agent's egress policy must close")
+	flag.StringVar(&service.Control, "control", "", "for imgtool: take its requests on the Unix socket at `PATH`")
+	connect := flag.String("connect", "", "for imgtool: only join standard input and output with the Unix socket at `PATH`")
 	flag.Parse()
-	if *policy == "" || *address == "" || flag.NArg() > 0 {
+	if *connect != "" {
+		return control.Connect(*connect, os.Stdin, os.Stdout)
+	}
+	if *policy == "" || service.Listen == "" || flag.NArg() > 0 {
 		return errors.New("give --policy FILE and --listen ADDRESS, and no other argument; see --help")
 	}
 	if *tokenFile != "" {
@@ -52,16 +62,5 @@ func run() (err error) {
 	defer stop()
 	// A closed pipe for its messages must not end the keeper.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	k, err := keeper.New(config)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, k.Close()) }()
-	listener, err := keeper.Listen(ctx, *address)
-	if err != nil {
-		return err
-	}
-	fmt.Println("listening on", listener.Addr())
-	context.AfterFunc(ctx, func() { _ = k.Close() })
-	return k.Serve(listener)
+	return service.Run(ctx, config)
 }

@@ -19,7 +19,7 @@ var (
 	Release2 = slices.Concat(Release1, Set{"git.protected_paths", RealURLs, Services, Forge})
 	Release3 = slices.Concat(Release2, Set{Home, Publish, Exec, Watch})
 	// Current is what this release's gate and keeper can do. A new feature is added here.
-	Current = slices.Concat(Release3, Set{"git.project"})
+	Current = slices.Concat(Release3, Set{"git.project", Pods})
 )
 
 // The features that are no keys of policy.json.
@@ -39,6 +39,8 @@ const (
 	Exec = "exec"
 	// Watch is a gate that follows changes of what the keeper lets it reach.
 	Watch = "watch"
+	// Pods is a gate that proves a NetworkPolicy, and whose keeper imgtool can run in a pod.
+	Pods = "pods"
 )
 
 // Of returns the features that an encoded policy needs of a gate: the keys that it holds. A key

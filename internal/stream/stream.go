@@ -45,7 +45,7 @@ type Size struct {
 	Cols uint16 `json:"cols"`
 }
 
-// Command is what imgtool exec asks of the entrypoint.
+// Command is what imgtool exec asks of the entrypoint. Without Argv, it attaches to the first command.
 type Command struct {
 	Argv []string `json:"argv"`
 	// Env adds to the first command's variables, and Dir replaces its folder.
@@ -53,6 +53,9 @@ type Command struct {
 	Dir string   `json:"dir,omitempty"`
 	// Terminal, unless nil, asks for one of this size.
 	Terminal *Size `json:"terminal,omitempty"`
+	// NoInput closes the first command's input, and Owner ends that command when this client goes.
+	NoInput bool `json:"no_input,omitempty"`
+	Owner   bool `json:"owner,omitempty"`
 }
 
 // Frame is a kind, a big-endian length of four bytes, and that much data.

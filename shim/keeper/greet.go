@@ -45,6 +45,10 @@ func (k *Keeper) greet(c *client) bool {
 	case greeting.Purpose == wire.Watch && k.isNamed:
 		c.serve = k.serveWatch
 		return k.admitRelay(c)
+	case greeting.Purpose == wire.Canary && k.canary == 0:
+		reply = wire.Reply{Error: wire.BadRequest, Detail: "it was started without --canary"}
+	case greeting.Purpose == wire.Canary:
+		reply = wire.Reply{Port: k.canary}
 	case greeting.Purpose == wire.Hello:
 		k.whileRunning(func() { reply = k.hello(greeting.Features) })
 	case greeting.Purpose == wire.Denial:
@@ -109,11 +113,14 @@ func (k *Keeper) hello(offered features.Set) wire.Reply {
 	if !slices.Contains(agreed, features.RealURLs) {
 		return wire.Reply{Features: agreed, Routes: k.routes.rewrites(), Local: unclaimedLoopback(a.allowed)}
 	}
-	reachable := a.reachable()
+	reachable, network := a.reachable(), wire.NetworkNamespace()
+	if k.canary != 0 {
+		network = "" // the agent has a pod of its own, and on another node its namespace may have this one's name
+	}
 	return wire.Reply{
 		Features: agreed, Local: unclaimedLoopback(reachable), Authority: a.certificates.pem,
-		Reachable: reachable, Placeholders: a.placeholders, Network: wire.NetworkNamespace(),
-		Publishes: k.publishes.Load(), Changes: k.watched.Load(),
+		Reachable: reachable, Placeholders: a.placeholders, Network: network,
+		Publishes: k.publishes.Load(), Attach: k.attaches, Changes: k.watched.Load(),
 	}
 }
 

@@ -54,6 +54,11 @@ type Config struct {
 	Run string
 	// Named is set by imgtool for a named run.
 	Named *named.Keeper
+	// Canary, unless zero, is a second port on which the caller answers, and which only the agent's egress
+	// policy closes.
+	Canary uint16
+	// Attaches has the entrypoint wait with its command until a client attaches to it through Exec.
+	Attaches bool
 }
 
 // dependencies holds the resolver, the proxy setting and the limits, so that tests can replace
@@ -109,6 +114,8 @@ type Keeper struct {
 	// visitors holds the connections to published ports, if publishes is set.
 	visitors  chan visitor
 	publishes atomic.Bool
+	attaches  bool
+	canary    uint16
 	// admitted is called at each hello that passes.
 	admitted func()
 
@@ -140,7 +147,7 @@ func newKeeper(config Config, deps dependencies) (*Keeper, error) {
 	masked := new(secrets.Set)
 	masked.Keep(config.Token)
 	k := &Keeper{
-		dependencies: deps, token: config.Token, masked: masked,
+		dependencies: deps, token: config.Token, masked: masked, canary: config.Canary, attaches: config.Attaches,
 		needed:          needs.Of(config.Policy),
 		visitors:        make(chan visitor),
 		admitted:        func() {},
@@ -157,8 +164,8 @@ func newKeeper(config Config, deps dependencies) (*Keeper, error) {
 		k.isNamed, k.authorityFile, answers = true, config.Named.AuthorityFile, config.Named.Answers
 		k.journal.Logs = append(k.journal.Logs, config.Named.Log)
 		k.admitted = sync.OnceFunc(config.Named.Admitted)
-		k.publishes.Store(true)
 	}
+	k.publishes.Store(k.isNamed || k.attaches)
 	k.lifetime, k.stop = context.WithCancel(context.Background())
 	k.network = &outbound.Network{Lookup: deps.lookup, Proxy: deps.proxy}
 	k.egress = &proxy.Proxy{Network: k.network, Journal: k.journal, Lifetime: k.lifetime, Idle: deps.idleTimeout}

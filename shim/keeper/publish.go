@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/imgtool/imgtool/internal/stream"
@@ -19,19 +20,32 @@ type visitor struct {
 	// port is the container's. Without one, the visitor has a command for the entrypoint.
 	port    uint16
 	command stream.Command
+	attach  bool
 }
 
-// Exec records a command, and has the entrypoint of a named run start it for the client.
+// Exec records a command, and has the entrypoint of a named run start it for the client. Under
+// Config.Attaches, a command with no program attaches the client to the first one.
 func (k *Keeper) Exec(client net.Conn, command stream.Command) error {
-	if err := k.journal.Record(audit.Record{Kind: audit.Exec, Outcome: audit.Allowed, Argv: program(command.Argv)}); err != nil {
-		return err
+	for _, text := range slices.Concat(command.Argv, command.Env) {
+		if k.masked.Mask(text) != text {
+			return errors.New("the command or --env holds a credential of the run's; take it out, since the keeper adds the credential")
+		}
+	}
+	attach := k.attaches && len(command.Argv) == 0
+	// The first client may come long before the entrypoint is ready.
+	var timeout <-chan time.Time
+	if !attach {
+		timeout = time.After(k.headerTimeout)
+		if err := k.journal.Record(audit.Record{Kind: audit.Exec, Outcome: audit.Allowed, Argv: program(command.Argv)}); err != nil {
+			return err
+		}
 	}
 	select {
-	case k.visitors <- visitor{Conn: client, command: command}:
+	case k.visitors <- visitor{Conn: client, command: command, attach: attach}:
 		return nil
 	case <-k.lifetime.Done():
 		return errors.New("the run has ended")
-	case <-time.After(k.headerTimeout):
+	case <-timeout:
 		return errors.New("the container's entrypoint does not answer")
 	}
 }
@@ -64,9 +78,9 @@ func (k *Keeper) handOver(c *client) {
 	select {
 	case v := <-k.visitors:
 		defer v.Close()
-		reply, idle := wire.Reply{Version: wire.Version, Port: v.port, Exec: v.port == 0}, k.idleTimeout
+		reply, idle := wire.Reply{Version: wire.Version, Port: v.port, Exec: v.port == 0 && !v.attach, Attach: v.attach}, k.idleTimeout
 		err := wire.Write(c, reply)
-		if err == nil && reply.Exec {
+		if err == nil && v.port == 0 {
 			_, err = c.Write(stream.Value(stream.Request, v.command).Bytes())
 			idle = math.MaxInt64 // a shell may wait for days
 		}

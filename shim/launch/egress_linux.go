@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -15,14 +16,15 @@ import (
 
 // The ways in which egress is closed, as gate.EnvEgress names them. EgressNone is the default.
 const (
-	EgressNone     = "none"
-	EgressNftables = "nftables"
-	EgressExternal = "external"
+	EgressNone          = "none"
+	EgressNftables      = "nftables"
+	EgressNetworkPolicy = "networkpolicy"
+	EgressExternal      = "external"
 )
 
 // Egress says how this container's egress is closed.
 type Egress struct {
-	// Mode is EgressNone, EgressNftables or EgressExternal.
+	// Mode is one of those ways.
 	Mode string
 	// Interfaces are those that could carry a packet out.
 	Interfaces []string
@@ -33,8 +35,10 @@ type Egress struct {
 }
 
 // ObserveEgress returns an error when egress is not closed in the way that the environment names.
-// It needs no privilege and sends nothing beyond loopback.
-func ObserveEgress() (Egress, error) {
+// It needs no privilege, and contacts nothing but loopback and the keeper.
+func ObserveEgress() (Egress, error) { return observeEgress(context.Background()) }
+
+func observeEgress(ctx context.Context) (Egress, error) {
 	e := Egress{Mode: os.Getenv(gate.EnvEgress)}
 	all, err := net.Interfaces()
 	if err != nil {
@@ -53,10 +57,15 @@ func ObserveEgress() (Egress, error) {
 			return e, err
 		}
 		e.Proven, e.Detail = true, "the default-deny rules rejected a test packet"
+	case EgressNetworkPolicy:
+		if err := observeNetworkPolicy(ctx, e.Interfaces); err != nil {
+			return e, err
+		}
+		e.Proven, e.Detail = true, "the keeper answered, and its canary port did not"
 	case EgressExternal:
 		e.Detail = "the launcher declares that egress is closed outside the container"
 	default:
-		return e, fmt.Errorf("%s=%q is not %s, %s or %s", gate.EnvEgress, e.Mode, EgressNone, EgressNftables, EgressExternal)
+		return e, fmt.Errorf("%s=%q is not none, nftables, networkpolicy or external", gate.EnvEgress, e.Mode)
 	}
 	return e, nil
 }
@@ -78,11 +87,22 @@ func externalInterfaces(all []net.Interface) []string {
 }
 
 func checkEgress() *Refusal {
-	if _, err := ObserveEgress(); err != nil {
-		return refuse(CheckEgress, "use imgtool run or --network none; or start as root with NET_ADMIN and "+gate.EnvEgress+
-			"=nftables; or, behind a NetworkPolicy, set "+gate.EnvEgress+"=external", "%v", err)
+	_, err := ObserveEgress()
+	return refuseEgress(err)
+}
+
+func refuseEgress(err error) *Refusal {
+	remedy := "use imgtool run or --network none; or start as root with NET_ADMIN and " + gate.EnvEgress +
+		"=nftables; or, behind a NetworkPolicy, set " + gate.EnvEgress + "=external"
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, errNotEnforced):
+		remedy = "use a cluster whose network plugin enforces NetworkPolicy, and let no other policy open this pod's egress"
+	case os.Getenv(gate.EnvEgress) == EgressNetworkPolicy:
+		remedy = "set the pod and its keeper up as imgtool run --engine kubernetes --dry-run prints them"
 	}
-	return nil
+	return refuse(CheckEgress, remedy, "%v", err)
 }
 
 // installFirewall installs the nftables rules if the launcher asked for them.

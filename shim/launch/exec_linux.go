@@ -70,5 +70,5 @@ func checkAgain(sums Sums) *Refusal {
 		return refusal
 	}
 	// By now the container has sockets of its own.
-	return check(sums, p, allowed, nil, sockets.Foreign)
+	return check(sums, p, allowed, checkEgress, sockets.Foreign)
 }

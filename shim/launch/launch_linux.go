@@ -52,11 +52,18 @@ func Main(sums Sums, command []string) int {
 		fmt.Fprintln(os.Stderr, oneline.Text(refusal.String()))
 		return gate.ExitRefused
 	}
+	flush := func() {}
 	if keeper != nil {
-		defer reportDenials(keeper)()
+		flush = reportDenials(keeper)
 		go startExecs(relay)
 	}
-	code, err := supervise.Run(command, signals)
+	var err error
+	if keeper != nil && relay.Attaches() != nil {
+		code, err = supervise.RunAttached(command, signals, relay.Attaches(), flush)
+	} else {
+		defer flush()
+		code, err = supervise.Run(command, signals)
+	}
 	if err != nil {
 		warn("%v", err)
 	}
@@ -70,11 +77,14 @@ func prepare(sums Sums) *Refusal {
 	if refusal != nil {
 		return refusal
 	}
-	firewallRefusal := installFirewall(allowed)
+	egressCheck := awaitEgress
+	if refusal := installFirewall(allowed); refusal != nil {
+		egressCheck = func() *Refusal { return refusal }
+	}
 	if refusal := dropPrivileges(p.Launch); refusal != nil {
 		return refusal
 	}
-	if refusal := check(sums, p, allowed, firewallRefusal, sockets.All); refusal != nil {
+	if refusal := check(sums, p, allowed, egressCheck, sockets.All); refusal != nil {
 		return refusal
 	}
 	ensureHome(p.Launch)
@@ -85,7 +95,7 @@ func prepare(sums Sums) *Refusal {
 }
 
 // check runs the launch checks, which change nothing.
-func check(sums Sums, p policy.Policy, allowed []egress.Rule, firewallRefusal *Refusal, findSockets socketSearch) *Refusal {
+func check(sums Sums, p policy.Policy, allowed []egress.Rule, egressCheck func() *Refusal, findSockets socketSearch) *Refusal {
 	table, err := mounts.Read()
 	if err != nil {
 		return refuse(CheckGateFiles, "mount /proc in the container", "listing the mounts: %v", err)
@@ -99,8 +109,7 @@ func check(sums Sums, p policy.Policy, allowed []egress.Rule, firewallRefusal *R
 		func() *Refusal { return checkGateFiles(sums, table) },
 		checkPath,
 		func() *Refusal { return checkRealGit(p.Git.Real) },
-		func() *Refusal { return firewallRefusal },
-		checkEgress,
+		egressCheck,
 		func() *Refusal { return checkSockets(findSockets, table, p.Launch.AllowSockets) },
 		func() *Refusal { return checkDaemons(allowed) },
 	)

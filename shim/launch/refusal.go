@@ -25,7 +25,7 @@ const (
 	CheckPath Check = "git-on-path"
 	// CheckRealGit fails when the git that the policy names does not run.
 	CheckRealGit Check = "real-git"
-	// CheckEgress fails when egress is not closed in one of the three ways.
+	// CheckEgress fails when egress is not closed in the way that the launcher names.
 	CheckEgress Check = "egress"
 	// CheckSockets fails on a socket that leads out of the container and that the policy doesn't
 	// allow.

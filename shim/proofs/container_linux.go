@@ -57,7 +57,7 @@ func privileges(_ context.Context, _ receipt.Requirement, proof *receipt.Proof) 
 }
 
 func egress(_ context.Context, _ receipt.Requirement, proof *receipt.Proof) error {
-	proof.Command = "list the network interfaces; under nftables, send a test packet over loopback"
+	proof.Command = "list the network interfaces; under nftables, send a test packet over loopback; under a NetworkPolicy, try the keeper's canary port"
 	seen, err := launch.ObserveEgress()
 	proof.Output = seen.Detail
 	switch {

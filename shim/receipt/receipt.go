@@ -13,7 +13,7 @@ import (
 // Version fixes both the fields of a receipt and the proofs that it must hold. A release that adds
 // a field, a rule or a kind of proof writes a new version, and still knows what the earlier ones
 // owe.
-const Version = 3
+const Version = 4
 
 // Receipt is one box's evidence. It has no summary: Judge works the verdict out from Proofs.
 type Receipt struct {

@@ -69,10 +69,14 @@ var (
 
 // Required lists the proofs that a receipt of this version and launch owes under a policy.
 func Required(version int, launch Launch, p policy.Policy) []Requirement {
+	closedBy := "no network or nftables"
+	if version >= 4 {
+		closedBy += " or networkpolicy"
+	}
 	list := []Requirement{
 		require(Entrypoint, "", "", Facts{"pid_1": gate.Entrypoint, "git_on_path": gate.Shim}),
 		require(Privileges, "", "", Facts{"user": "not root", "capabilities": "none", "no_new_privs": "set"}),
-		require(Egress, "", "", Facts{"closed_by": "no network or nftables"}),
+		require(Egress, "", "", Facts{"closed_by": closedBy}),
 		require(LoginShell, "", "", refusal(policy.PushProtected)),
 		require(Toolgap, "", "", Facts{"record": "complete", "credential": "redacted", "log": "writable"}),
 	}

@@ -72,7 +72,7 @@ func (s *supervisor) obey(o *order) {
 	var err error
 	switch {
 	case o.Attach:
-		s.attach(o.conn)
+		s.clients.Attach(o.conn, s.stdio, s.signal)
 		return
 	case o.Stop != nil:
 		s.stop(*o.Stop)
@@ -103,12 +103,4 @@ func (s *supervisor) awaitStart() bool {
 	case <-s.ended:
 		return false
 	}
-}
-
-func (s *supervisor) attach(conn net.Conn) {
-	c := s.clients.add(conn)
-	go func() {
-		s.stdio.Feed(c.Conn, s.signal)
-		s.clients.drop(c)
-	}()
 }

@@ -27,7 +27,7 @@ type Agent func(ctx context.Context, spec api.Spec, run *named.Run, stdio *strea
 type supervisor struct {
 	daemon  daemonLog
 	stdio   *stream.Stdio
-	clients *clients
+	clients *stream.Clients
 	signals chan os.Signal
 	// kill ends the set-up or the container.
 	kill context.CancelFunc
@@ -89,20 +89,20 @@ func Main(name string, lock, socket *os.File, agent Agent) error {
 	defer kill()
 	s := &supervisor{
 		daemon:  daemonLog{daemon, name},
-		clients: &clients{log: output.Open(folder), terminal: launch.Spec.Terminal}, kill: kill,
+		clients: &stream.Clients{Log: output.Open(folder).Append, Terminal: launch.Spec.Terminal}, kill: kill,
 		signals: make(chan os.Signal, 16), started: make(chan struct{}), ended: make(chan struct{}),
 	}
 	var size *stream.Size
 	if launch.Spec.Terminal {
 		size = &launch.Size
 	}
-	if s.stdio, err = stream.NewStdio(size, s.clients.broadcast); err != nil {
+	if s.stdio, err = stream.NewStdio(size, s.clients.Broadcast); err != nil {
 		return fmt.Errorf("making the command's streams: %w", err)
 	}
 	if !launch.Spec.Interactive {
 		s.stdio.EndInput()
 	}
-	s.attach(first.conn)
+	s.clients.Attach(first.conn, s.stdio, s.signal)
 	go s.serve(early, orders)
 	go s.stopWithMachine(folder, lock)
 
@@ -115,7 +115,7 @@ func Main(name string, lock, socket *os.File, agent Agent) error {
 	// A client that learns of the end may start or remove the run at once.
 	_ = listener.Close()
 	_ = lock.Close()
-	s.clients.end(code)
+	s.clients.End(code)
 	return nil
 }
 
@@ -123,7 +123,7 @@ func (s *supervisor) start(controls named.Controls) {
 	s.controls = controls
 	_ = s.daemon.call("PUT /v1/runs/"+s.daemon.name+"/image-hosts", controls.ImageHosts()) // without them, --save allows less
 	close(s.started)
-	s.clients.start()
+	s.clients.Start()
 	// Building and verifying an image take far more memory than the days that follow.
 	time.AfterFunc(time.Second, debug.FreeOSMemory)
 }
@@ -143,7 +143,7 @@ func (s *supervisor) stop(timeout time.Duration) {
 	s.signal(syscall.SIGTERM)
 	time.AfterFunc(timeout, func() {
 		s.kill()
-		s.clients.stopWaiting()
+		s.clients.StopWaiting()
 	})
 }
 

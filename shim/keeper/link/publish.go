@@ -12,6 +12,10 @@ import (
 // Execs delivers a connection for each imgtool exec.
 func (r *Relay) Execs() <-chan net.Conn { return r.execs }
 
+// Attaches delivers a connection for each client that attaches to the command. It is nil unless the keeper
+// has the command wait for one.
+func (r *Relay) Attaches() <-chan net.Conn { return r.attaches }
+
 // serveVisitors takes the connections to published ports, and those of imgtool exec.
 // The keeper can't call into the container, so one connection to it is always kept waiting for the next.
 func (r *Relay) serveVisitors() {
@@ -23,6 +27,8 @@ func (r *Relay) serveVisitors() {
 			time.Sleep(time.Second)
 		case wire.Read(keeper, wire.MaxGreeting, &visitor) == nil && visitor.Exec:
 			r.execs <- keeper
+		case visitor.Attach && r.attaches != nil:
+			r.attaches <- keeper
 		case visitor.Port != 0:
 			go r.joinLocal(keeper, strconv.Itoa(int(visitor.Port)))
 		default:

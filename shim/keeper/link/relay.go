@@ -38,9 +38,9 @@ type relayState struct {
 	lifetime context.Context
 	stop     context.CancelFunc
 	// local are the hosts that clients reach without the proxy.
-	local []string
-	trust trust
-	execs chan net.Conn
+	local           []string
+	trust           trust
+	execs, attaches chan net.Conn
 
 	// mu guards what follows, and what watch changes in the session's reply.
 	mu sync.Mutex
@@ -70,6 +70,9 @@ func (s *Session) Relay(ctx context.Context) (*Relay, error) {
 	// In the keeper's own network, a listener would take the place of the server that it leads to.
 	if slices.Contains(s.reply.Features, features.RealURLs) && s.reply.Network != wire.NetworkNamespace() {
 		r.serveDirect()
+	}
+	if s.reply.Attach {
+		r.attaches = make(chan net.Conn)
 	}
 	if s.reply.Publishes {
 		go r.serveVisitors()

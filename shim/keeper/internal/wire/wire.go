@@ -59,6 +59,8 @@ const (
 	// Watch is answered with a Reply at once and after each change, which holds Reachable, Authority and
 	// Placeholders. The entrypoint sends an empty object when it has followed one.
 	Watch = "watch"
+	// Canary is answered with a Reply whose Port is the keeper's canary. It leaves no record.
+	Canary = "canary"
 )
 
 // Greeting is a connection's first frame.
@@ -106,6 +108,8 @@ type Reply struct {
 	Publishes bool   `json:"publishes,omitempty"`
 	Port      uint16 `json:"port,omitempty"`
 	Exec      bool   `json:"exec,omitempty"`
+	// Attach, at the hello, has the command wait for imgtool to attach. To Accept, it is such a client.
+	Attach bool `json:"attach,omitempty"`
 	// Changes asks the entrypoint to Watch.
 	Changes bool `json:"changes,omitempty"`
 }

@@ -1,15 +1,18 @@
-package supervisor
+package stream
 
 import (
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // modeChange matches what sets or resets a terminal's private modes, and its keyboard's protocol: kitty's
 // or xterm's.
-var modeChange = regexp.MustCompile(`\x1b\[(?:\?([\d;]{1,40})([hl])|[<>=][\d;]{0,8}(u)|>4[\d;]{0,4}(m))`)
+var modeChange = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\x1b\[(?:\?([\d;]{1,40})([hl])|[<>=][\d;]{0,8}(u)|>4[\d;]{0,4}(m))`)
+})
 
 // lastingModes are those that a program sets once and relies on: the cursor and its keys, the alternate
 // screen, the reports of mouse and focus, and bracketed paste.
@@ -28,7 +31,7 @@ func (m *modes) follow(output []byte) {
 		m.last = map[string]string{}
 	}
 	output = append(m.tail, output...)
-	for _, match := range modeChange.FindAllSubmatch(output, -1) {
+	for _, match := range modeChange().FindAllSubmatch(output, -1) {
 		for mode := range strings.SplitSeq(string(match[1]), ";") {
 			if slices.Contains(lastingModes, mode) {
 				m.last[mode] = "\x1b[?" + mode + string(match[2])
