@@ -37,8 +37,8 @@ func (c Console) session() (terminal.Session, error) {
 	return terminal.Session{Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Detach: c.Detach, DetachKeys: keys}, err
 }
 
-func (c Console) noteDetached(name string, result terminal.Result) {
-	if result.Detached && !c.Detach {
+func (c Console) noteDetached(name string) {
+	if !c.Detach {
 		fmt.Fprintf(c.Stderr, "imgtool: the run goes on; to return to it: imgtool attach %s\n", name)
 	}
 }
@@ -67,37 +67,45 @@ func (d *Daemon) Attach(ctx context.Context, name string, console Console) (int,
 	}
 	session.Redraw = true
 	result, err := session.Run(conn)
-	console.noteDetached(name, result)
+	if result.Detached {
+		console.noteDetached(name)
+	}
 	return result.Code, err
 }
 
 // Exec runs one more command in a run's container, after the launch checks, and returns its exit code.
 // env holds NAME=VALUE, or NAME for this process's value. dir, if relative, starts at the workspace.
 func (d *Daemon) Exec(ctx context.Context, name string, argv, env []string, dir string, console Console) (int, error) {
-	command := stream.Command{Argv: argv, Dir: dir}
-	if console.wantsTerminal() {
-		command.Terminal, command.Env = new(terminal.Size(console.Stdout)), stream.TerminalEnv()
-	}
-	for _, entry := range env {
-		if !strings.Contains(entry, "=") {
-			value, set := os.LookupEnv(entry)
-			if !set {
-				return 0, fmt.Errorf("--env %q: that variable is not set; export it, or write NAME=VALUE", entry)
-			}
-			entry += "=" + value
-		}
-		command.Env = append(command.Env, entry)
-	}
-	if err := needText(command); err != nil {
+	command, session, err := console.exec(argv, env, dir)
+	if err != nil {
 		return 0, err
 	}
 	conn, err := d.order(ctx, name, api.Order{Exec: &command})
 	if err != nil {
 		return 0, err
 	}
-	session := terminal.Session{Stdin: console.Stdin, Stdout: console.Stdout, Stderr: console.Stderr, Owns: true, EndsInput: true}
 	result, err := session.Run(conn)
 	return result.Code, err
+}
+
+// exec returns the two ends of one more command.
+func (c Console) exec(argv, env []string, dir string) (stream.Command, terminal.Session, error) {
+	command := stream.Command{Argv: argv, Dir: dir}
+	session := terminal.Session{Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Owns: true, EndsInput: true}
+	if c.wantsTerminal() {
+		command.Terminal, command.Env = new(terminal.Size(c.Stdout)), stream.TerminalEnv()
+	}
+	for _, entry := range env {
+		if !strings.Contains(entry, "=") {
+			value, set := os.LookupEnv(entry)
+			if !set {
+				return command, session, fmt.Errorf("--env %q: that variable is not set; export it, or write NAME=VALUE", entry)
+			}
+			entry += "=" + value
+		}
+		command.Env = append(command.Env, entry)
+	}
+	return command, session, needText(command)
 }
 
 // Logs writes the last lines of a run's output, or all that is kept if lines is negative. With follow it

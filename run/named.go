@@ -120,7 +120,9 @@ func (d *Daemon) launch(ctx context.Context, r api.Run, command []string, consol
 	_ = lock.Close()
 	session.EndsInput = true
 	result, err = session.Run(conn)
-	console.noteDetached(r.Name, result)
+	if result.Detached {
+		console.noteDetached(r.Name)
+	}
 	return result, true, err
 }
 
@@ -157,7 +159,7 @@ func settle(ctx context.Context, spec api.Spec, notices io.Writer) (api.Spec, er
 // needText refuses what JSON would change on the way to the supervisor.
 func needText(value any) error {
 	if !utf8.ValidString(fmt.Sprint(value)) {
-		return errors.New("a named run takes only UTF-8 in its paths, variables and commands")
+		return errors.New("a named run, or one on Kubernetes, takes only UTF-8 in its paths, variables and commands")
 	}
 	return nil
 }

@@ -65,23 +65,10 @@ func withImage(
 			return err
 		}
 	}
-	check := func(subject verify.Subject) (policy.Policy, error) {
-		reader := verify.NewReader()
-		reader.Notes = cache.Listings
-		how := verify.Options{Engine: eng.Name(), Progress: progress, Reader: reader}
-		report, err := verify.Images(ctx, []verify.Subject{subject}, how)
-		if err == nil {
-			err = report.Err()
-		}
-		if err != nil {
-			return policy.Policy{}, err
-		}
-		return *report.Images[0].Policy, nil
-	}
-
+	how := verify.Options{Engine: eng.Name(), Progress: progress}
 	source, err := store.Open(ctx, location, store.Options{Platform: "linux/" + runtime.GOARCH, Progress: progress})
 	if errors.Is(err, store.ErrCorrupt) {
-		_, err = check(verify.Subject{Name: image, Corrupt: err}) // always a rejection
+		_, err = check(ctx, verify.Subject{Name: image, Corrupt: err}, how) // always a rejection
 	}
 	if _, rejected := errors.AsType[*verify.Rejection](err); err != nil && !rejected && !isBuiltIn {
 		return fmt.Errorf("%w%s", err, builtInHint(image))
@@ -89,18 +76,48 @@ func withImage(
 		return err
 	}
 	defer source.Close()
-	img := source.Images[0]
-	// This comes before anything of the image is launched, and is never cached: a signature can be withdrawn.
-	if options.SignedBy != nil {
-		if err := verify.Signature(image, img, options.SignedBy); err != nil {
-			return err
-		}
-	}
-	baked, err := agentrun.Verified(img, func() (policy.Policy, error) {
-		return check(verify.Subject{Name: image, Images: []v1.Image{img}})
-	})
+	baked, err := verified(ctx, image, source.Images[0], options, how)
 	if err != nil {
 		return err
 	}
-	return use(eng, img, baked)
+	return use(eng, source.Images[0], baked)
+}
+
+// verified returns an image's policy once the image has passed verification.
+func verified(ctx context.Context, image string, img v1.Image, options agentrun.Options, how verify.Options) (policy.Policy, error) {
+	// This comes before anything of the image is launched, and is never cached: a signature can be withdrawn.
+	if options.SignedBy != nil {
+		if err := verify.Signature(image, img, options.SignedBy); err != nil {
+			return policy.Policy{}, err
+		}
+	}
+	remembered := img
+	if how.Progress = options.Stderr; how.Static {
+		remembered = staticPass{img}
+	}
+	return agentrun.Verified(remembered, func() (policy.Policy, error) {
+		return check(ctx, verify.Subject{Name: image, Images: []v1.Image{img}}, how)
+	})
+}
+
+// staticPass is an image under another digest, so that the cache never takes its pass for a full one.
+type staticPass struct{ v1.Image }
+
+func (s staticPass) Digest() (v1.Hash, error) {
+	digest, err := s.Image.Digest()
+	digest.Hex += "-static"
+	return digest, err
+}
+
+func check(ctx context.Context, subject verify.Subject, how verify.Options) (policy.Policy, error) {
+	how.Reader = verify.NewReader()
+	how.Reader.Notes = cache.Listings
+	report, err := verify.Images(ctx, []verify.Subject{subject}, how)
+	if err == nil {
+		err = report.Err()
+	}
+	if err != nil {
+		return policy.Policy{}, err
+	}
+	return *report.Images[0].Policy, nil
 }

@@ -25,12 +25,15 @@ func withDaemon(do func(cmd *cobra.Command, daemon *run.Daemon, args []string) (
 		if err != nil {
 			return err
 		}
-		code, err := do(cmd, daemon, args)
-		if err != nil {
-			return err
-		}
-		return exitCode(code)
+		return exit(do(cmd, daemon, args))
 	}
+}
+
+func exit(code int, err error) error {
+	if err != nil {
+		return err
+	}
+	return exitCode(code)
 }
 
 // eachRun goes on after an error, and prints the names for which do has worked, as Docker does.
@@ -62,12 +65,17 @@ func attachCommand() *cobra.Command {
 		Use:   "attach NAME",
 		Short: "Return to a named run's command; Ctrl-P Ctrl-Q leaves it running",
 		Args:  cobra.ExactArgs(1),
-		RunE: withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, args []string) (int, error) {
-			if noStdin {
-				console.Stdin = nil
-			}
-			return daemon.Attach(cmd.Context(), args[0], *console)
-		}),
+	}
+	find := addRunFinder(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		runs, err := find(args[0])
+		if err != nil {
+			return err
+		}
+		if noStdin {
+			console.Stdin = nil
+		}
+		return exit(runs.Attach(cmd.Context(), args[0], *console))
 	}
 	addDetachKeys(cmd.Flags(), console)
 	cmd.Flags().BoolVar(&noStdin, "no-stdin", false, "only watch")
@@ -83,16 +91,21 @@ func execCommand() *cobra.Command {
 		Short:   "Run one more command in a named run, with the same checks and variables",
 		Example: "  imgtool exec fix bash\n  imgtool exec fix -- git log -3",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, args []string) (int, error) {
-			// Flags may also stand between the name and the command.
-			if err := cmd.Flags().Parse(args[1:]); err != nil {
-				return 0, cmd.FlagErrorFunc()(cmd, err)
-			}
-			if cmd.Flags().NArg() == 0 {
-				return 0, errors.New("name a command: imgtool exec NAME -- COMMAND")
-			}
-			return daemon.Exec(cmd.Context(), args[0], cmd.Flags().Args(), env, dir, *console)
-		}),
+	}
+	find := addRunFinder(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		// Flags may also stand between the name and the command.
+		if err := cmd.Flags().Parse(args[1:]); err != nil {
+			return cmd.FlagErrorFunc()(cmd, err)
+		}
+		if cmd.Flags().NArg() == 0 {
+			return errors.New("name a command: imgtool exec NAME -- COMMAND")
+		}
+		runs, err := find(args[0])
+		if err != nil {
+			return err
+		}
+		return exit(runs.Exec(cmd.Context(), args[0], cmd.Flags().Args(), env, dir, *console))
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
@@ -109,9 +122,14 @@ func logsCommand() *cobra.Command {
 		Use:   "logs NAME",
 		Short: "Print what a named run's command has written",
 		Args:  cobra.ExactArgs(1),
-		RunE: withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, args []string) (int, error) {
-			return 0, daemon.Logs(cmd.Context(), args[0], lines, follow, *newConsole())
-		}),
+	}
+	find := addRunFinder(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		runs, err := find(args[0])
+		if err != nil {
+			return err
+		}
+		return runs.Logs(cmd.Context(), args[0], lines, follow, *newConsole())
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the run ends")
 	cmd.Flags().FuncP("tail", "n", "print only the last `N` lines (default: all)", func(text string) (err error) {
@@ -132,15 +150,20 @@ func stopCommand() *cobra.Command {
 		Use:   "stop NAME...",
 		Short: "End named runs, and keep their homes and workspaces",
 		Args:  cobra.MinimumNArgs(1),
-		RunE: withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, args []string) (int, error) {
-			// All count their seconds at once.
-			stopped := map[string]func() error{}
-			for _, name := range args {
-				stopped[name] = sync.OnceValue(func() error { return daemon.Stop(cmd.Context(), name, time.Duration(seconds)*time.Second) })
-				go stopped[name]() //nolint:errcheck // the second call returns it
+	}
+	find := addRunFinder(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		// All count their seconds at once.
+		stopped := map[string]func() error{}
+		for _, name := range args {
+			runs, err := find(name)
+			if err != nil {
+				return err
 			}
-			return eachRun(cmd, args, func(name string) error { return stopped[name]() })
-		}),
+			stopped[name] = sync.OnceValue(func() error { return runs.Stop(cmd.Context(), name, time.Duration(seconds)*time.Second) })
+			go stopped[name]() //nolint:errcheck // the second call returns it
+		}
+		return exit(eachRun(cmd, args, func(name string) error { return stopped[name]() }))
 	}
 	cmd.Flags().Uint32VarP(&seconds, "timeout", "t", 10, "`SECONDS` between SIGTERM and the kill")
 	cmd.Flags().AddFlag(&pflag.Flag{Name: "time", Value: cmd.Flag("timeout").Value, Hidden: true}) // Docker's earlier name
@@ -158,6 +181,11 @@ func startCommand() *cobra.Command {
 			names, command := args, []string(nil)
 			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 				names, command = args[:dash], args[dash:]
+			}
+			for _, name := range names {
+				if err := refuseOnCluster(name, "no file outlasts the command; remove the run, and make a new one"); err != nil {
+					return 0, err
+				}
 			}
 			if console.Detach = !attach; len(names) == 0 || attach && len(names) > 1 {
 				return 0, errors.New("name a run, or without --attach several")
@@ -185,9 +213,16 @@ func rmCommand() *cobra.Command {
 		Use:   "rm NAME...",
 		Short: "Delete named runs with their homes and workspaces, unless a repository there has unpushed work",
 		Args:  cobra.MinimumNArgs(1),
-		RunE: withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, args []string) (int, error) {
-			return eachRun(cmd, args, func(name string) error { return daemon.Remove(cmd.Context(), name, force) })
-		}),
+	}
+	find := addRunFinder(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return exit(eachRun(cmd, args, func(name string) error {
+			runs, err := find(name)
+			if err != nil {
+				return err
+			}
+			return runs.Remove(cmd.Context(), name, force)
+		}))
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "also a run that has not ended, or has unpushed work")
 	return cmd

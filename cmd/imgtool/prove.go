@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -24,6 +25,7 @@ import (
 type proveFlags struct {
 	receipts, box, engine, policy, key string
 	mountGate                          bool
+	cluster                            *clusterFlags
 }
 
 func proveCommand() *cobra.Command {
@@ -36,6 +38,7 @@ A refused launch writes a failing receipt. Read the receipts with imgtool receip
 
 With --policy, the proofs run under the policy that imgtool run --policy FILE would give IMAGE.
 None of its credentials is read, and none of its hosts is contacted.
+With --engine kubernetes, each node is a box and gets a receipt.
 
 Exit codes: 0 complete and passing, 1 failed or incomplete, 2 no receipt was written.`,
 		Args: cobra.ExactArgs(1),
@@ -43,11 +46,12 @@ Exit codes: 0 complete and passing, 1 failed or incomplete, 2 no receipt was wri
 	}
 	host, _ := os.Hostname() // without one, the empty name is refused
 	command.Flags().StringVar(&flags.receipts, "receipts", "", "write the receipt into `DIR`")
-	command.Flags().StringVar(&flags.box, "box", host, "this box's `NAME`")
-	command.Flags().StringVar(&flags.engine, "engine", "", "runc, podman or docker (default: the first that is usable)")
+	command.Flags().StringVar(&flags.box, "box", host, "this box's `NAME`; on Kubernetes, the only node to prove")
+	command.Flags().StringVar(&flags.engine, "engine", "", "`ENGINE`: runc, podman, docker or kubernetes (default: the first on this machine that works)")
 	command.Flags().BoolVar(&flags.mountGate, "mount-gate", false, "mount this imgtool's gate, read-only, into an image that has none")
 	command.Flags().StringVar(&flags.policy, "policy", "", "prove under the run's policy in `FILE`; with --mount-gate, mount it as the image's")
 	command.Flags().StringVar(&flags.key, "key", "", "sign the receipt with this box's private key, in `FILE`")
+	flags.cluster = addClusterFlags(command, true)
 	return command
 }
 
@@ -71,8 +75,18 @@ func (f proveFlags) run(cmd *cobra.Command, image string) error {
 	if err != nil {
 		return err
 	}
+	onCluster, err := f.cluster.isChosen(f.engine)
+	if err != nil {
+		return err
+	}
 	options, err := f.options(ctx, cmd.ErrOrStderr())
 	if err != nil {
+		return err
+	}
+	if onCluster {
+		return f.proveNodes(cmd, image, options, save)
+	}
+	if options.Engine, err = engine.Open(ctx, f.engine); err != nil {
 		return err
 	}
 	source, err := store.Open(ctx, image, store.Options{Platform: "linux/" + runtime.GOARCH, Progress: cmd.ErrOrStderr()})
@@ -91,6 +105,38 @@ func (f proveFlags) run(cmd *cobra.Command, image string) error {
 	return reportReceipt(cmd.OutOrStdout(), r, path)
 }
 
+func (f proveFlags) proveNodes(cmd *cobra.Command, image string, options prove.Options, save func(string, *receipt.Receipt) error) error {
+	if !cmd.Flag("box").Changed {
+		if options.Box = ""; cmd.Flag("key").Changed {
+			return errors.New("a key is one box's, so --key needs --box NODE")
+		}
+	}
+	cmd.PrintErrf("proving %s on kubernetes\n", oneline.Text(image))
+	receipts, err := f.cluster.Prove(cmd.Context(), image, options)
+	if err != nil {
+		return err
+	}
+	var nodes, unproved []string
+	for _, r := range receipts {
+		path, err := prove.Destination(f.receipts, r.Box)
+		if err == nil {
+			err = save(path, r)
+		}
+		if err != nil {
+			return err
+		}
+		if nodes = append(nodes, r.Box); reportReceipt(cmd.OutOrStdout(), r, path) != nil {
+			unproved = append(unproved, r.Box)
+		}
+	}
+	if unproved != nil {
+		fmt.Fprintf(cmd.OutOrStdout(), "%d of %d nodes gave no passing receipt: %s\n", len(unproved), len(nodes), strings.Join(unproved, ", "))
+		return checkFailed
+	}
+	cmd.PrintErrf("imgtool: to clear them, give imgtool receipts --boxes %s\n", strings.Join(nodes, ","))
+	return nil
+}
+
 func (f proveFlags) options(ctx context.Context, stderr io.Writer) (options prove.Options, err error) {
 	options.Box, options.Stderr = f.box, stderr
 	if f.policy != "" && f.mountGate {
@@ -104,7 +150,7 @@ func (f proveFlags) options(ctx context.Context, stderr io.Writer) (options prov
 			return options, err
 		}
 	}
-	if options.Engine, err = engine.Open(ctx, f.engine); err == nil && f.mountGate {
+	if f.mountGate {
 		options.Gate, err = layers.Gate(ctx, runtime.GOARCH)
 	}
 	return options, err

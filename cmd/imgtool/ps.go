@@ -21,15 +21,20 @@ func psCommand() *cobra.Command {
 	var all, quiet bool
 	cmd := &cobra.Command{Use: "ps", Short: "List the named runs", Args: cobra.NoArgs}
 	isJSON := addFormatFlag(cmd)
-	cmd.RunE = withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, _ []string) (int, error) {
-		runs, _, err := daemon.List(cmd.Context())
+	chosen := addEngineFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cluster, err := chosen()
 		if err != nil {
-			return 0, err
+			return err
+		}
+		runs, err := listRuns(cmd, cluster)
+		if err != nil {
+			return err
 		}
 		total := len(runs)
 		runs = slices.DeleteFunc(runs, func(r run.Status) bool { return !all && r.State == "exited" })
 		if *isJSON {
-			return 0, printJSON(cmd, "runs", runs)
+			return printJSON(cmd, "runs", runs)
 		}
 		rows := [][]string{{"NAME", "STATUS", "WAITING", "IMAGE", "ENGINE", "WORKSPACE"}}
 		var names []string
@@ -39,7 +44,7 @@ func psCommand() *cobra.Command {
 		}
 		if quiet {
 			_, err = fmt.Fprint(cmd.OutOrStdout(), strings.Join(names, ""))
-			return 0, err
+			return err
 		}
 		err = printTable(cmd, rows)
 		for _, r := range runs {
@@ -53,11 +58,35 @@ func psCommand() *cobra.Command {
 		if total > len(runs) {
 			cmd.PrintErrf("imgtool: ps -a also lists the runs that have ended (%d)\n", total-len(runs))
 		}
-		return 0, err
-	})
+		return err
+	}
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "also those that have ended")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the names")
 	return cmd
+}
+
+// listRuns returns a cluster's runs, or without one all that were started from this machine. The newest is first.
+func listRuns(cmd *cobra.Command, cluster *run.Cluster) (runs []run.Status, err error) {
+	if cluster != nil {
+		runs, err = cluster.List(cmd.Context())
+	} else {
+		runs, err = listOwnRuns(cmd)
+	}
+	slices.SortStableFunc(runs, func(a, b run.Status) int { return b.Created.Compare(a.Created) })
+	return append([]run.Status{}, runs...), err
+}
+
+func listOwnRuns(cmd *cobra.Command) ([]run.Status, error) {
+	daemon, err := run.Connect(cmd.Context())
+	if err != nil {
+		return nil, err
+	}
+	local, _, err := daemon.List(cmd.Context())
+	remote, unanswered := run.ClusterRuns(cmd.Context())
+	if unanswered != nil {
+		cmd.PrintErrln("imgtool:", oneline.Text(unanswered.Error()))
+	}
+	return append(local, remote...), err
 }
 
 func describeStatus(r run.Status) string {

@@ -40,6 +40,9 @@ func answerCommand(verb, short, save string) *cobra.Command {
 		Args:  cobra.ExactArgs(2),
 		RunE: withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, args []string) (int, error) {
 			allow := verb == "allow"
+			if err := refuseOnCluster(args[0], "a policy can't change; edit it, and make a new run"); err != nil {
+				return 0, err
+			}
 			if err := daemon.Answer(cmd.Context(), args[0], args[1], allow, saves); err != nil {
 				return 0, err
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -16,6 +17,7 @@ func runCommand() *cobra.Command {
 	options := agentrun.Options{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 	console := newConsole()
 	var engineName, entrypoint, name string
+	var cluster *clusterFlags
 	cmd := &cobra.Command{
 		Use:   "run IMAGE|claude|codex|sandbox|seat [flags] [-- COMMAND...]",
 		Short: "Run an agent with no network and no credential, behind the keeper",
@@ -28,7 +30,8 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 		Example: `  imgtool run claude --clone .
   imgtool run claude --clone . --name fix
   imgtool run codex --clone . --timeout 1h -- codex exec 'Fix the failing test'
-  imgtool run out/seat --policy policy.yaml --workspace app -p 3000 -e CI=1`,
+  imgtool run out/seat --policy policy.yaml --workspace app -p 3000 -e CI=1
+  imgtool run registry.example.com/seat --engine kubernetes --policy policy.yaml -- git clone URL`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash == 1 || dash < 0 && len(args) == 1 {
 				return nil
@@ -50,18 +53,24 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 				// As in Docker, an empty one drops the image's.
 				options.Entrypoint = []string{entrypoint}[:min(len(entrypoint), 1)]
 			}
-			if cmd.Flag("name").Changed {
-				return withDaemon(func(cmd *cobra.Command, daemon *run.Daemon, _ []string) (int, error) {
-					code, err := daemon.Create(cmd.Context(), name, engineName, options, *console)
-					if err == nil && code == 0 && console.Detach {
-						fmt.Println(name)
-					}
-					return code, err
-				})(cmd, args)
-			} else if console.Detach {
+			var code int
+			switch onCluster, wrong := cluster.isChosen(engineName); {
+			case wrong != nil:
+				return wrong
+			case onCluster && cmd.Flag("name").Changed && name == "":
+				return errors.New("--name is empty; give it a value, or leave the flag out")
+			case console.Detach && !cmd.Flag("name").Changed:
 				return errors.New("--detach needs --name, by which you return to the run")
+			case onCluster:
+				code, err = cluster.Agent(cmd.Context(), name, options, *console)
+			case cmd.Flag("name").Changed:
+				code, err = createNamedRun(cmd.Context(), name, engineName, options, *console)
+			default:
+				code, err = run.Agent(cmd.Context(), engineName, options)
 			}
-			code, err := run.Agent(cmd.Context(), engineName, options)
+			if err == nil && code == 0 && console.Detach && !cluster.DryRun {
+				fmt.Println(name)
+			}
 			if err != nil {
 				// Standard output is the command's.
 				return printRejection(cmd, err, os.Stderr, "the image did not pass verification, so nothing was run")
@@ -79,7 +88,7 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 	flags.StringArrayVarP(&options.Publish, "publish", "p", nil, "publish a port on this machine's loopback, as `[HOST_PORT:]PORT`")
 	flags.StringVar(&entrypoint, "entrypoint", "", "run this `PROGRAM` in place of the image's own entrypoint; the gate's stays")
 	flags.StringVarP(&options.WorkDir, "workdir", "w", "", "start the command in this `DIR` of the container")
-	flags.StringVar(&engineName, "engine", "", "`ENGINE`: runc, podman or docker (default: the first that works)")
+	flags.StringVar(&engineName, "engine", "", "`ENGINE`: runc, podman, docker or kubernetes (default: the first on this machine that works)")
 	flags.StringVar(&name, "name", "", "let the run outlive this terminal, and keep its home and workspace, under this `NAME`")
 	flags.BoolVarP(&console.Detach, "detach", "d", false, "with --name, return once the command has started")
 	flags.BoolVarP(&console.TTY, "tty", "t", false, "with --name, give the command a terminal even if imgtool has none")
@@ -87,5 +96,17 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 	addSignedByFlag(cmd)
 	addDetachKeys(flags, console)
 	addLimitFlags(cmd, &options)
+	cluster = addClusterFlags(cmd, true)
 	return cmd
+}
+
+func createNamedRun(ctx context.Context, name, engine string, options agentrun.Options, console run.Console) (int, error) {
+	if err := refuseOnCluster(name, "it keeps that name until imgtool rm"); err != nil {
+		return 0, err
+	}
+	daemon, err := run.Connect(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return daemon.Create(ctx, name, engine, options, console)
 }

@@ -141,7 +141,7 @@ func (p *Plan) PolicyFile() string { return p.options.Policy }
 // Run runs the command in a verified image and returns its exit code. baked is the image's policy.
 // Once the container starts, this process's signals go to it, and cancelling ctx has no effect.
 func (p *Plan) Run(ctx context.Context, eng engine.Engine, img v1.Image, baked policy.Policy) (code int, err error) {
-	s := &session{Plan: p, name: runName(p.options.Named), image: img, baked: baked}
+	s := &session{Plan: p, name: runName(p.options.Named, eng), image: img, baked: baked}
 	if err := s.describe(ctx); err != nil {
 		return 0, err
 	}

@@ -37,10 +37,19 @@ type Keeper struct {
 	started func(*keeper.Keeper)
 }
 
+// remote is an image on an engine that runs the keeper too, as a cluster does. Such an engine applies the
+// timeout itself.
+type remote interface {
+	RunWithKeeper(context.Context, engine.Launch, keeper.Config, keeper.Launch) (int, error)
+}
+
 // WithKeeper runs a launch with no network and no capabilities, beside a keeper that no other
 // launch can reach: its socket lies in a private folder, and its token is new. The keeper and the
 // folder are gone when it returns.
 func WithKeeper(ctx context.Context, prepared engine.Prepared, launch engine.Launch, with Keeper) (code int, err error) {
+	if cluster, isRemote := prepared.(remote); isRemote {
+		return cluster.RunWithKeeper(ctx, launch, with.Config, with.Launch)
+	}
 	folder, err := os.MkdirTemp("", scratchPrefix)
 	if err != nil {
 		return 0, fmt.Errorf("making the keeper's folder: %w; set TMPDIR", err)

@@ -9,15 +9,19 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/internal/features"
 	"github.com/imgtool/imgtool/internal/named"
 	"github.com/imgtool/imgtool/internal/stream"
 )
 
 // runName returns a named run's name, or a random one.
-func runName(run *named.Run) string {
+func runName(run *named.Run, eng engine.Engine) string {
 	if run != nil {
 		return run.Name
+	}
+	if cluster, isRemote := eng.(interface{ RunName() string }); isRemote && cluster.RunName() != "" {
+		return cluster.RunName()
 	}
 	return strings.ToLower(rand.Text()[:8])
 }

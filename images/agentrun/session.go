@@ -153,7 +153,13 @@ func (s *session) run(ctx context.Context) (int, error) {
 	}
 	notices := &heldNotices{screen: s.options.Stderr}
 	defer notices.show()
-	return WithKeeper(ctx, timed{s.prepared, s.options.Timeout}, s.launch, Keeper{
+	prepared := s.prepared
+	if _, isRemote := prepared.(remote); isRemote {
+		s.launch.Started = func() { notices.hold(s.launch.TTY) }
+	} else {
+		prepared = timed{prepared, s.options.Timeout}
+	}
+	return WithKeeper(ctx, prepared, s.launch, Keeper{
 		Config: keeper.Config{Policy: s.file, Audit: s.options.Audit, Notices: notices, Run: s.name, Named: s.namedKeeper()},
 		Launch: keeper.Launch{
 			Image: s.options.Image, Digest: digest.String(), Command: slices.Concat(s.options.Entrypoint, s.options.Command),

@@ -21,7 +21,7 @@ import (
 
 // Engine runs containers.
 type Engine interface {
-	// Name is runc, podman or docker.
+	// Name is runc, podman, docker or kubernetes.
 	Name() string
 	// Version is the engine's own version, such as 1.1.5.
 	Version(ctx context.Context) (string, error)
@@ -58,6 +58,9 @@ func Open(ctx context.Context, name string) (Engine, error) {
 			return eng, nil
 		}
 		reasons = append(reasons, candidate.name+": "+err.Error())
+	}
+	if name == "kubernetes" {
+		return nil, errors.New("only run and prove work on Kubernetes; choose runc, podman or docker")
 	}
 	if reasons == nil {
 		return nil, fmt.Errorf("unknown engine %q; choose runc, podman or docker", name)

@@ -77,6 +77,12 @@ func Path(image string) string {
 	return loc.path
 }
 
+// InRegistry reports whether an IMAGE argument names an image in a registry.
+func InRegistry(image string) bool {
+	loc, _ := parseLocation(image)
+	return loc.transport == registry
+}
+
 // parseBare parses a name with no prefix. It means a registry only if it has a host or a tag, so
 // that a mistyped folder such as out/sandbx is never pulled from a public registry.
 func parseBare(image string) (location, error) {

@@ -31,8 +31,8 @@ type Request struct {
 	Forward string `json:"forward,omitempty"`
 }
 
-// Records asks for the audit log. A Stderr frame holds the keeper's warnings, and each Stdout frame a line
-// of the log. New lines follow until the client sends a frame or the keeper stops; the last frame is Exit.
+// Records asks for the audit log. Each Stdout frame holds one line. New lines follow until the client sends a
+// frame or the keeper stops, and the last frame is Exit.
 type Records struct {
 	// Skip is the number of records that the client already has.
 	Skip uint64 `json:"skip,omitempty"`
@@ -43,8 +43,8 @@ type Records struct {
 // server answers the requests for one keeper.
 type server struct {
 	keeper *keeper.Keeper
-	// audit is the path of the keeper's log, and warnings what the keeper said as it started.
-	audit, warnings string
+	// audit is the path of the keeper's log.
+	audit string
 	// closed ends once the keeper has written its last record.
 	closed context.Context
 
@@ -98,7 +98,6 @@ func (s *server) sendRecords(conn net.Conn, asked Records) error {
 		finish()
 		_, _ = io.Copy(io.Discard, conn)
 	}()
-	_ = client.Send(stream.Frame{Kind: stream.Stderr, Data: []byte(s.warnings)})
 	var seen uint64
 	err := follow(following, s.audit, func(line []byte) error {
 		if seen++; seen <= asked.Skip {

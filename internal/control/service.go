@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strings"
 	"sync"
 	"time"
 
@@ -37,17 +36,14 @@ func (s Service) Run(ctx context.Context, config keeper.Config) (err error) {
 		go acceptAll(canary, func(conn net.Conn) { _ = conn.Close() })
 		config.Canary = uint16(canary.Addr().(*net.TCPAddr).Port)
 	}
-	var warnings strings.Builder
-	notices := &struct{ io.Writer }{io.MultiWriter(s.Stderr, &warnings)}
-	config.Notices, config.Attaches = notices, s.Control != ""
+	config.Notices, config.Attaches = s.Stderr, s.Control != ""
 	k, err := keeper.New(config)
 	if err != nil {
 		return err
 	}
-	notices.Writer = s.Stderr
 
 	closed, noteClosed := context.WithCancel(context.WithoutCancel(ctx))
-	requests := &server{keeper: k, audit: config.Audit, warnings: warnings.String(), closed: closed}
+	requests := &server{keeper: k, audit: config.Audit, closed: closed}
 	var printing sync.WaitGroup
 	defer func() {
 		err = errors.Join(err, k.Close())

@@ -21,12 +21,12 @@ import (
 	"golang.org/x/net/http/httpproxy"
 
 	"github.com/imgtool/imgtool/internal/features"
+	"github.com/imgtool/imgtool/internal/live"
 	"github.com/imgtool/imgtool/internal/named"
 	"github.com/imgtool/imgtool/internal/needs"
 	"github.com/imgtool/imgtool/shim/audit"
 	"github.com/imgtool/imgtool/shim/internal/toolgap"
 	"github.com/imgtool/imgtool/shim/keeper/internal/journal"
-	"github.com/imgtool/imgtool/shim/keeper/internal/live"
 	"github.com/imgtool/imgtool/shim/keeper/internal/outbound"
 	"github.com/imgtool/imgtool/shim/keeper/internal/proxy"
 	"github.com/imgtool/imgtool/shim/keeper/internal/secrets"

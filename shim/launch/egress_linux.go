@@ -14,14 +14,6 @@ import (
 	"github.com/imgtool/imgtool/shim/launch/internal/firewall"
 )
 
-// The ways in which egress is closed, as gate.EnvEgress names them. EgressNone is the default.
-const (
-	EgressNone          = "none"
-	EgressNftables      = "nftables"
-	EgressNetworkPolicy = "networkpolicy"
-	EgressExternal      = "external"
-)
-
 // Egress says how this container's egress is closed.
 type Egress struct {
 	// Mode is one of those ways.

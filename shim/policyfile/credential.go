@@ -9,16 +9,16 @@ import (
 
 // Credential says where the keeper finds a secret. At most one source is set.
 type Credential struct {
-	File      string     `yaml:"file"`
-	Env       string     `yaml:"env"`
-	SSHKey    string     `yaml:"ssh_key"`
-	Command   *Command   `yaml:"command"`
-	GitHubApp *GitHubApp `yaml:"github_app"`
+	File      string     `yaml:"file,omitempty"`
+	Env       string     `yaml:"env,omitempty"`
+	SSHKey    string     `yaml:"ssh_key,omitempty"`
+	Command   *Command   `yaml:"command,omitempty"`
+	GitHubApp *GitHubApp `yaml:"github_app,omitempty"`
 	// Username goes with a password, as HTTP's Basic scheme, or with an ssh key.
-	Username string `yaml:"username"`
+	Username string `yaml:"username,omitempty"`
 	// Scheme is basic or bearer. The default is basic for a repository or with a Username, and
 	// otherwise bearer.
-	Scheme string `yaml:"scheme"`
+	Scheme string `yaml:"scheme,omitempty"`
 }
 
 // Command is a program and its arguments. It prints the secret. Once loaded, a word that starts
@@ -28,13 +28,13 @@ type Command []string
 // GitHubApp is a GitHub App whose installation tokens are the secret.
 type GitHubApp struct {
 	// ID is the App's ID or its client ID.
-	ID string `yaml:"id"`
+	ID string `yaml:"id,omitempty"`
 	// Key is the file with the App's private key.
-	Key string `yaml:"key"`
+	Key string `yaml:"key,omitempty"`
 	// Installation is the installation's ID. For a repository the keeper can look it up.
-	Installation string `yaml:"installation"`
+	Installation string `yaml:"installation,omitempty"`
 	// API is GitHub's API, if it is not where the repository's or service's URL suggests.
-	API string `yaml:"api"`
+	API string `yaml:"api,omitempty"`
 }
 
 // sources counts the places that the secret is said to come from.

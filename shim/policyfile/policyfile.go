@@ -18,10 +18,10 @@ type File struct {
 	// Policy has the default for every key that the file leaves out.
 	policy.Policy `yaml:",inline"`
 	// Repositories, Services and Agent are never baked into an image.
-	Repositories []Repository `yaml:"repositories"`
-	Services     []Service    `yaml:"services"`
+	Repositories []Repository `yaml:"repositories,omitempty"`
+	Services     []Service    `yaml:"services,omitempty"`
 	// Agent names a built-in agent. Once loaded, Services includes its service.
-	Agent string `yaml:"agent"`
+	Agent string `yaml:"agent,omitempty"`
 
 	// NamesRealGit and NamesUser tell a value that the user gave from a default that build and
 	// harden should fill in.

@@ -13,17 +13,17 @@ import (
 // loaded; the user writes them from the policy file's folder, or from ~/.
 type Repository struct {
 	// URL is http://, https://, ssh:// or USER@HOST:PATH.
-	URL        string     `yaml:"url"`
-	Credential Credential `yaml:"credential"`
+	URL        string     `yaml:"url,omitempty"`
+	Credential Credential `yaml:"credential,omitempty"`
 	// CAFile holds certificates that an HTTPS upstream may chain to, besides the system's.
-	CAFile string `yaml:"ca_file"`
+	CAFile string `yaml:"ca_file,omitempty"`
 	// KnownHosts holds an ssh upstream's host key, if ssh's own files don't.
-	KnownHosts string `yaml:"known_hosts"`
+	KnownHosts string `yaml:"known_hosts,omitempty"`
 	// Forge is github, gitlab or gitea if the agent may work with pull requests.
-	Forge string `yaml:"forge"`
+	Forge string `yaml:"forge,omitempty"`
 	// API is the URL of the forge's API. Once loaded, it is set whenever Forge is, and has no
 	// trailing slash.
-	API string `yaml:"api"`
+	API string `yaml:"api,omitempty"`
 	// Checkout, if set, is a checkout on the keeper's machine that is served at URL. No policy file
 	// can name one.
 	Checkout string `yaml:"-"`

@@ -14,16 +14,16 @@ import (
 // Service is an HTTP API whose credential the keeper holds.
 type Service struct {
 	// URL is the one below which requests get the credential.
-	URL        string     `yaml:"url"`
-	Credential Credential `yaml:"credential"`
+	URL        string     `yaml:"url,omitempty"`
+	Credential Credential `yaml:"credential,omitempty"`
 	// Header carries the secret as it is. The default is Authorization, with a scheme.
-	Header string `yaml:"header"`
+	Header string `yaml:"header,omitempty"`
 	// Placeholder is a variable that holds a dummy in the container.
-	Placeholder string `yaml:"placeholder"`
+	Placeholder string `yaml:"placeholder,omitempty"`
 	// Methods are the only ones that get the credential. Nil means all.
-	Methods []string `yaml:"methods"`
+	Methods []string `yaml:"methods,omitempty"`
 	// CAFile holds certificates that the service may chain to, besides the system's.
-	CAFile string `yaml:"ca_file"`
+	CAFile string `yaml:"ca_file,omitempty"`
 }
 
 var methods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}

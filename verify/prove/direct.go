@@ -116,7 +116,10 @@ func serve(ctx context.Context, handler http.Handler) (url string, stop func(), 
 		release()
 		return "", nil, err
 	}
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, Protocols: new(http.Protocols)}
+	server.Protocols.SetHTTP1(true)
+	// A keeper in a pod sends all its requests over one connection.
+	server.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = server.Serve(listener) }()
 	return "http://" + listener.Addr().String(), func() {
 		_ = server.Close()

@@ -15,6 +15,7 @@ import (
 	"github.com/imgtool/imgtool/images/agentrun"
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/internal/machineid"
+	"github.com/imgtool/imgtool/layers/tree"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/receipt"
 )
@@ -30,6 +31,8 @@ type Options struct {
 	// credentials is read, and none of its hosts is contacted. Stderr gets a run's warnings.
 	Run    *agentrun.Preview
 	Stderr io.Writer
+	// Reader, unless nil, saves reading the image again for each box.
+	Reader *tree.Reader
 }
 
 // Image returns the box's receipt for an image. A launch that is refused or gives no proofs makes
@@ -64,8 +67,10 @@ func Image(ctx context.Context, image v1.Image, options Options) (*receipt.Recei
 	if r.Version < receipt.Version {
 		r.Version, r.ProofsVersion = receipt.Version, r.Version
 	}
-	// A host that is not Linux has no IDs, and then the container's kernel stands for it.
-	r.Machine = receipt.Machine{ID: machineid.Host(), Boot: cmp.Or(machineid.Boot(), r.Machine.Boot)}
+	// The container's kernel stands for a cluster's node, and for a host that is not Linux and so has no IDs.
+	if r.Machine.ID = ""; options.Engine.Name() != "kubernetes" {
+		r.Machine = receipt.Machine{ID: machineid.Host(), Boot: cmp.Or(machineid.Boot(), r.Machine.Boot)}
+	}
 	r.RunPolicy = pr.runPolicy
 	r.Box, r.Time, r.Launch = options.Box, time.Now().UTC().Truncate(time.Second), receipt.ByImgtool
 	r.ImageDigest, r.Engine = digest.String(), options.Engine.Name()+" "+version

@@ -82,10 +82,12 @@ func (pr *prover) dropAppEntrypoint(ctx context.Context) bool {
 	if len(pr.launch.Entrypoint) < 2 || pr.launch.Entrypoint[0] != gate.Entrypoint {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
 	defer cancel()
 	var stdout limitedBuffer
 	l := pr.launch
+	// A node's pull of the image does not count.
+	l.Started = func() { time.AfterFunc(startTimeout, cancel) }
 	l.Command, l.Stdout = []string{gate.Proofs, "--version"}, &stdout
 	// However the launch ends, only the banner shows that the command ran.
 	_, _ = pr.prepared.Run(ctx, l)

@@ -1,6 +1,7 @@
 package prove
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,7 +21,7 @@ const runName = "RUN"
 
 // useRunPolicy makes every launch start under the policy that imgtool run would give the image.
 func (pr *prover) useRunPolicy(ctx context.Context, image v1.Image, options Options) error {
-	files, err := new(tree.Reader).Read(ctx, image, "")
+	files, err := cmp.Or(options.Reader, new(tree.Reader)).Read(ctx, image, "")
 	if err != nil {
 		return fmt.Errorf("reading the image's files: %w", err)
 	}

@@ -20,6 +20,9 @@ import (
 // the reports of mouse and focus, bracketed paste, and the two extended keyboard protocols.
 const resetModes = "\x1b[?25h\x1b[0m\x1b[?1047l\x1b[?1;1000;1002;1003;1004;1006;2004l\x1b[=0u\x1b[>4m"
 
+// ErrOutput marks a failure to write the command's output.
+var ErrOutput = errors.New("passing the command's output on")
+
 var errEnded = errors.New("the connection to the run has ended; imgtool ps -a shows its state")
 
 // Session connects this process's streams and signals to a command.
@@ -37,6 +40,8 @@ type Session struct {
 	EndsInput bool
 	// Redraw has a full-screen program draw itself again.
 	Redraw bool
+	// Started, unless nil, is called when the command has started.
+	Started func()
 }
 
 // Result says how a session ended.
@@ -44,6 +49,8 @@ type Result struct {
 	Code int
 	// Started is set once the command has started, and Detached if it goes on.
 	Started, Detached bool
+	// Lost is set if the connection has ended with no exit code.
+	Lost bool
 }
 
 // IsTerminal reports whether all the streams are terminals.
@@ -101,8 +108,11 @@ func (s Session) Run(command *stream.Conn) (result Result, err error) {
 				_ = command.Send(stream.Value(stream.Signal, number))
 			}
 		case event := <-events:
-			switch {
-			case errors.Is(event.err, errEnded) && s.Owns && result.Started:
+			if event.Kind == stream.Started && !result.Started && s.Started != nil {
+				s.Started()
+			}
+			switch result.Lost = errors.Is(event.err, errEnded); {
+			case result.Lost && s.Owns && result.Started:
 				result.Code = 128 + int(syscall.SIGKILL) // it has ended with its container
 				return result, nil
 			case event.err != nil:
@@ -136,7 +146,7 @@ func (s Session) receive(command *stream.Conn, taken chan<- struct{}, done <-cha
 			if err != nil {
 				err = errEnded
 			} else if err = f.Print(stdout, s.Stderr); err != nil {
-				err = fmt.Errorf("passing the command's output on: %w", err)
+				err = fmt.Errorf("%w: %w", ErrOutput, err)
 			}
 			switch {
 			case err != nil || f.Kind == stream.Exit || f.Kind == stream.Started:

@@ -14,8 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/imgtool/imgtool/internal/live"
 	"github.com/imgtool/imgtool/internal/publicip"
-	"github.com/imgtool/imgtool/shim/keeper/internal/live"
 )
 
 const (

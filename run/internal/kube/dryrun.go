@@ -1,0 +1,67 @@
+package kube
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/imgtool/imgtool/shim/keeper/link"
+)
+
+const header = `# An agent, and the keeper that is its only way out. Make the two Secrets, then apply this file:
+#   token=$(openssl rand -hex 32)
+#   %s
+#   %s
+# No other NetworkPolicy may allow the agent's pod any egress, since policies add up.
+# Delete the Job first, with --cascade=foreground: its pod must not outlast its NetworkPolicy.
+`
+
+// print writes the manifests for a team that applies its own. They hold no secret.
+func (m *manifests) print(w io.Writer, secrets sources) error {
+	keeperSecret := "kubectl create secret generic " + keeperName(m.name) + ` --from-literal=` + tokenKey + `="$token"`
+	for _, s := range secrets {
+		keeperSecret += " " + s.flag()
+	}
+	agentSecret := "kubectl create secret generic " + agentName(m.name) + " --from-literal=" + link.EnvToken + `="$token"`
+	for _, entry := range m.launch.Env {
+		agentSecret += " " + quote("--from-literal="+entry)
+	}
+	if _, err := fmt.Fprintf(w, header, keeperSecret, agentSecret); err != nil {
+		return err
+	}
+	// Kubernetes gives a pod each Service's address in a variable, which needs no DNS.
+	host := "$(" + strings.ToUpper(strings.ReplaceAll(keeperName(m.name), "-", "_")) + "_SERVICE_HOST)"
+	name, value, _ := strings.Cut(keeperAddress(host), "=")
+	encoder := yaml.NewEncoder(w)
+	encoder.SetIndent(2)
+	for _, o := range append(m.keeperObjects(), m.agentJob(object{}, object{"name": name, "value": value})) {
+		if err := encoder.Encode(o); err != nil {
+			return err
+		}
+	}
+	return encoder.Close()
+}
+
+// flag returns the source as a flag of kubectl create secret, for bash.
+func (s source) flag() string {
+	switch {
+	case s.file != "":
+		return quote("--from-file=" + s.key + "=" + s.file)
+	case s.variable != "":
+		return fmt.Sprintf(`--from-file=%s=<(printenv %s)`, s.key, quote(s.variable))
+	}
+	return fmt.Sprintf(`--from-file=%s=<(%s)`, s.key, quote(s.command...))
+}
+
+// quote keeps each word on one line.
+func quote(words ...string) string {
+	var quoted []string
+	for _, word := range words {
+		word, _ = syntax.Quote(word, syntax.LangBash) // it fails only for a NUL, which no argument can hold
+		quoted = append(quoted, word)
+	}
+	return strings.Join(quoted, " ")
+}
