@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 20m
-  build-tags: [keepsignals]
+  build-tags: [cluster, keepsignals]
 linters:
   default: standard
   enable:

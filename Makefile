@@ -16,7 +16,7 @@ HOST_GO := GOOS= GOARCH= go
 RELEASE = imgtool-$(VERSION)-$(GOOS)-$(GOARCH)
 DIST ?= dist
 
-.PHONY: build images unit test race bench lint install dist clean
+.PHONY: build images unit test test-cluster race bench lint install dist clean
 
 # bin/imgtool, with this machine's gate layer beside it.
 build:
@@ -34,7 +34,6 @@ GO_TEST := test -count 1 -vet off
 # The tests that are quick and need only Go and git. ci/testenv skips the others under -short.
 unit:
 	go $(GO_TEST) -short ./...
-	go -C ci/k8s $(GO_TEST) -short ./...
 
 # Several packages' tests need the other architecture's gate and a -trimpath build. With a cold
 # Go cache each would compile them at the same time, so that is done first. Many tests mostly
@@ -44,7 +43,14 @@ test: build
 	@ci/setup conda
 	$(call release,bin/release)
 	go $(GO_TEST) -parallel $$((2 * $$(nproc))) -timeout 60m ./...
-	go -C ci/k8s $(GO_TEST) ./...
+
+# --engine kubernetes, on a cluster of two nodes. It has no route out, so its tests are compiled first.
+test-cluster: bin/cluster/test
+	ci/cluster/start bin/cluster/test -test.parallel 8 -test.timeout 20m
+
+bin/cluster/test: build
+	@ci/setup cluster
+	go test -c -vet off -tags cluster -o $@ ./ci/cluster
 
 # The race detector, on the code that serves many clients at once.
 race:
@@ -52,17 +58,16 @@ race:
 	@ci/setup conda
 	CGO_ENABLED=1 go $(GO_TEST) -race ./shim/keeper/... ./shim/audit ./internal/history/... ./run/... ./cmd/deny-gate-keeper
 
-bench: build
+BENCHMARKS = -test.timeout 90m -test.run '^$$' -test.bench '$(or $(BENCH),.)' -test.benchtime 1x
+bench: bin/cluster/test
 	@ci/setup test
-	go test -timeout 90m -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x ./ci/bench
+	ci/cluster/start bin/cluster/test $(BENCHMARKS); cluster=$$?; go test ./ci/bench $(BENCHMARKS) && exit $$cluster
 
 lint:
 	@ci/setup lint
-	go vet ./...
-	go -C ci/k8s vet ./...
+	go vet -tags cluster ./...
 	GOOS=darwin go vet ./cmd/imgtool
 	go tool -modfile ci/tools/go.mod golangci-lint run
-	go -C ci/k8s tool -modfile ../tools/go.mod golangci-lint run
 	shellcheck $$(git grep -lE '^(#!.*[/ ](ba)?sh$$|# shellcheck shell=)' -- ':!*.go' ':!*.md' ':!*.nix' ':!*.yaml' ':!*.txt*')
 
 # $(call release,DIR) writes imgtool and both gate layers to DIR.

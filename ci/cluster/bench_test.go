@@ -3,7 +3,7 @@
 package cluster
 
 import (
-	"os/exec"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -12,35 +12,33 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// BenchmarkClusterStart compares the time to a command's first output with that of kubectl run for a bare
-// pod: the same image and profile, with no entrypoint, keeper or policy.
+// BenchmarkClusterStart compares the time until a run's first output has arrived with the time until
+// kubectl sees a bare pod running, which is how Kubernetes defines a pod's start. That pod has the same image
+// and profile, and no entrypoint, keeper or policy.
 func BenchmarkClusterStart(b *testing.B) {
 	const target, turns = 2.5, 11
-	const restricted = `{"spec": {"securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}, "containers": [
-		{"name": "bare", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}}`
+	const barePod = `{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {terminationGracePeriodSeconds: 0,
+		securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}, containers: [{name: bare, image: %q,
+		command: [sleep, "600"], securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}}]}}`
 	enforce(b)
 	f := newFixture(b)
-	untilOutput := func(cmd *exec.Cmd) time.Duration {
-		out, err := cmd.StdoutPipe()
-		require.NoError(b, err)
-		start := time.Now()
-		require.NoError(b, cmd.Start())
-		line := make([]byte, len("started"))
-		_, _ = out.Read(line)
-		took := time.Since(start)
-		require.Equal(b, "started", string(line))
-		require.NoError(b, cmd.Wait())
-		f.leavesNothing()
-		return took
-	}
+	manifest := f.write("bare.yaml", fmt.Sprintf(strings.ReplaceAll(barePod, "\t", " "), image))
 	var ours, bare []time.Duration
 	// The first turns pull the image to both nodes.
 	for turn := -2; turn < turns; turn++ {
-		cmd := f.admin("run", "bare", "--image", image, "--restart=Never", "--attach", "--rm", "--quiet", "--override-type=strategic",
-			"--overrides", strings.Join(strings.Fields(restricted), " "), "--command", "--", "echo", "started")
-		if our, their := untilOutput(f.command(runs("echo started")...)), untilOutput(cmd); turn >= 0 {
-			ours, bare = append(ours, our), append(bare, their)
+		start := time.Now()
+		_, wait := f.start(runs("echo started")...)
+		our := time.Since(start)
+		require.Zero(b, wait().code)
+		f.leavesNothing()
+
+		start = time.Now()
+		f.kubectl("create", "--validate=false", "-f", manifest)
+		f.kubectl("wait", "--for=condition=Ready", "pod/bare")
+		if turn >= 0 {
+			ours, bare = append(ours, our), append(bare, time.Since(start))
 		}
+		f.kubectl("delete", "pod", "bare")
 	}
 	slices.Sort(ours)
 	slices.Sort(bare)

@@ -130,7 +130,7 @@ func (f *fixture) succeeds(r result) string {
 }
 
 func (f *fixture) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(testenv.Imgtool(f), args...)
+	cmd := exec.Command(filepath.Join(testenv.Checkout(), "bin/imgtool"), args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = f.dir, append(os.Environ(), f.env...), time.Second
 	return cmd
 }

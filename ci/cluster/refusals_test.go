@@ -88,6 +88,8 @@ func onlyVerifiedImagesRun(f *fixture) {
 	// With no engine on this machine the pass is a static one, which no other engine takes for a full one.
 	bare := f.TempDir()
 	cmd := f.command("run", image, "--engine=kubernetes", "--dry-run")
+	// runc needs that capability, and Podman and Docker are not on this PATH.
+	cmd.Path, cmd.Args = "/usr/bin/setpriv", append([]string{"setpriv", "--bounding-set=-sys_admin"}, cmd.Args...)
 	cmd.Env = append(cmd.Env, "PATH="+bare, "XDG_CACHE_HOME="+bare)
 	r := finish(cmd)
 	assert.Contains(f, f.succeeds(r), "kubernetes.io/arch: "+runtime.GOARCH)
