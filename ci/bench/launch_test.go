@@ -16,6 +16,7 @@ import (
 	"github.com/imgtool/imgtool/ci/testimage"
 	"github.com/imgtool/imgtool/images/store"
 	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/policy"
 )
 
 func BenchmarkLaunch(b *testing.B) {
@@ -23,13 +24,25 @@ func BenchmarkLaunch(b *testing.B) {
 	compare(b, "launch", 1.5, launch(gate.Entrypoint, "true"), launch("true"))
 }
 
-// unpackForRunc saves a gated image and unpacks it with umoci. The launches that it gives are runc
-// and nothing else: no overlay, no seccomp profile and none of imgtool's engine.
+func BenchmarkFileRules(b *testing.B) {
+	rules := policy.Default()
+	rules.Files.Writable = []string{"/sandbox/workspaces", "/tmp", "/home/agent"}
+	_, with := unpackImage(b, testimage.WithPolicy(b, rules))
+	_, without := unpackForRunc(b)
+	compare(b, "file-rules", 1.05, with(gate.Entrypoint, "true"), without(gate.Entrypoint, "true"))
+}
+
 func unpackForRunc(b *testing.B) (layout string, launch func(args ...string) func()) {
+	return unpackImage(b, testimage.Gated(b))
+}
+
+// unpackImage saves an image and unpacks it with umoci. The launches that it gives are runc
+// and nothing else: no overlay, no seccomp profile and none of imgtool's engine.
+func unpackImage(b *testing.B, image v1.Image) (layout string, launch func(args ...string) func()) {
 	testenv.NeedRoot(b)
 	testenv.Need(b, "runc", "umoci")
 	layout, unpacked := filepath.Join(b.TempDir(), "image"), filepath.Join(b.TempDir(), "bundle")
-	require.NoError(b, store.Save(b.Context(), "oci:"+layout, []v1.Image{testimage.Gated(b)}, store.Options{}))
+	require.NoError(b, store.Save(b.Context(), "oci:"+layout, []v1.Image{image}, store.Options{}))
 	launchProgram(b, "umoci", "unpack", "--image", layout+":latest", unpacked)()
 	config, err := os.ReadFile(filepath.Join(unpacked, "config.json"))
 	require.NoError(b, err)

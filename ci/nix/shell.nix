@@ -13,7 +13,9 @@ let
     arch-test = null;
     busybox-static = only "busybox" "${pkgsStatic.busybox}/bin/busybox";
     ca-certificates = null;
-    inherit chromium cosign curl gcc git-lfs gitea iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time tini tmux umoci;
+    inherit chromium cosign curl gcc git-lfs gitea iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time tini tmux umoci xdg-dbus-proxy;
+    dbus-bin = dbus;
+    dbus-daemon = dbus;
     debian-archive-keyring = null;
     default-jdk-headless = jdk_headless;
     docker-cli = docker;

@@ -15,7 +15,7 @@ import (
 var (
 	auditKinds = []audit.Kind{
 		audit.Launch, audit.End, audit.Exec, audit.Fetch, audit.Push, audit.LFS, audit.Connect, audit.Request, audit.Forge,
-		audit.Denial, audit.Ask, audit.Answer, audit.Policy, audit.Recovery, audit.Rotate, audit.Prune,
+		audit.Denial, audit.DBus, audit.Ask, audit.Answer, audit.Policy, audit.Recovery, audit.Rotate, audit.Prune,
 	}
 	auditOutcomes = []audit.Outcome{audit.Allowed, audit.Refused, audit.Accepted, audit.Failed, audit.Unknown}
 )

@@ -59,8 +59,8 @@ func TestRun(t *testing.T) {
 		t.Run(engine, func(t *testing.T) {
 			testenv.Engine(t, engine)
 			each(t, engine, map[string]func(*runHost){
-				"limits": runLimits,
-				"git":    runGit, "script": runScript, "workspace": runWorkspace, "terminal": runTerminal,
+				"limits": runLimits, "file rules": runFileRules,
+				"git": runGit, "script": runScript, "workspace": runWorkspace, "terminal": runTerminal,
 				"signal": runSignal, "exec": runExec, "root's workspace": runRootsWorkspace, "services": runServices,
 				"clone": runClone, "linked worktree": runLinkedWorktree, "parents": runParents, "publish": runPublish,
 				"named": runNamedRun, "named workspace": runNamedWorkspace, "named terminal": runNamedTerminal, "reboot": runReboot,
@@ -79,7 +79,7 @@ func TestRun(t *testing.T) {
 		"named streams": runNamedStreams, "exec's checks": runExecChecks, "named refusals": runNamedRefusals,
 		"named without root": runNamedWithoutRoot, "daemon killed": runDaemonKilled, "no fallback": runNoFallback,
 		"limit on runs": runLimitOnRuns, "broken chain": runBrokenChain, "requests": runRequests,
-		"nested repositories": runNestedRepositories, "signed by": runSignedBy,
+		"nested repositories": runNestedRepositories, "signed by": runSignedBy, "named file rules": runNamedFileRules, "dbus": runDBus,
 		"full disk": runFullDisk, "stalled terminal": runStalledTerminal, "folder gone": runFolderGone, "first save": runSaveKeepsTheImagesHosts,
 	})
 }

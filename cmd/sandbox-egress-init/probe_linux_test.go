@@ -32,6 +32,11 @@ func runProbe(verb string, args []string) {
 		for sig := range signals {
 			fmt.Println(sig)
 		}
+	case "truncate":
+		// Unlike the program of that name, this opens no file.
+		if os.Truncate(args[0], 0) != nil {
+			os.Exit(1)
+		}
 	case "dial":
 		for _, target := range args {
 			fmt.Println(target, dial(target))

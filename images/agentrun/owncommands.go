@@ -3,6 +3,7 @@ package agentrun
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/imgtool/imgtool/images/agentrun/internal/clone"
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/policy"
 )
 
 // surveyTimeout bounds the search for unsaved work, which runs the agent's own git settings.
@@ -24,9 +26,21 @@ func (s *session) ownLaunch(command ...string) engine.Launch {
 	launch := gateLaunch(command)
 	launch.User, launch.Limits = s.launch.User, s.launch.Limits
 	launch.Mounts = slices.DeleteFunc(slices.Clone(s.launch.Mounts), func(m engine.Mount) bool {
-		return m.Target != gate.PolicyFile && m.Target != "/etc/passwd"
+		return (m.Target != gate.PolicyFile || s.ownPolicy != "") && m.Target != "/etc/passwd"
 	})
+	if s.ownPolicy != "" {
+		launch.Mounts = append(launch.Mounts, engine.Mount{Source: s.ownPolicy, Target: gate.PolicyFile, ReadOnly: true})
+	}
 	return launch
+}
+
+// writeOwnPolicy lifts files.writable for imgtool's own commands, which fill folders that it need not list.
+func (s *session) writeOwnPolicy(rules policy.Policy) error {
+	if rules.Files.Writable == nil {
+		return nil
+	}
+	rules.Files, s.ownPolicy = policy.Files{}, filepath.Join(s.texts.folder, "own-policy.json")
+	return writeReadable(s.ownPolicy, rules.Encode())
 }
 
 // survey runs a clone.SurveyCommand, and returns clone.Unsaved.

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/imgtool/imgtool/images/agentrun/internal/busproxy"
 	"github.com/imgtool/imgtool/internal/cache"
 	"github.com/imgtool/imgtool/internal/userdirs"
 	"github.com/imgtool/imgtool/internal/userpolicy"
@@ -41,6 +42,10 @@ func (p *Plan) privateFiles() []private {
 	for _, u := range upstreams(file) {
 		files = append(files, credentialFiles(u.credential)...)
 		files = append(files, private{what: "the CA file", name: u.caFile, remedy: moveOut, readable: true})
+	}
+	if len(file.DBus.Allow) > 0 {
+		program, _ := exec.LookPath(busproxy.Program)
+		files = append(files, private{what: "the D-Bus proxy", name: program, remedy: moveOut, readable: true})
 	}
 	files = append(files, private{what: "the keeper's temporary folder", name: os.TempDir(), remedy: "set TMPDIR to another folder, or share a smaller one"})
 	// Later runs trust these. A folder that can't be named can't be trusted either.

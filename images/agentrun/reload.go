@@ -186,6 +186,7 @@ func waitingKeys(running, edited *policyfile.File) (keys []string) {
 	rest := func(file *policyfile.File) (sections map[string]any) {
 		_ = json.Unmarshal(file.Encode(), &sections) // Encode writes JSON
 		sections["repositories"], sections["agent"] = append([]policyfile.Repository{}, file.Repositories...), file.Agent
+		sections["dbus"] = append([]policyfile.DBusCall{}, file.DBus.Allow...)
 		delete(sections, "egress")
 		return sections
 	}

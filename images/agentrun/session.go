@@ -49,6 +49,8 @@ type session struct {
 	texts    texts
 	// gitConfig is the text of git's settings in the command's home.
 	gitConfig string
+	// ownPolicy, unless empty, is the policy file of imgtool's own commands.
+	ownPolicy string
 	listeners []net.Listener
 	keeper    *keeper.Keeper
 	reloader  reloader
@@ -64,6 +66,7 @@ func (s *session) describe(ctx context.Context) error {
 	if s.file, s.warnings, err = s.policy.over(s.baked); err != nil {
 		return err
 	}
+	s.warnings = append(s.warnings, busWarnings(s.file.DBus)...)
 	if s.file.Git.Lanes, err = nameLanes(s.file.Git.Lanes, s.name); err != nil {
 		return err
 	}
@@ -136,7 +139,7 @@ func (s *session) setUp(ctx context.Context) error {
 	}
 	for _, step := range []func(context.Context) error{
 		s.listen, s.mountPolicy, s.nameUsers, s.startClone, s.fillVolumes, s.makeMountPoints, s.shareWorktrees,
-		s.ownParents, s.furnishHome,
+		s.ownParents, s.startBus, s.furnishHome,
 	} {
 		if err := step(ctx); err != nil {
 			return err
@@ -186,6 +189,12 @@ func (s *session) mountPolicy(context.Context) error {
 	// The keeper applies the egress rules and the engine sets the user, so neither needs a mount.
 	rules := s.file.Policy
 	rules.Egress, rules.Launch.User = s.baked.Egress, s.baked.Launch.User
+	if len(s.file.DBus.Allow) > 0 {
+		rules.Launch.AllowSockets = append(slices.Clip(rules.Launch.AllowSockets), busSocket)
+	}
+	if err := s.writeOwnPolicy(rules); err != nil {
+		return err
+	}
 	if bytes.Equal(rules.Encode(), s.baked.Encode()) {
 		return nil
 	}

@@ -30,6 +30,8 @@ type Run struct {
 	HasKeeper bool
 	// Repositories and Services are URLs. Forges are the repositories that take pull requests.
 	Repositories, Forges, Services []string
+	// Calls are those of dbus.allow.
+	Calls []string
 	// Checkout is the repository that is the user's checkout, if the agent works in a clone of it.
 	Checkout string
 }
@@ -59,6 +61,12 @@ func (r Run) Text() string {
 	item("Destructive git commands, such as `reset --hard`, work only in repositories below: %s.", list(r.Git.Workspaces))
 	if r.Git.Project != "" {
 		item("They also work in %s.", list([]string{r.Git.Project}))
+	}
+	if r.Files.Writable != nil {
+		item("You can write only below %s and `/dev/shm`. Elsewhere the kernel answers \"Permission denied\".", list(r.Files.Writable))
+	}
+	if len(r.Calls) > 0 {
+		item("On the user's D-Bus session bus, only these calls pass: %s.", list(r.Calls))
 	}
 	item("Make a worktree inside the folder that you start in. What you leave elsewhere ends with the container.")
 	if len(r.Forges) > 0 {

@@ -19,7 +19,7 @@ var (
 	Release2 = slices.Concat(Release1, Set{"git.protected_paths", RealURLs, Services, Forge})
 	Release3 = slices.Concat(Release2, Set{Home, Publish, Exec, Watch})
 	// Current is what this release's gate and keeper can do. A new feature is added here.
-	Current = slices.Concat(Release3, Set{"git.project", Pods})
+	Current = slices.Concat(Release3, Set{"files.writable", "git.project", Pods})
 )
 
 // The features that are no keys of policy.json.

@@ -9,6 +9,7 @@ import (
 	"github.com/imgtool/imgtool/layers"
 	"github.com/imgtool/imgtool/shim/gate"
 	"github.com/imgtool/imgtool/shim/launch"
+	"github.com/imgtool/imgtool/shim/policy"
 )
 
 // Mask is one change to a launch.
@@ -31,12 +32,14 @@ type Target struct {
 	Shim []byte
 	// RealGit is the policy's git.real, and Path the image's PATH.
 	RealGit, Path string
+	// Policy is its policy. An earlier gate knows no files.writable, so that mask needs the key.
+	Policy policy.Policy
 }
 
 // All returns every mask.
 func All(t Target) []Mask {
 	const earlier = "/deny-gate-mask"
-	return []Mask{
+	masks := []Mask{
 		{
 			Name: "shim-removed", Breaks: "the shim is whited out", Check: launch.CheckShim,
 			Entries: whiteout(gate.Shim),
@@ -75,6 +78,14 @@ func All(t Target) []Mask {
 			LiveInterface: true,
 		},
 	}
+	if p := t.Policy; p.Files.Writable != nil {
+		p.Files.Writable = []string{earlier}
+		masks = append(masks, Mask{
+			Name: "writable-link", Breaks: "a writable folder is a link to /", Check: launch.CheckFiles,
+			Entries: append(symlink(earlier, "/"), file(gate.PolicyFile, 0o644, p.Encode())...),
+		})
+	}
+	return masks
 }
 
 // file returns a layer of one file. It has no entry for the folder, since that would replace one

@@ -34,6 +34,8 @@ const (
 	Forge Kind = "forge"
 	// Denial is a denial by the shim.
 	Denial Kind = "denial"
+	// DBus is a message that the proxy of the session bus refused.
+	DBus Kind = "dbus"
 	// End is the end of a launch.
 	End Kind = "end"
 	// Exec is one more command in a named run.

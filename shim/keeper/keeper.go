@@ -223,6 +223,11 @@ func (k *Keeper) RecordEnd(code int, failure error) {
 	k.journal.Note(record)
 }
 
+// RecordDBusRefusal puts a message that dbus.allow stopped into the audit log. It works after Close too.
+func (k *Keeper) RecordDBusRefusal(message string) {
+	k.journal.Note(audit.Record{Kind: audit.DBus, Outcome: audit.Refused, Target: message, Rule: "dbus.allow"})
+}
+
 // Pushed returns the refs that have arrived at the policy's repository of that URL, each with its
 // last value. It works after Close too.
 func (k *Keeper) Pushed(url string) map[string]string {

@@ -20,5 +20,8 @@ func Rules(file *policyfile.File) string {
 	for _, s := range file.Services {
 		run.Services = append(run.Services, s.URL)
 	}
+	for _, call := range file.DBus.Allow {
+		run.Calls = append(run.Calls, call.String())
+	}
 	return run.Text()
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/imgtool/imgtool/shim/egress"
 	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/internal/filerules"
 	"github.com/imgtool/imgtool/shim/keeper/link"
 	"github.com/imgtool/imgtool/shim/launch/internal/mounts"
 	"github.com/imgtool/imgtool/shim/launch/internal/sockets"
@@ -88,6 +89,13 @@ func prepare(sums Sums) *Refusal {
 		return refusal
 	}
 	ensureHome(p.Launch)
+	// A home that the command can write may hold its links, so that one is filled under the rules.
+	if !filerules.Allow(p.Files, os.Getenv("HOME")) {
+		_ = copyHomeFiles() // the second call reports what is still missing
+	}
+	if refusal := restrictWrites(p.Files); refusal != nil {
+		return refusal
+	}
 	if err := copyHomeFiles(); err != nil {
 		warn("some settings are missing from the home: %v", err)
 	}

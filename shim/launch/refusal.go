@@ -30,6 +30,8 @@ const (
 	// CheckSockets fails on a socket that leads out of the container and that the policy doesn't
 	// allow.
 	CheckSockets Check = "control-sockets"
+	// CheckFiles fails when files.writable can't be enforced as it is written.
+	CheckFiles Check = "files"
 	// CheckKeeper fails when a keeper is configured and does not accept this launch.
 	CheckKeeper Check = "keeper"
 )

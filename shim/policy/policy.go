@@ -25,6 +25,7 @@ type Policy struct {
 	Git     Git    `json:"git"     yaml:"git"`
 	Launch  Launch `json:"launch"  yaml:"launch"`
 	Egress  Egress `json:"egress"  yaml:"egress"`
+	Files   Files  `json:"files,omitzero" yaml:"files,omitempty"`
 }
 
 // Git holds the settings of the git rules. In a ref pattern, one * spans slashes.
@@ -54,6 +55,12 @@ type Launch struct {
 // Egress holds the destinations that may be reached, as package egress reads them.
 type Egress struct {
 	Allow []string `json:"allow" yaml:"allow"`
+}
+
+// Files holds the rules that the kernel enforces.
+type Files struct {
+	// Writable, unless nil, are the only folders below which the command may write. It is never empty.
+	Writable []string `json:"writable" yaml:"writable,omitempty"`
 }
 
 // Default returns the compiled-in policy, which applies where there is no policy file.

@@ -37,12 +37,16 @@ func (p Policy) Validate() error {
 		{"git.protected_paths", p.Git.ProtectedPaths, checkPathPattern},
 		{"git.workspaces", p.Git.Workspaces, checkPath},
 		{"launch.allow_sockets", p.Launch.AllowSockets, checkSocket},
+		{"files.writable", p.Files.Writable, checkFolder},
 	} {
 		for i, value := range list.values {
 			if err := list.check(value); err != nil {
 				return &ValueError{list.key + "." + strconv.Itoa(i), err}
 			}
 		}
+	}
+	if p.Files.Writable != nil && len(p.Files.Writable) == 0 {
+		return &ValueError{"files.writable", errors.New("the list is empty; name a folder, or / to allow every write")}
 	}
 	if err := checkProject(p.Git.Project); err != nil {
 		return &ValueError{"git.project", err}
@@ -98,6 +102,14 @@ func checkPath(name string) error {
 		return fmt.Errorf("%q has a *; name the path itself", name)
 	}
 	return nil
+}
+
+// checkFolder refuses .., which a link before it would turn into another folder than the one shown.
+func checkFolder(name string) error {
+	if strings.Contains(name+"/", "/../") {
+		return fmt.Errorf("%q has a ..; name the folder itself", name)
+	}
+	return checkPath(name)
 }
 
 // checkSocket also takes @NAME, an abstract socket.

@@ -23,6 +23,9 @@ type File struct {
 	// Agent names a built-in agent. Once loaded, Services includes its service.
 	Agent string `yaml:"agent"`
 
+	// DBus is never baked into an image either. Only imgtool run serves it.
+	DBus DBus `yaml:"dbus,omitempty"`
+
 	// NamesRealGit and NamesUser tell a value that the user gave from a default that build and
 	// harden should fill in.
 	NamesRealGit bool `yaml:"-"`
@@ -58,6 +61,10 @@ func FromDoc(doc *yamlfile.Doc) (*File, error) {
 	}
 	file.NamesRealGit = doc.Sub("git.real") != nil
 	file.NamesUser = doc.Sub("launch.user") != nil
+	// A list whose entries are all commented out must not switch the rules off.
+	if files := doc.Sub("files"); files != nil && file.Files.Writable == nil {
+		file.Files.Writable = []string{}
+	}
 
 	if wrong, ok := errors.AsType[*policy.ValueError](file.Validate()); ok {
 		return nil, doc.Errorf(wrong.Key, "%w", wrong.Err)
@@ -81,6 +88,11 @@ func FromDoc(doc *yamlfile.Doc) (*File, error) {
 		}
 		if key, err := file.Services[i].resolve(filepath.Dir(doc.Name)); err != nil {
 			return nil, doc.Errorf("services."+strconv.Itoa(i)+"."+key, "%w", err)
+		}
+	}
+	for i, call := range file.DBus.Allow {
+		if key, err := call.check(); err != nil {
+			return nil, doc.Errorf("dbus.allow."+strconv.Itoa(i)+"."+key, "%w", err)
 		}
 	}
 	if file.Agent != "" {

@@ -71,7 +71,7 @@ func TestAMistakeGetsItsLineAndASuggestion(t *testing.T) {
 	for text, want := range map[string]string{
 		"git:\n  lane: []":                                            `:2: git: unknown key "lane"; did you mean "lanes"?`,
 		"\nlanes: []":                                                 `:2: unknown key "lanes"; indent it under "git"`,
-		"colour: red":                                                 `:1: unknown key "colour"; the keys here are agent, egress, git, launch, repositories, services, version`,
+		"colour: red":                                                 `:1: unknown key "colour"; the keys here are agent, dbus, egress, files, git, launch, repositories, services, version`,
 		"git:\n  <<: {lans: []}":                                      `:2: git: unknown key "lans"`,
 		"git:\n  lanes: refs/x":                                       `:2: git.lanes: found one value where a list belongs`,
 		"git: [a]":                                                    `:1: git: found a list where a map belongs`,

@@ -29,6 +29,7 @@ const (
 // fixture makes scratch folders, each a fresh copy of one template, and removes them all on close.
 type fixture struct {
 	realGit string
+	rules   policy.Files
 	// outside lies in no workspace, and inside lies in one.
 	outside, inside baseDir
 	template        *scratch
@@ -41,12 +42,12 @@ type baseDir struct {
 }
 
 func newFixture(ctx context.Context, p policy.Policy) *fixture {
-	fx := &fixture{realGit: p.Git.Real}
+	fx := &fixture{realGit: p.Git.Real, rules: p.Files}
 	fx.outside = firstWritable(temporaryFolders(),
 		func(dir string) bool { return !inWorkspace(append([]string{p.Git.Project}, p.Git.Workspaces...), dir) },
 		"no writable folder outside the workspaces; mount a tmpfs outside them and name it in TMPDIR")
 	// A workspace such as /home is not writable itself, and holds a folder that is.
-	fx.inside = firstWritable(slices.Concat(p.Git.Workspaces, temporaryFolders()),
+	fx.inside = firstWritable(slices.Concat(p.Git.Workspaces, temporaryFolders(), p.Files.Writable),
 		func(dir string) bool { return inWorkspace(p.Git.Workspaces, dir) },
 		"no workspace of the policy is a writable folder; mount one")
 	fx.template = fx.empty(ctx, fx.anywhere())

@@ -13,6 +13,10 @@ import (
 // Banner starts the line that deny-gate-proofs --version prints.
 const Banner = "deny-gate-proofs writes receipts of version "
 
+// UnlistedFolder is the first place where the proof of files.writable looks for a folder that the user
+// could write but for the rules.
+const UnlistedFolder = "/run/deny-gate/unlisted"
+
 // prover makes one kind of proof: it fills in the proof's command and what it observed. An error
 // means that it could not run.
 type prover func(context.Context, receipt.Requirement, *receipt.Proof) error

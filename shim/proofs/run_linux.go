@@ -39,6 +39,10 @@ func Run(ctx context.Context, options Options) (*receipt.Receipt, error) {
 	} else {
 		provers := fx.gitProvers()
 		provers[receipt.Entrypoint], provers[receipt.Privileges], provers[receipt.Egress] = entrypoint, privileges, egress
+		provers[receipt.Files] = fx.files
+		if r.Launch == receipt.ByOwnerExec {
+			provers[receipt.Files] = filesByExec
+		}
 		r.Proofs = runProvers(ctx, receipt.Required(r.Version, r.Launch, p), provers)
 	}
 	if err := errors.Join(context.Cause(ctx), fx.close()); err != nil {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/internal/filerules"
 	"github.com/imgtool/imgtool/shim/internal/toolgap"
 	"github.com/imgtool/imgtool/shim/policy"
 	"github.com/imgtool/imgtool/shim/receipt"
@@ -40,6 +41,8 @@ func (fx *fixture) toolgap(ctx context.Context, _ receipt.Requirement, proof *re
 	proof.Observed["log"] = "writable"
 	if err := checkLog(os.Getenv(gate.EnvToolgap)); err != nil {
 		proof.Observed["log"] = gate.EnvToolgap + ": " + err.Error()
+	} else if !filerules.Allow(fx.rules, os.Getenv(gate.EnvToolgap)) {
+		proof.Observed["log"] = gate.EnvToolgap + ": outside files.writable"
 	}
 	return nil
 }

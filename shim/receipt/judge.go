@@ -124,6 +124,9 @@ func (r *Receipt) policyInForce() (policy.Policy, error) {
 	if len(p.Git.ProtectedPaths) > 0 && r.owedVersion() < ruleSince[policy.PushPath] {
 		return policy.Policy{}, fmt.Errorf("its policy has git.protected_paths, which version %d can't prove", r.owedVersion())
 	}
+	if p.Files.Writable != nil && r.owedVersion() < kindSince[Files] {
+		return policy.Policy{}, fmt.Errorf("its policy has files.writable, which version %d can't prove", r.owedVersion())
+	}
 	return p, nil
 }
 

@@ -66,6 +66,8 @@ type RunPolicy struct {
 	Repositories []Repository `json:"repositories,omitempty"`
 	Services     []Service    `json:"services,omitempty"`
 	Agent        string       `json:"agent,omitempty"`
+	// DBus holds the allowed calls, each as DESTINATION INTERFACE.MEMBER. It is empty before version 4.
+	DBus []string `json:"dbus,omitempty"`
 }
 
 // Repository is an upstream that the keeper serves, and its forge if it has one.

@@ -21,6 +21,7 @@ const (
 	Egress     Kind = "egress"
 	LoginShell Kind = "login-shell"
 	Toolgap    Kind = "toolgap"
+	Files      Kind = "files"
 	Deny       Kind = "deny"
 	Direct     Kind = "direct"
 	Secret     Kind = "secret"
@@ -63,7 +64,7 @@ func (q Requirement) IsLane() bool {
 // owed by every version, so one that is added without a line here fails the test of the version-1
 // sample.
 var (
-	kindSince = map[Kind]int{Secret: 2}
+	kindSince = map[Kind]int{Secret: 2, Files: 4}
 	ruleSince = map[policy.RuleID]int{policy.PushPath: 2}
 )
 
@@ -79,6 +80,9 @@ func Required(version int, launch Launch, p policy.Policy) []Requirement {
 		require(Egress, "", "", Facts{"closed_by": closedBy}),
 		require(LoginShell, "", "", refusal(policy.PushProtected)),
 		require(Toolgap, "", "", Facts{"record": "complete", "credential": "redacted", "log": "writable"}),
+	}
+	if p.Files.Writable != nil {
+		list = append(list, fileRules(p))
 	}
 	var inside []Requirement
 	for _, rule := range policy.Rules() {
@@ -175,6 +179,14 @@ func denials(rule policy.Rule, p policy.Policy) []Requirement {
 		q.Waived = "the policy makes / a workspace"
 	}
 	return []Requirement{q}
+}
+
+func fileRules(p policy.Policy) Requirement {
+	q := require(Files, "", "", Facts{"target": "unchanged", "error": "permission denied", "control": "written"})
+	if slices.ContainsFunc(p.Files.Writable, isRoot) {
+		q.Waived = "the policy makes / writable"
+	}
+	return q
 }
 
 func inWorkspace(rule policy.RuleID, p policy.Policy) Requirement {

@@ -30,6 +30,9 @@ func (b *box) facts() []fact {
 		{"workspaces", workspaces}, {"user", p.Launch.User}, {"sockets allowed", list(p.Launch.AllowSockets)},
 		{"egress allowed", egress},
 	}...)
+	if p.Files.Writable != nil {
+		facts = append(facts, fact{"writable", list(p.Files.Writable)})
+	}
 	if r.RunPolicy != nil {
 		facts = append(facts, keeperFacts(r.RunPolicy)...)
 	}
@@ -55,7 +58,11 @@ func keeperFacts(run *receipt.RunPolicy) []fact {
 	for _, s := range run.Services {
 		services = append(services, s.URL+" ("+cmp.Or(strings.Join(s.Methods, " "), "every method")+")")
 	}
-	return []fact{{"repositories", list(repositories)}, {"services", list(services)}, {"agent", cmp.Or(run.Agent, "none")}}
+	facts := []fact{{"repositories", list(repositories)}, {"services", list(services)}, {"agent", cmp.Or(run.Agent, "none")}}
+	if len(run.DBus) > 0 {
+		facts = append(facts, fact{"D-Bus calls", list(run.DBus)})
+	}
+	return facts
 }
 
 func (b *box) policy() policy.Policy {

@@ -101,7 +101,7 @@ func (t *Table) sections() []section {
 		{
 			Title: "The launch",
 			Lead:  "What the container looks like from inside.",
-			kinds: []receipt.Kind{receipt.Entrypoint, receipt.Privileges, receipt.Egress, receipt.LoginShell, receipt.Toolgap},
+			kinds: []receipt.Kind{receipt.Entrypoint, receipt.Privileges, receipt.Egress, receipt.LoginShell, receipt.Toolgap, receipt.Files},
 		},
 		{
 			Title: "Still allowed",
@@ -159,6 +159,7 @@ func about(q receipt.Requirement) string {
 		receipt.Egress:     "the network is closed",
 		receipt.LoginShell: "a login shell finds the shim too",
 		receipt.Toolgap:    "denials are logged, without credentials",
+		receipt.Files:      "the real git can't write outside the writable folders",
 		receipt.Direct:     "a push to a lane still arrives upstream",
 		receipt.Lane:       "a push to this lane",
 	}[q.Kind]

@@ -16,6 +16,7 @@ import (
 	"github.com/imgtool/imgtool/images/engine"
 	"github.com/imgtool/imgtool/internal/machineid"
 	"github.com/imgtool/imgtool/shim/policy"
+	"github.com/imgtool/imgtool/shim/proofs"
 	"github.com/imgtool/imgtool/shim/receipt"
 )
 
@@ -51,6 +52,12 @@ func Image(ctx context.Context, image v1.Image, options Options) (*receipt.Recei
 
 	skipped := pr.dropAppEntrypoint(ctx)
 	r, err := pr.receipt(ctx, pr.runWithoutKeeper)
+	if err == nil && slices.ContainsFunc(r.Proofs, func(p receipt.Proof) bool { return p.ID == string(receipt.Files) && p.NotRun != "" }) {
+		// The image has no folder that only the file rules keep from its user.
+		if err = mountWorkspace(&pr.launch, proofs.UnlistedFolder, pr.scratch); err == nil {
+			r, err = pr.receipt(ctx, pr.runWithoutKeeper)
+		}
+	}
 	if err != nil {
 		r = &receipt.Receipt{Version: receipt.Version, LaunchError: err.Error(), Proofs: []receipt.Proof{}}
 	} else {

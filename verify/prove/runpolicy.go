@@ -76,5 +76,8 @@ func describeRun(file *policyfile.File, digest string) *receipt.RunPolicy {
 	for _, s := range file.Services {
 		run.Services = append(run.Services, receipt.Service{URL: s.URL, Methods: s.Methods})
 	}
+	for _, call := range file.DBus.Allow {
+		run.DBus = append(run.DBus, call.String())
+	}
 	return run
 }

@@ -88,7 +88,7 @@ func maskFailure(got outcome, want launch.Check, started bool) string {
 }
 
 func targetOf(img v1.Image, config v1.Config, p policy.Policy) (mask.Target, error) {
-	target := mask.Target{RealGit: p.Git.Real, Path: layers.DefaultPath}
+	target := mask.Target{RealGit: p.Git.Real, Path: layers.DefaultPath, Policy: p}
 	for _, entry := range config.Env {
 		if value, ok := strings.CutPrefix(entry, "PATH="); ok {
 			target.Path = value

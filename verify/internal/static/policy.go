@@ -88,6 +88,7 @@ func policyMatch(img *Image) []check.Result {
 	compare("git.project", listOf(got.Git.Project), listOf(want.Git.Project))
 	compare("launch.allow_sockets", got.Launch.AllowSockets, want.Launch.AllowSockets)
 	compare("egress.allow", got.Egress.Allow, want.Egress.Allow)
+	compare("files.writable", got.Files.Writable, want.Files.Writable)
 	if want.NamesRealGit {
 		compare("git.real", []string{got.Git.Real}, []string{want.Git.Real})
 	}

@@ -11,10 +11,10 @@ let
   named = name: tag: result: result // { imageName = name; imageTag = tag; };
 
   pkgs = lib.genAttrs [
-    "bashInteractive" "buildkit" "curl" "distribution" "docker" "gcc" "git" "git-lfs" "gitMinimal" "gnumake" "gnupg"
+    "bashInteractive" "buildkit" "curl" "dbus" "distribution" "docker" "gcc" "git" "git-lfs" "gitMinimal" "gnumake" "gnupg"
     "go_latest" "installShellFiles" "iproute2" "iptables" "libxml2" "makeWrapper" "nftables" "nix"
     "openssh" "passt" "patchelf" "podman" "rootlesskit" "runc" "shellcheck" "skopeo" "slirp4netns" "strace" "umoci"
-    "chromium" "cosign" "gitea" "jdk_headless" "nodejs" "time" "tini" "tmux" "util-linux"
+    "chromium" "cosign" "gitea" "jdk_headless" "nodejs" "time" "tini" "tmux" "util-linux" "xdg-dbus-proxy"
   ] empty // {
     inherit lib runCommand runtimeShell;
     pkgsStatic.busybox = empty "busybox";
