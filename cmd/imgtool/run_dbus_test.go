@@ -80,6 +80,13 @@ func runDBus(h *runHost) {
 .* org.example.App call org.example.Admin.Hello .*
 .* org.example.Other call org.example.Greeter.Hello .*\n$`, h.says(0, "audit", "show", "audit.jsonl", "--kind", "dbus"))
 
+	detached := h.command("--policy", "policy.yaml", "--name", "a", "-d", "--", "sleep", "600")
+	detached.Env = onBus("").Env
+	h.finish(detached, 0)
+	h.in("a", call+"call App Greeter.Hello; exits 1 call App Greeter.Quit")
+	h.says(0, "stop", "a")
+	require.Contains(h, h.says(0, "audit", "show", "--run", "a", "--kind", "dbus"), "Greeter.Quit")
+
 	// This xdg-dbus-proxy notes its process ID and becomes the real one.
 	proxy, err := exec.LookPath("xdg-dbus-proxy")
 	require.NoError(h, err)
@@ -103,7 +110,7 @@ func runDBus(h *runHost) {
 	_, err = input.Write([]byte("\n"))
 	require.NoError(h, errors.Join(err, input.Close(), cmd.Wait()), &said)
 	require.Contains(h, said.String(), "D-Bus is closed for the rest of this run")
-	require.EqualValues(h, 5, calls.Load())
+	require.EqualValues(h, 6, calls.Load())
 
 	refuses := func(cmd *exec.Cmd, why string) {
 		stdout, stderr := h.finish(cmd, 2)

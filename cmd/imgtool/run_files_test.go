@@ -25,6 +25,11 @@ func runFileRules(h *runHost) {
 	require.NotEmpty(h, host.Ref(h, "acme/app", "refs/heads/wip/x"))
 	require.Contains(h, h.read("audit.jsonl"), `"kind":"denial"`)
 	require.Empty(h, h.clones(), "the search for unpushed work ran")
+
+	cmd := h.script("echo >/dev/tty; echo >/dev/stdout; echo >$(tty); echo written", "--policy", "policy.yaml")
+	_, _, until := h.onTerminal(cmd, 24)
+	until("written")
+	require.NoError(h, cmd.Wait())
 }
 
 // runNamedFileRules takes the rules from the image.
@@ -35,6 +40,7 @@ func runNamedFileRules(h *runHost) {
 	require.Regexp(h, "(?i)pass +mask-writable-link", h.says(0, "verify", h.image, "--engine", h.engine))
 	h.checkout("app")
 	h.write("policy.yaml", "version: 1")
+	require.Contains(h, h.says(1, "verify", h.image, "--static", "--policy", "policy.yaml"), "files.writable has /home/agent")
 	h.idle("a", "--clone", "app", "--policy", "policy.yaml")
 	h.in("a", "[ -e ~/note ]; [ -e file ]; touch ~/made; exits 1 touch made; exits 1 touch /tmp/made")
 	_, _, until := h.onTerminal(h.tool("exec", "-it", "a", "bash", "-c", "echo one >/dev/tty && echo two >$(tty) && echo written"), 24)
