@@ -37,7 +37,11 @@ func TestAnEarlierGateGetsNoRunThatItCantServe(t *testing.T) {
 		Architecture: "amd64", Config: v1.Config{Labels: map[string]string{layers.LabelGate: release.Earlier[1].Gates["amd64"]}},
 	})
 	require.NoError(t, err)
-	for says, options := range map[string]Options{"can't publish a port": {Publish: []string{"80"}}, "can't set a built-in agent up": {Agent: "claude"}} {
+	require.NoError(t, os.WriteFile("policy.yaml", []byte("files: {writable: [/tmp]}"), 0o600))
+	for says, options := range map[string]Options{
+		"can't publish a port": {Publish: []string{"80"}}, "can't set a built-in agent up": {Agent: "claude"},
+		"can't enforce the policy's files.writable": {Policy: "policy.yaml"},
+	} {
 		plan, err := NewPlan(options)
 		require.NoError(t, err)
 		_, err = plan.Run(t.Context(), nil, img, policy.Default())
