@@ -156,7 +156,7 @@ func printedManifestsWork(f *fixture) {
 }
 
 func eachNodeGivesAReceipt(f *fixture) {
-	f.write("policy.yaml", "git: {protected_paths: [ci/**]}\negress: {allow: [www.example.com:443]}")
+	f.write("policy.yaml", "git: {protected_paths: [ci/**]}\nfiles: {writable: [/sandbox/workspaces, /tmp]}\negress: {allow: [www.example.com:443]}")
 	prove := []string{"prove", image, "--engine=kubernetes", "--receipts=receipts", "--policy=policy.yaml"}
 	f.apply(`{apiVersion: v1, kind: Node, metadata: {name: node3}}`)
 	defer f.kubectl("delete", "node", "node3")
@@ -171,7 +171,7 @@ func eachNodeGivesAReceipt(f *fixture) {
 	assert.Contains(f, table, "come from one machine")
 	receipt, err := os.ReadFile(filepath.Join(f.dir, "receipts/node2.json"))
 	require.NoError(f, err)
-	for _, text := range []string{`"closed_by": "networkpolicy"`, `"direct:push-protected`, `"secret:hidden"`, `"engine": "kubernetes v1.`} {
+	for _, text := range []string{`"closed_by": "networkpolicy"`, `"direct:push-protected`, `"secret:hidden"`, `"id": "files"`, `"engine": "kubernetes v1.`} {
 		assert.Contains(f, string(receipt), text)
 	}
 	assert.Equal(f, 1, f.imgtool("receipts", "receipts", "--boxes=node1,node2,node3").code)

@@ -14,11 +14,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imgtool/imgtool/ci/testimage"
+	"github.com/imgtool/imgtool/layers"
 )
 
 func aClusterThatEnforcesNothingIsRefused(f *fixture) {
 	proved := make(chan result)
-	go func() { proved <- f.imgtool("prove", image, "--engine=kubernetes", "--receipts=receipts", "--box=node1") }()
+	go func() {
+		proved <- f.imgtool("prove", image, "--engine=kubernetes", "--receipts=receipts", "--box=node1")
+	}()
 	r := f.imgtool(runs("echo ran", "--audit=audit.jsonl")...)
 	assert.Equal(f, 12, r.code, r.stderr)
 	assert.Empty(f, r.stdout)
@@ -84,6 +87,14 @@ func onlyVerifiedImagesRun(f *fixture) {
 		assert.Contains(f, r.stderr, "did not pass verification")
 	}
 	f.refuses(f.imgtool("run", "sandbox", "--engine=kubernetes"), "not in one")
+	f.write("bus.yaml", "dbus: {allow: [{destination: org.example.App, interface: org.example.App, member: Notify}]}")
+	f.refuses(f.imgtool(runs("true", "--policy=bus.yaml")...), "dbus.allow does not work on Kubernetes")
+	// The keeper would come from this gate.
+	const unknown = host + ":5000/unknown:1"
+	push(f, unknown, testimage.WithConfig(f, testimage.Gated(f), func(c *v1.ConfigFile) { c.Config.Labels[layers.LabelGate] = "sha256:0" }))
+	r := f.imgtool("prove", unknown, "--engine=kubernetes", "--receipts=receipts")
+	assert.Equal(f, 2, r.code)
+	assert.Contains(f, r.stderr, "has no gate that this imgtool can run on Kubernetes")
 
 	// With no engine on this machine the pass is a static one, which no other engine takes for a full one.
 	bare := f.TempDir()
@@ -91,7 +102,7 @@ func onlyVerifiedImagesRun(f *fixture) {
 	// runc needs that capability, and Podman and Docker are not on this PATH.
 	cmd.Path, cmd.Args = "/usr/bin/setpriv", append([]string{"setpriv", "--bounding-set=-sys_admin"}, cmd.Args...)
 	cmd.Env = append(cmd.Env, "PATH="+bare, "XDG_CACHE_HOME="+bare)
-	r := finish(cmd)
+	r = finish(cmd)
 	assert.Contains(f, f.succeeds(r), "kubernetes.io/arch: "+runtime.GOARCH)
 	assert.Contains(f, r.stderr, "only the static checks")
 	passes, err := os.ReadDir(filepath.Join(bare, "imgtool/verified"))
@@ -99,4 +110,3 @@ func onlyVerifiedImagesRun(f *fixture) {
 	require.Len(f, passes, 1)
 	assert.Contains(f, passes[0].Name(), "-static-")
 }
-

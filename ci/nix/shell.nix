@@ -13,7 +13,9 @@ let
     arch-test = null;
     busybox-static = only "busybox" "${pkgsStatic.busybox}/bin/busybox";
     ca-certificates = null;
-    inherit chromium cosign curl gcc git-lfs gitea iproute2 iptables nftables passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time tini tmux umoci xdg-dbus-proxy;
+    inherit chromium containerd cosign curl etcd gcc git-lfs gitea iproute2 ipset iptables nftables openssl passt patchelf podman rootlesskit runc shellcheck skopeo slirp4netns strace time tini tmux umoci xdg-dbus-proxy;
+    conntrack = conntrack-tools;
+    containernetworking-plugins = null;
     dbus-bin = dbus;
     dbus-daemon = dbus;
     debian-archive-keyring = null;
@@ -22,6 +24,8 @@ let
     "docker.io" = docker;
     docker-registry = only "docker-registry" "${distribution}/bin/registry";
     gpg = gnupg;
+    kube-apiserver = kubernetes;
+    kubelet = kubernetes;
     libc6-dev = gcc; # nixpkgs' compiler brings its own C library
     libxml2-utils = libxml2;
     mmdebstrap = null;

@@ -2,6 +2,7 @@ package agentrun
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -17,6 +18,9 @@ const busSocket = "/run/deny-gate/bus.sock"
 func (s *session) startBus(ctx context.Context) error {
 	if len(s.file.DBus.Allow) == 0 {
 		return nil
+	}
+	if _, isRemote := s.prepared.(remote); isRemote {
+		return errors.New("dbus.allow does not work on Kubernetes: a pod can't reach this machine's session bus")
 	}
 	stop, err := busproxy.Start(ctx, busproxy.Config{
 		Allow: s.file.DBus.Allow, Socket: s.texts.add(busSocket),

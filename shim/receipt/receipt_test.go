@@ -189,7 +189,7 @@ func TestReadRefusesWhatIsInDoubt(t *testing.T) {
 		{"refused [shim]", text + refusal},
 		{"no version", "{}"},
 		{"no version", edit(`"version": 1`, `"version": "1"`)},
-		{"version 4 receipt", edit(`"version": 1,`, `"version": 4, "signature": "",`)},
+		{"version 99 receipt", edit(`"version": 1,`, `"version": 99, "signature": "",`)},
 		{"version 2 has no machine", edit(`"version": 1,`, `"version": 2, "proofs_version": 1,`)},
 		{"not an earlier version", edit(`"version": 1,`, `"version": 3, "proofs_version": -1,`)},
 		{"not an earlier version", edit(`"version": 1,`, `"version": 3, "proofs_version": 3,`)},

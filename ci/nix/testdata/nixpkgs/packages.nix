@@ -15,6 +15,7 @@ let
     "go_latest" "installShellFiles" "iproute2" "iptables" "libxml2" "makeWrapper" "nftables" "nix"
     "openssh" "passt" "patchelf" "podman" "rootlesskit" "runc" "shellcheck" "skopeo" "slirp4netns" "strace" "umoci"
     "chromium" "cosign" "gitea" "jdk_headless" "nodejs" "time" "tini" "tmux" "util-linux" "xdg-dbus-proxy"
+    "conntrack-tools" "containerd" "etcd" "ipset" "kubernetes" "openssl"
   ] empty // {
     inherit lib runCommand runtimeShell;
     pkgsStatic.busybox = empty "busybox";

@@ -18,6 +18,7 @@ const kinds = {
   lfs: ["LFS transfer", "file", "LFS transfer"],
   connect: ["Connection", "host", "Connected to"],
   request: ["Request", "host", "Requested"],
+  dbus: ["D-Bus call", "command", "D-Bus call"],
   forge: ["Forge call", "pull", "Forge call"],
   denial: ["Command", "command", "Ran"],
   ask: ["Request", "ask", "Asked for"],
