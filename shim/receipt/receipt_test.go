@@ -46,6 +46,17 @@ func TestVersion1StillPasses(t *testing.T) {
 	assert.Equal(t, sampleText(t), string(r.Encode()))
 }
 
+// The sample is a node's, with file rules and a made-up machine. Never write it anew.
+func TestVersion4StillPasses(t *testing.T) {
+	text, err := os.ReadFile("testdata/v4.json")
+	require.NoError(t, err)
+	r, err := receipt.Read(strings.NewReader(string(text)))
+	require.NoError(t, err)
+	assert.Empty(t, r.Faults())
+	assert.Equal(t, string(text), string(r.Encode()))
+	assert.Equal(t, "networkpolicy", proofOf(t, r, "egress").Observed["closed_by"])
+}
+
 func TestTheSchemaFitsTheSampleAndNeedsEachField(t *testing.T) {
 	schema, err := jsonschema.NewCompiler().Compile("../../docs/receipt.schema.json")
 	require.NoError(t, err)
