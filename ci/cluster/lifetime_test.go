@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -108,7 +109,7 @@ func namedRunsWork(f *fixture) {
 
 	// Another machine knows of the run only through the cluster.
 	elsewhere := *f
-	elsewhere.env = append(f.env[:len(f.env):len(f.env)], "XDG_STATE_HOME="+f.TempDir())
+	elsewhere.env = slices.Concat(f.env, []string{"XDG_STATE_HOME=" + f.TempDir()})
 	assert.Equal(f, "fix\n", elsewhere.passes("ps", "-q", "--engine=kubernetes"))
 	assert.Equal(f, "there\n", elsewhere.passes("exec", "--engine=kubernetes", "fix", "echo", "there"))
 

@@ -61,7 +61,7 @@ func (s *server) serve(conn net.Conn) {
 // wait returns once each client has the last records of a closed keeper.
 func (s *server) wait() {
 	s.sending.Lock()
-	s.sending.Unlock() //nolint:gocritic,staticcheck // the lock is only waited for
+	s.sending.Unlock() //nolint:staticcheck // the lock is only waited for
 }
 
 func (s *server) answer(conn net.Conn) error {

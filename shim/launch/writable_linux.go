@@ -52,7 +52,8 @@ func restrictWrites(files policy.Files) *Refusal {
 			rules = append(rules, landlock.PathAccess(writeFolder, resolved))
 		}
 	}
-	if err := landlock.MustConfig(landlock.AccessFSSet(writeFolder)).RestrictPaths(rules...); err != nil {
+	config := landlock.Config{HandledAccessFS: writeFolder}
+	if err := config.RestrictPaths(rules...); err != nil {
 		return refuse(CheckFiles, "use Linux 6.2 or later with Landlock on, and allow its calls in the seccomp profile",
 			"the kernel can't enforce files.writable: %v", err)
 	}

@@ -126,7 +126,7 @@ func (all pods) failure() error {
 	case end.Reason == "OOMKilled":
 		return errors.New("the keeper's pod ran out of memory")
 	}
-	lines := strings.Split(end.cause.String(), "\n")
+	lines := strings.Split(end.String(), "\n")
 	return fmt.Errorf("the keeper has exited %d: %s", end.ExitCode, lines[len(lines)-1])
 }
 
