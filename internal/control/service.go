@@ -7,8 +7,8 @@ import (
 	"io"
 	"net"
 	"sync"
-	"time"
 
+	"github.com/imgtool/imgtool/internal/accept"
 	"github.com/imgtool/imgtool/shim/keeper"
 )
 
@@ -33,7 +33,7 @@ func (s Service) Run(ctx context.Context, config keeper.Config) (err error) {
 			return fmt.Errorf("opening the canary: %w", err)
 		}
 		defer canary.Close()
-		go acceptAll(canary, func(conn net.Conn) { _ = conn.Close() })
+		go accept.All(canary, func(conn net.Conn) { _ = conn.Close() })
 		config.Canary = uint16(canary.Addr().(*net.TCPAddr).Port)
 	}
 	config.Notices, config.Attaches = s.Stderr, s.Control != ""
@@ -61,7 +61,7 @@ func (s Service) Run(ctx context.Context, config keeper.Config) (err error) {
 			return fmt.Errorf("opening the control socket: %w", err)
 		}
 		defer socket.Close()
-		go acceptAll(socket, requests.serve)
+		go accept.All(socket, requests.serve)
 	}
 	fmt.Fprintln(s.Stdout, "listening on", listener.Addr())
 	if s.PrintAudit {
@@ -74,17 +74,4 @@ func (s Service) Run(ctx context.Context, config keeper.Config) (err error) {
 	}
 	context.AfterFunc(ctx, func() { _ = k.Close() })
 	return k.Serve(listener)
-}
-
-func acceptAll(listener net.Listener, serve func(net.Conn)) {
-	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(50 * time.Millisecond) // most likely out of file descriptors, which is temporary
-			continue
-		}
-		go serve(conn)
-	}
 }

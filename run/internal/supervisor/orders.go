@@ -5,6 +5,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/imgtool/imgtool/internal/accept"
 	"github.com/imgtool/imgtool/internal/stream"
 	"github.com/imgtool/imgtool/run/internal/api"
 	"github.com/imgtool/imgtool/shim/oneline"
@@ -22,25 +23,14 @@ type orders chan *order
 
 func acceptOrders(listener net.Listener) orders {
 	all := make(orders)
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if errors.Is(err, net.ErrClosed) {
-				return
-			} else if err != nil {
-				time.Sleep(50 * time.Millisecond) // most likely out of file descriptors, which is temporary
-				continue
-			}
-			go func() {
-				o := &order{conn: conn}
-				if request, err := stream.Read(conn); err == nil && request.Decode(&o.Order) == nil {
-					all <- o
-				} else {
-					_ = conn.Close()
-				}
-			}()
+	go accept.All(listener, func(conn net.Conn) {
+		o := &order{conn: conn}
+		if request, err := stream.Read(conn); err == nil && request.Decode(&o.Order) == nil {
+			all <- o
+		} else {
+			_ = conn.Close()
 		}
-	}()
+	})
 	return all
 }
 

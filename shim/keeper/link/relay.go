@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/imgtool/imgtool/internal/accept"
 	"github.com/imgtool/imgtool/internal/features"
 	"github.com/imgtool/imgtool/shim/keeper/internal/duplex"
 	"github.com/imgtool/imgtool/shim/keeper/internal/wire"
@@ -102,20 +103,7 @@ func (r *Relay) listen(address string, serve func(net.Conn)) (net.Listener, erro
 		return nil, err
 	}
 	context.AfterFunc(r.lifetime, func() { _ = listener.Close() })
-	go func() {
-		for {
-			client, err := listener.Accept()
-			switch {
-			case errors.Is(err, net.ErrClosed):
-				return
-			case err != nil:
-				// Most likely this process is out of file descriptors, which is temporary.
-				time.Sleep(50 * time.Millisecond)
-			default:
-				go serve(client)
-			}
-		}
-	}()
+	go accept.All(listener, serve)
 	return listener, nil
 }
 
