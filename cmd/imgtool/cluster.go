@@ -63,7 +63,7 @@ type namedRuns interface {
 // addEngineFlag returns a function that gives the cluster that the flags name, or nil.
 func addEngineFlag(cmd *cobra.Command) (chosen func() (*run.Cluster, error)) {
 	flags := addClusterFlags(cmd, false)
-	engine := cmd.Flags().String("engine", "", "kubernetes, as the `ENGINE`: ask the cluster, also for runs that were started elsewhere")
+	engine := cmd.Flags().String("engine", "", "with `kubernetes`, take any run of the namespace, also one that was started elsewhere")
 	return func() (*run.Cluster, error) {
 		switch isChosen, err := flags.isChosen(*engine); {
 		case err != nil:

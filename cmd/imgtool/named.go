@@ -148,7 +148,8 @@ func stopCommand() *cobra.Command {
 	var seconds uint32
 	cmd := &cobra.Command{
 		Use:   "stop NAME...",
-		Short: "End named runs, and keep their homes and workspaces",
+		Short: "End named runs",
+		Long:  "End named runs. On this machine their homes and workspaces are kept; on Kubernetes, work that was not pushed is lost.",
 		Args:  cobra.MinimumNArgs(1),
 	}
 	find := addRunFinder(cmd)
@@ -224,6 +225,6 @@ func rmCommand() *cobra.Command {
 			return runs.Remove(cmd.Context(), name, force)
 		}))
 	}
-	cmd.Flags().BoolVarP(&force, "force", "f", false, "also a run that has not ended, or has unpushed work")
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "also a run that has not ended, has unpushed work, or has audit records that can't be brought back")
 	return cmd
 }

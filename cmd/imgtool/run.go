@@ -89,7 +89,7 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 	flags.StringVar(&entrypoint, "entrypoint", "", "run this `PROGRAM` in place of the image's own entrypoint; the gate's stays")
 	flags.StringVarP(&options.WorkDir, "workdir", "w", "", "start the command in this `DIR` of the container")
 	flags.StringVar(&engineName, "engine", "", "`ENGINE`: runc, podman, docker or kubernetes (default: the first on this machine that works)")
-	flags.StringVar(&name, "name", "", "let the run outlive this terminal, and keep its home and workspace, under this `NAME`")
+	flags.StringVar(&name, "name", "", "let the run outlive this terminal under this `NAME`, and on this machine keep its home and workspace")
 	flags.BoolVarP(&console.Detach, "detach", "d", false, "with --name, return once the command has started")
 	flags.BoolVarP(&console.TTY, "tty", "t", false, "with --name, give the command a terminal even if imgtool has none")
 	flags.BoolVarP(&console.Interactive, "interactive", "i", false, "with --detach, keep the command's input open for attach")
