@@ -1,22 +1,39 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"os"
 	"time"
 
 	"github.com/imgtool/imgtool/run/internal/kube"
 	"github.com/imgtool/imgtool/run/internal/state"
+	"github.com/imgtool/imgtool/shim/oneline"
 )
 
 // Cluster is a namespace that holds named runs. Its methods are those of Daemon.
-type Cluster struct{ kube kube.Cluster }
+type Cluster struct {
+	// Stderr, unless nil, gets a warning when audit records are lost.
+	Stderr io.Writer
+
+	kube kube.Runs
+}
+
+func newCluster(where kube.Cluster) *Cluster {
+	c := &Cluster{}
+	c.kube = kube.Runs{Cluster: where, Warn: func(err error) {
+		fmt.Fprintln(cmp.Or(c.Stderr, io.Discard), "imgtool: warning:", oneline.Text(err.Error()))
+	}}
+	return c
+}
 
 // Connect returns the cluster that the options name.
 func (c ClusterOptions) Connect(ctx context.Context) (*Cluster, error) {
 	fixed, err := c.engine().Fixed(ctx)
-	return &Cluster{fixed}, err
+	return newCluster(fixed), err
 }
 
 // FindCluster returns the cluster of a run that this user has started or used on this machine. It returns nil
@@ -28,7 +45,7 @@ func FindCluster(name string) (*Cluster, error) {
 	} else if found == nil {
 		return nil, err
 	}
-	return &Cluster{*found}, nil
+	return newCluster(*found), nil
 }
 
 // ClusterRuns returns the runs that FindCluster finds. The error names the clusters that did not answer.

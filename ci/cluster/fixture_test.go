@@ -18,6 +18,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -164,7 +165,7 @@ func (f *fixture) start(args ...string) (cmd *exec.Cmd, wait func() result) {
 	var stderr bytes.Buffer
 	out, err := cmd.StdoutPipe()
 	require.NoError(f, err)
-	cmd.Stderr = &stderr
+	cmd.Stderr, cmd.SysProcAttr = &stderr, &syscall.SysProcAttr{Setpgid: true}
 	require.NoError(f, cmd.Start())
 	wait = sync.OnceValue(func() result {
 		_ = cmd.Wait() // the exit code tells

@@ -133,7 +133,10 @@ func twentyRunAtOnce(f *fixture) {
 
 func printedManifestsWork(f *fixture) {
 	forge, flags := f.withUpstream()
-	manifests := f.passes(runs(cloneAndCommit+"git push origin HEAD:wip/own/a", append(flags, "--name=own", "--dry-run")...)...)
+	f.env = append(f.env, "OWN=my own")
+	manifests := f.passes(runs(cloneAndCommit+`[ "${OWN#my }" = own ] && git push origin HEAD:wip/own/a`, append(flags, "--name=own", "--dry-run", "--env=OWN", "--namespace="+f.namespace)...)...)
+	assert.NotContains(f, manifests, "my own")
+	assert.Contains(f, manifests, "namespace: "+f.namespace)
 	assert.NotContains(f, manifests, upstream.Password)
 	assert.Empty(f, f.objects())
 

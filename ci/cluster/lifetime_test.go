@@ -7,6 +7,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -33,8 +35,12 @@ func streamsAndSignalsPass(f *fixture) {
 	assert.Contains(f, r.stderr, "command not found")
 
 	cmd, wait := f.start(runs(`trap 'exit 5' INT; echo started; sleep 600 & wait`)...)
-	require.NoError(f, cmd.Process.Signal(syscall.SIGINT))
+	require.NoError(f, syscall.Kill(-cmd.Process.Pid, syscall.SIGINT)) // as Ctrl-C does
 	assert.Equal(f, result{code: 5}, wait())
+
+	cmd = f.command(runs("yes")...)
+	cmd.Path, cmd.Args = "/bin/bash", append([]string{"bash", "-o", "pipefail", "-c", `"$@" | head -1`, "bash"}, cmd.Args...)
+	assert.Equal(f, result{141, "y\n", ""}, finish(cmd))
 }
 
 func aTerminalWorks(f *fixture) {
@@ -83,7 +89,35 @@ func anEvictedKeeperIsNamed(f *fixture) {
 	f.kubectl("wait", "--for=delete", "pod/imgtool-keeper-alone")
 	assert.Contains(f, f.imgtool("ps").stderr, "alone: the keeper's pod is gone")
 	f.refuses(f.imgtool("exec", "alone", "true"), "the keeper's pod is gone")
-	f.passes("rm", "-f", "alone")
+	assert.Contains(f, f.imgtool("logs", "alone").stderr, "warning: alone: its last audit records are lost")
+	assert.Contains(f, f.imgtool("rm", "-f", "alone").stderr, "warning: alone: its last audit records are lost")
+}
+
+func whatIsLostIsSaid(f *fixture) {
+	// An agent that is evicted has not succeeded, whatever it exits with.
+	f.passes(runs(`trap 'exit 0' TERM; sleep 600 & wait`, "--name=evicted", "-d")...)
+	f.evict(f.kubectl("get", "pods", "-l", "dev.deny-gate.role=agent", "-o", "jsonpath={.items[0].metadata.name}"))
+	f.kubectl("wait", "job/imgtool-agent-evicted", "--for=jsonpath={.status.conditions[1].status}=True", "--timeout=1m")
+	require.Eventually(f, func() bool { return !strings.Contains(f.objects(), "pod/imgtool-agent") }, time.Minute, time.Second)
+	status := f.passes("ps", "-a", "--format=json")
+	assert.Contains(f, status, "evicted or deleted")
+	assert.NotContains(f, status, "exit_code")
+	// The records come back from a run that has already ended.
+	f.passes("stop", "evicted")
+	assert.Regexp(f, ` end .*evicted or deleted`, f.passes("audit", "show", "--run=evicted"))
+	f.passes("rm", "evicted")
+
+	require.NoError(f, os.Mkdir(filepath.Join(f.dir, "logs"), 0o700))
+	f.passes(runs("sleep 600", "--name=gone", "-d", "--audit=logs/audit.jsonl")...)
+	require.NoError(f, os.RemoveAll(filepath.Join(f.dir, "logs")))
+	r := f.imgtool("exec", "gone", "true")
+	f.succeeds(r)
+	assert.Contains(f, r.stderr, "go only to the named runs' log")
+	f.kubectl("delete", "job/imgtool-agent-gone")
+	r = f.imgtool("rm", "gone")
+	f.succeeds(r)
+	assert.Contains(f, r.stderr, "it was removed elsewhere")
+	assert.Regexp(f, ` end .*removed elsewhere`, f.passes("audit", "show", "--run=gone"))
 }
 
 func (f *fixture) evict(pod string) {

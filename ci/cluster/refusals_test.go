@@ -58,11 +58,19 @@ func aRuntimeClassIsUsed(f *fixture) {
 	f.refuses(f.imgtool(runs("true", "--runtime-class=unknown")...), `RuntimeClass "unknown" not found`)
 	f.apply(`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: gvisor}, handler: runsc}`)
 	f.refuses(f.imgtool(runs("true", "--runtime-class=gvisor", "--pending-timeout=1s")...), "agent's pod", `no runtime for "runsc"`)
+	f.kubectl("patch", "role/imgtool", "--type=json", "-p", `[{"op": "replace", "path": "/rules/5/verbs", "value": ["get"]}]`)
+	f.refuses(f.imgtool(runs("true", "--runtime-class=unknown", "--pending-timeout=1s")...), "has not made the agent's pod", `"events"`)
 }
 
 func anotherPolicyIsRefused(f *fixture) {
 	f.apply(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: dns}, spec: {podSelector: {}, egress: [{ports: [{port: 53}]}]}}`)
 	f.refuses(f.imgtool(runs("true")...), "the NetworkPolicy dns would let the agent past its keeper")
+	// A copy of a printed policy has a run's label.
+	f.kubectl("label", "networkpolicy/dns", "dev.deny-gate.run=old")
+	r := f.imgtool("prove", image, "--engine=kubernetes", "--receipts=receipts", "--box=node1")
+	assert.Equal(f, 1, r.code)
+	assert.Contains(f, r.stdout, "the NetworkPolicy dns would let the agent past its keeper")
+	f.kubectl("delete", "networkpolicy/dns")
 }
 
 func aRunThatNeverStartsIsRemoved(f *fixture) {

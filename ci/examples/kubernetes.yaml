@@ -21,7 +21,7 @@ metadata: {name: imgtool, namespace: agents}
 rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete]}
-  - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]} # get is for WebSockets
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [secrets, configmaps, services], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [list]}

@@ -48,6 +48,9 @@ func (f *clusterFlags) isChosen(engine string) (_ bool, err error) {
 			err = fmt.Errorf("--%s is empty; give it a value, or leave the flag out", flag.Name)
 		}
 	})
+	if f.PendingTimeout < 0 {
+		err = errors.New("--pending-timeout is negative")
+	}
 	return engine == run.Kubernetes, err
 }
 
@@ -85,10 +88,13 @@ func addRunFinder(cmd *cobra.Command) (find func(name string) (namedRuns, error)
 		if err == nil && cluster == nil {
 			cluster, err = run.FindCluster(name)
 		}
-		if err != nil || cluster != nil {
-			return cluster, err
+		if err != nil {
+			return nil, err
+		} else if cluster == nil {
+			return run.Connect(cmd.Context())
 		}
-		return run.Connect(cmd.Context())
+		cluster.Stderr = cmd.ErrOrStderr()
+		return cluster, nil
 	}
 }
 

@@ -21,6 +21,7 @@ func TestWhatCannotWorkOnKubernetesIsRefusedWithItsReason(t *testing.T) {
 		run + "--pids-limit 100":                   "podPidsLimit",
 		run + "--dry-run --audit log":              "--audit does not work on Kubernetes",
 		run + "--name Fix_it":                      "is no name for a run on Kubernetes",
+		run + "--pending-timeout=-1m":              "is negative",
 		run + "--name=":                            "--name is empty",
 		run + "--runtime-class=":                   "--runtime-class is empty",
 		run + "-- echo \xff":                       "only UTF-8",

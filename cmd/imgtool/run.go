@@ -63,6 +63,11 @@ verification, 2 that the run was refused or could not start, and 12 that the ent
 				return errors.New("--detach needs --name, by which you return to the run")
 			case onCluster:
 				code, err = cluster.Agent(cmd.Context(), name, options, *console)
+				// A Ctrl-C that the agent has survived is not the cause of a later error.
+				if err != nil && cmd.Context().Err() != nil && !errors.Is(err, context.Canceled) {
+					cmd.PrintErrln("imgtool:", err)
+					return couldNotCheck
+				}
 			case cmd.Flag("name").Changed:
 				code, err = createNamedRun(cmd.Context(), name, engineName, options, *console)
 			default:

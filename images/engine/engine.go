@@ -63,7 +63,7 @@ func Open(ctx context.Context, name string) (Engine, error) {
 		return nil, errors.New("only run and prove work on Kubernetes; choose runc, podman or docker")
 	}
 	if reasons == nil {
-		return nil, fmt.Errorf("unknown engine %q; choose runc, podman or docker", name)
+		return nil, fmt.Errorf("unknown engine %q; choose runc, podman or docker, or for run and prove kubernetes", name)
 	}
 	return nil, fmt.Errorf("%w (%s)", ErrUnavailable, strings.Join(reasons, "; "))
 }

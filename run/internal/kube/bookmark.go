@@ -67,32 +67,19 @@ func bookmarks() (all []bookmark, err error) {
 	return all, err
 }
 
-func (b bookmark) write() error {
+func (b bookmark) write(path string) error {
 	b.Version = bookmarkVersion
 	text, _ := json.MarshalIndent(b, "", "  ") // it has only strings, numbers and booleans
+	return atomicwriter.WriteFile(path, append(text, '\n'), 0o600)
+}
+
+// locked calls use with the bookmark's path. Several commands may bring a named run's records back at once,
+// so they take turns.
+func (b bookmark) locked(use func(path string) error) error {
 	path, err := b.path()
 	if err == nil {
 		err = os.MkdirAll(filepath.Dir(path), 0o700)
 	}
-	if err != nil {
-		return err
-	}
-	return atomicwriter.WriteFile(path, append(text, '\n'), 0o600)
-}
-
-// bookmark stores the log's bookmark from now on.
-func (l *log) bookmark(b bookmark) error {
-	l.mark = b
-	return b.write()
-}
-
-// update changes the bookmark. Several commands may bring a named run's records back at once, so they take
-// turns. Once the run has been removed, it does nothing.
-func (l *log) update(change func(*bookmark) error) error {
-	if l.mark.UID == "" {
-		return change(&l.mark)
-	}
-	path, err := l.mark.path()
 	if err != nil {
 		return err
 	}
@@ -101,25 +88,42 @@ func (l *log) update(change func(*bookmark) error) error {
 		return err
 	}
 	defer lock.Close()
-	b, err := readBookmark(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+	return use(path)
+}
+
+// bookmark makes the log a named run's, and stores the bookmark unless there is one.
+func (l *log) bookmark(b bookmark) error {
+	l.mark = b
+	return b.locked(func(path string) error {
+		if _, err := readBookmark(path); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return b.write(path)
+	})
+}
+
+// update changes the bookmark. Once the run has been removed, it does nothing.
+func (l *log) update(change func(*bookmark) error) error {
+	if l.mark.UID == "" {
+		return change(&l.mark)
 	}
-	if err := change(&b); err != nil {
-		return err
-	}
-	return b.write()
+	return l.mark.locked(func(path string) error {
+		b, err := readBookmark(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := change(&b); err != nil {
+			return err
+		}
+		return b.write(path)
+	})
 }
 
 func (l *log) forget() error {
 	if l.mark.UID == "" {
 		return nil
 	}
-	path, err := l.mark.path()
-	if err != nil {
-		return err
-	}
-	return os.RemoveAll(path)
+	return l.mark.locked(os.RemoveAll)
 }

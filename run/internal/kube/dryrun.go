@@ -3,6 +3,7 @@ package kube
 import (
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -11,7 +12,7 @@ import (
 	"github.com/imgtool/imgtool/shim/keeper/link"
 )
 
-const header = `# An agent, and the keeper that is its only way out. Make the two Secrets, then apply this file:
+const header = `# An agent, and the keeper that is its only way out. Make the two Secrets, then give this file to kubectl create -f:
 #   token=$(openssl rand -hex 32)
 #   %s
 #   %s
@@ -21,13 +22,25 @@ const header = `# An agent, and the keeper that is its only way out. Make the tw
 
 // print writes the manifests for a team that applies its own. They hold no secret.
 func (m *manifests) print(w io.Writer, secrets sources) error {
-	keeperSecret := "kubectl create secret generic " + keeperName(m.name) + ` --from-literal=` + tokenKey + `="$token"`
+	create := "kubectl "
+	for _, flag := range []string{"--context=" + m.Context, "--namespace=" + m.Namespace} {
+		if !strings.HasSuffix(flag, "=") {
+			create += quote(flag) + " "
+		}
+	}
+	create += "create secret generic "
+	keeperSecret := create + keeperName(m.name) + ` --from-literal=` + tokenKey + `="$token"`
 	for _, s := range secrets {
 		keeperSecret += " " + s.flag()
 	}
-	agentSecret := "kubectl create secret generic " + agentName(m.name) + " --from-literal=" + link.EnvToken + `="$token"`
+	agentSecret := create + agentName(m.name) + " --from-literal=" + link.EnvToken + `="$token"`
 	for _, entry := range m.launch.Env {
-		agentSecret += " " + quote("--from-literal="+entry)
+		// A value that came from this process's variable may be a secret.
+		if name, value, _ := strings.Cut(entry, "="); value != "" && os.Getenv(name) == value {
+			agentSecret += " " + quote("--from-literal="+name) + `="$(printenv ` + quote(name) + `)"`
+		} else {
+			agentSecret += " " + quote("--from-literal="+entry)
+		}
 	}
 	if _, err := fmt.Fprintf(w, header, keeperSecret, agentSecret); err != nil {
 		return err

@@ -144,9 +144,10 @@ func (p prepared) RunWithKeeper(ctx context.Context, launch engine.Launch, confi
 }
 
 // createJob makes the owner of all else. It has no pod yet. If imgtool is killed before the command starts,
-// the deadline ends it.
+// the deadline ends an unnamed run.
 func (m *manifests) createJob(ctx context.Context, image string) (err error) {
-	settings := object{"parallelism": 0, "completions": 1, "activeDeadlineSeconds": int((m.PendingTimeout + startTimeout + time.Minute).Seconds())}
+	settings := object{"parallelism": 0, "completions": 1}
+	set(settings, "activeDeadlineSeconds", int((m.PendingTimeout + startTimeout + time.Minute).Seconds()), m.Run == "")
 	set(settings, "ttlSecondsAfterFinished", 0, m.Run == "")
 	job := m.agentJob(settings)
 	set(job["metadata"].(object), "annotations", object{imageAnnotation: image}, m.Run != "")

@@ -39,9 +39,11 @@ func (c Cluster) Fixed(ctx context.Context) (Cluster, error) {
 	case err == nil:
 		name, namespace, _ := strings.Cut(string(out), "\n")
 		c.Context, c.Namespace = name, cmp.Or(c.Namespace, namespace, "default")
-	case os.Getenv("KUBERNETES_SERVICE_HOST") == "" || errors.Is(err, exec.ErrNotFound):
-		// Inside a pod, kubectl needs no kubeconfig.
+	case !strings.Contains(err.Error(), "current-context must exist"):
 		return c, fmt.Errorf("reading the kubeconfig: %w", err)
+	case os.Getenv("KUBERNETES_SERVICE_HOST") == "":
+		// Inside a pod, kubectl needs no kubeconfig.
+		return c, errors.New("found no kubeconfig with a current context; set KUBECONFIG, or pass --context")
 	}
 	return c, nil
 }
@@ -62,9 +64,14 @@ func (c Cluster) background(ctx context.Context, args ...string) *exec.Cmd {
 
 // call returns kubectl's output. input, unless nil, is sent as JSON.
 func (c Cluster) call(ctx context.Context, input any, args ...string) ([]byte, error) {
+	// In the foreground a login can use the terminal. A call that can't be cancelled must outlast Ctrl-C too.
+	command := c.command
+	if ctx.Done() == nil {
+		command = c.background
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*time.Minute, errors.New("the cluster has not answered in 2 minutes"))
 	defer cancel()
-	cmd := c.command(ctx, args...)
+	cmd := command(ctx, args...)
 	if input != nil {
 		text, _ := json.Marshal(input) // it is made of maps, lists, strings and numbers
 		cmd.Stdin = bytes.NewReader(text)

@@ -78,10 +78,11 @@ func (c Cluster) list(ctx context.Context, selector string) (found []*namedRun, 
 		_, digest, _ := strings.Cut(job.Spec.Template.Spec.Containers[0].Image, "@")
 		n := &namedRun{run: run{Cluster: c, name: name, uid: job.Metadata.UID}}
 		n.status = api.Status{Name: name, Image: image, Digest: digest, Engine: EngineName, Created: job.Metadata.CreationTimestamp}
-		if _, hasFailed := conditionOf(job.Status.Conditions, "Failed", "True"); hasFailed && podsOf[name].agent.role() == "" {
+		// A Job is also complete if its pod was evicted and then exited 0, so only the pod gives an exit code.
+		_, hasFailed := conditionOf(job.Status.Conditions, "Failed", "True")
+		_, isComplete := conditionOf(job.Status.Conditions, "Complete", "True")
+		if (hasFailed || isComplete) && podsOf[name].agent.role() == "" {
 			n.failure = errors.New("the agent's pod is gone; it was evicted or deleted")
-		} else if _, isComplete := conditionOf(job.Status.Conditions, "Complete", "True"); isComplete {
-			n.status.ExitCode = new(0) // the pod may have been collected
 		}
 		n.pods.Store(podsOf[name])
 		n.describe(podsOf[name])

@@ -50,7 +50,7 @@ func openLog(run, file string, isNamed bool, notices io.Writer) (l *log, err err
 		}
 		l.targets = append(l.targets, history.Open(path))
 	}
-	return l, l.Check()
+	return l, nil
 }
 
 func (l *log) Check() (err error) {

@@ -60,6 +60,7 @@ func (m *manifests) labels(role string) map[string]string {
 
 func (m *manifests) object(apiVersion, kind, name, role string, body object) object {
 	metadata := object{"name": name, "labels": m.labels(role)}
+	set(metadata, "namespace", m.Namespace, m.Namespace != "")
 	if m.owner != "" {
 		metadata["ownerReferences"] = []object{{"apiVersion": "batch/v1", "kind": "Job", "name": agentName(m.name), "uid": m.owner}}
 	}

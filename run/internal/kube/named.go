@@ -38,40 +38,79 @@ type namedRun struct {
 	failure error
 }
 
-// open finds a named run, and bookmarks it. If the cluster has none, it drops the bookmarks of that name.
-func (c Cluster) open(ctx context.Context, name string) (*namedRun, error) {
+// Runs are the named runs of a cluster.
+type Runs struct {
+	Cluster
+	// Warn is told of audit records that are lost.
+	Warn func(error)
+}
+
+var errRemoved = errors.New("has been removed from the cluster")
+
+// open finds a named run, and bookmarks it. It closes the books on earlier runs of that name.
+func (c Runs) open(ctx context.Context, name string) (*namedRun, error) {
 	if err := CheckName(name); err != nil {
 		return nil, err
 	}
+	// These come first, or the bookmark of a run that starts meanwhile would look stale.
+	marks, _ := bookmarks() // one that is unreadable fails below
 	found, err := c.list(ctx, runLabel+"="+name)
 	if err != nil {
 		return nil, err
 	}
-	mark := bookmark{Cluster: c, Name: name}
-	marks, _ := bookmarks() // one that is unreadable fails below
+	mark := bookmark{Cluster: c.Cluster, Name: name}
+	missing := fmt.Errorf("the cluster has no run %q; imgtool ps -a --engine kubernetes lists its runs", name)
 	for _, b := range marks {
 		if len(found) > 0 && b.UID == found[0].uid {
 			mark = b
-		} else if b.Cluster == c && b.Name == name {
-			_ = (&log{mark: b}).forget()
+		} else if b.Cluster == c.Cluster && b.Name == name {
+			missing = fmt.Errorf("the run %q %w", name, errRemoved)
+			if err := c.close(b); err != nil {
+				return nil, err
+			}
 		}
 	}
 	if len(found) == 0 {
-		return nil, fmt.Errorf("the cluster has no run %q; imgtool ps -a --engine kubernetes lists its runs", name)
+		return nil, missing
 	}
 	n := found[0]
-	if n.log, err = openLog(name, mark.Audit, true, nil); err != nil {
-		return nil, err
-	}
-	if n.log.mark = mark; mark.UID == "" {
-		mark.UID = n.uid
-		err = n.log.bookmark(mark)
-	}
+	mark.UID = n.uid
+	n.log, err = c.logOf(mark)
 	return n, err
 }
 
+// logOf goes on without the file of --audit if that can't be had, so that the run can still be ended.
+func (c Runs) logOf(mark bookmark) (*log, error) {
+	l, err := openLog(mark.Name, mark.Audit, true, nil)
+	if err != nil && mark.Audit != "" {
+		c.Warn(fmt.Errorf("%w; the records of %s go only to the named runs' log", err, mark.Name))
+		l, err = openLog(mark.Name, "", true, nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return l, l.bookmark(mark)
+}
+
+// close drops the bookmark of a run that somebody else has removed.
+func (c Runs) close(mark bookmark) error {
+	l, err := c.logOf(mark)
+	if err != nil {
+		return err
+	}
+	if !mark.Ended {
+		c.giveUp(l, errors.New("it was removed elsewhere, before its last audit records came here"))
+	}
+	return l.forget()
+}
+
+// giveUp records a run's end without its last records.
+func (c Runs) giveUp(l *log, why error) {
+	c.Warn(fmt.Errorf("%s: %w", l.run, errors.Join(why, l.end(0, why))))
+}
+
 // active opens a run whose command can be reached.
-func (c Cluster) active(ctx context.Context, name string) (*namedRun, error) {
+func (c Runs) active(ctx context.Context, name string) (*namedRun, error) {
 	n, err := c.open(ctx, name)
 	switch {
 	case err != nil:
@@ -85,7 +124,7 @@ func (c Cluster) active(ctx context.Context, name string) (*namedRun, error) {
 }
 
 // Attach connects a session to a run's command.
-func (c Cluster) Attach(ctx context.Context, name string, session terminal.Session) (terminal.Result, error) {
+func (c Runs) Attach(ctx context.Context, name string, session terminal.Session) (terminal.Result, error) {
 	n, err := c.active(ctx, name)
 	if err != nil {
 		return terminal.Result{}, err
@@ -98,7 +137,7 @@ func (c Cluster) Attach(ctx context.Context, name string, session terminal.Sessi
 }
 
 // Exec has the entrypoint run one more command.
-func (c Cluster) Exec(ctx context.Context, name string, command stream.Command, session terminal.Session) (terminal.Result, error) {
+func (c Runs) Exec(ctx context.Context, name string, command stream.Command, session terminal.Session) (terminal.Result, error) {
 	n, err := c.active(ctx, name)
 	if err != nil {
 		return terminal.Result{}, err
@@ -107,7 +146,7 @@ func (c Cluster) Exec(ctx context.Context, name string, command stream.Command, 
 }
 
 // Logs writes the last lines of a run's output, or all if lines is negative, and brings its records back.
-func (c Cluster) Logs(ctx context.Context, name string, lines int, follow bool, out io.Writer) error {
+func (c Runs) Logs(ctx context.Context, name string, lines int, follow bool, out io.Writer) error {
 	n, err := c.open(ctx, name)
 	if err != nil {
 		return err
@@ -119,29 +158,41 @@ func (c Cluster) Logs(ctx context.Context, name string, lines int, follow bool, 
 	cmd := c.command(ctx, "logs", agent, "-c", agentRole, "--tail="+strconv.Itoa(max(lines, -1)), "--follow="+strconv.FormatBool(follow))
 	var stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = out, &stderr
-	if err := cmd.Run(); ctx.Err() != nil {
+	// A signal has ended kubectl if the reader has gone, as head does.
+	if err := cmd.Run(); ctx.Err() != nil || cmd.ProcessState != nil && !cmd.ProcessState.Exited() {
 		return nil
 	} else if err != nil {
 		return explain(err, stderr.String())
 	}
-	if !n.pods.Load().keeper.isRunning() {
-		return nil // ps says why
+	c.collectOrWarn(ctx, n)
+	return nil
+}
+
+func (c Runs) collectOrWarn(ctx context.Context, n *namedRun) {
+	if err := n.collect(ctx); err != nil {
+		c.Warn(fmt.Errorf("%s: %w", n.name, err))
 	}
-	return n.collect(ctx)
 }
 
 // Stop gives a run's command SIGTERM, kills it after the timeout, and returns once it has ended.
-func (c Cluster) Stop(ctx context.Context, name string, timeout time.Duration) error {
+func (c Runs) Stop(ctx context.Context, name string, timeout time.Duration) error {
 	n, err := c.open(ctx, name)
-	if err != nil || n.status.State == api.Exited {
-		return err
+	if err == nil && n.status.State != api.Exited {
+		err = n.stop(ctx, timeout)
 	}
+	if err == nil {
+		c.collectOrWarn(ctx, n)
+	}
+	return err
+}
+
+func (n *namedRun) stop(ctx context.Context, timeout time.Duration) error {
 	if n.status.State != api.Running || n.status.Problem != "" {
-		return fmt.Errorf("the run %q can't be reached; imgtool rm --force ends it", name)
+		return fmt.Errorf("the run %q can't be reached; imgtool rm --force ends it", n.name)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout+endTimeout, errors.New("the command does not end; imgtool rm --force ends it"))
 	defer cancel()
-	conn, err := c.connect(ctx, name, control.Request{Command: &stream.Command{}})
+	conn, err := n.connect(ctx, n.name, control.Request{Command: &stream.Command{}})
 	if err != nil {
 		return err
 	}
@@ -153,19 +204,21 @@ func (c Cluster) Stop(ctx context.Context, name string, timeout time.Duration) e
 		}
 	}
 	_ = conn.Close()
-	go func() { _ = c.watch(ctx, name, &n.pods) }()
+	go func() { _ = n.watch(ctx, n.name, &n.pods) }()
 	if err := n.awaitEnd(ctx); err != nil {
 		return err
 	}
 	n.describe(n.pods.Load())
-	return n.collect(ctx)
+	return nil
 }
 
 // Remove brings a run's records back and deletes it. Without force it refuses a run that has not ended, or
 // whose records can't be had.
-func (c Cluster) Remove(ctx context.Context, name string, force bool) error {
+func (c Runs) Remove(ctx context.Context, name string, force bool) error {
 	n, err := c.open(ctx, name)
-	if err != nil {
+	if errors.Is(err, errRemoved) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	if n.status.State != api.Exited {
@@ -181,7 +234,7 @@ func (c Cluster) Remove(ctx context.Context, name string, force bool) error {
 	if err := n.collect(ctx); err != nil && !force {
 		return fmt.Errorf("the run %q is kept: %w; --force removes it without them", name, err)
 	} else if err != nil {
-		_ = n.log.end(0, err) // --force goes on
+		c.giveUp(n.log, err)
 	}
 	return n.remove(ctx, true)
 }

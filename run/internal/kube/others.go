@@ -28,7 +28,7 @@ type selector struct {
 // that opens DNS or the internet leaves the canary closed.
 func (m *manifests) refuseOtherPolicies(ctx context.Context) error {
 	var list struct{ Items []networkPolicy }
-	if err := m.get(ctx, &list, "networkpolicies.networking.k8s.io", "-l", "!"+runLabel); err != nil {
+	if err := m.get(ctx, &list, "networkpolicies.networking.k8s.io"); err != nil {
 		return err
 	}
 	labels := m.labels(agentRole)
@@ -37,6 +37,10 @@ func (m *manifests) refuseOtherPolicies(ctx context.Context) error {
 		labels[prefix+"job-name"], labels[prefix+"controller-uid"] = agentName(m.name), "unknown"
 	}
 	for _, p := range list.Items {
+		// With a policy of this name in the way, the run's own can't be made, and the run doesn't start.
+		if p.Metadata.Name == agentName(m.name) {
+			continue
+		}
 		if len(p.Spec.Egress) > 0 && slices.Contains(p.Spec.PolicyTypes, "Egress") && p.Spec.PodSelector.matches(labels) {
 			return fmt.Errorf("the NetworkPolicy %s would let the agent past its keeper; add {key: %s, operator: NotIn, values: [%s]} "+
 				"to its podSelector's matchExpressions, or use another namespace", p.Metadata.Name, roleLabel, agentRole)

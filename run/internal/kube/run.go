@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/docker/go-units"
@@ -58,17 +59,17 @@ func (r *run) launch(outer context.Context, e *Engine, l engine.Launch, start fu
 	if l.TTY {
 		asked.Terminal = new(terminal.Size(l.Stdout))
 	}
-	// From the command's start on, the entrypoint ends a run whose owner has gone.
 	var lifting sync.WaitGroup
-	var liftErr error
 	session.Started = func() {
 		close(started)
-		lifting.Go(func() {
-			liftErr = r.patchJob(context.WithoutCancel(ctx), agentName(r.name), object{"activeDeadlineSeconds": nil})
-			if liftErr != nil {
-				abort(liftErr)
-			}
-		})
+		if asked.Owner {
+			// From now on the entrypoint ends a run whose owner has gone.
+			lifting.Go(func() {
+				if err := r.patchJob(context.WithoutCancel(ctx), agentName(r.name), object{"activeDeadlineSeconds": nil}); err != nil {
+					abort(err)
+				}
+			})
+		}
 		if l.Started != nil {
 			l.Started()
 		}
@@ -79,9 +80,6 @@ func (r *run) launch(outer context.Context, e *Engine, l engine.Launch, start fu
 		result, err = r.attend(ctx, session, asked)
 	}
 	lifting.Wait()
-	if result.Detached && e.Run != "" {
-		err = cmp.Or(err, liftErr)
-	}
 	if err == nil && !result.Detached {
 		r.reportLimits(l, e.Timeout)
 	}
@@ -133,7 +131,10 @@ func (r *run) attend(ctx context.Context, session terminal.Session, asked stream
 			return result, nil
 		}
 	}
-	if errors.Is(lost, terminal.ErrOutput) {
+	if errors.Is(lost, syscall.EPIPE) {
+		// The reader has gone, as head does.
+		return terminal.Result{Code: 128 + int(syscall.SIGPIPE), Started: true, Detached: true}, nil
+	} else if errors.Is(lost, terminal.ErrOutput) {
 		return result, lost
 	}
 	timeout := endTimeout

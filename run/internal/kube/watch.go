@@ -72,8 +72,11 @@ func (r *run) awaitEnd(ctx context.Context) error {
 // obstacle says why a pod has not started, once there is no point in waiting longer.
 func (r *run) obstacle(ctx context.Context, all pods, waited time.Duration) error {
 	if all.agent.role() == "" {
-		if event := r.warning(ctx, r.uid, "FailedCreate"); event != "" {
+		switch event, err := r.event(ctx, r.uid, "FailedCreate"); {
+		case event != "":
 			return fmt.Errorf("the cluster refuses the agent's pod: %s", strings.TrimPrefix(event, "Error creating: "))
+		case err != nil && waited > r.pendingTimeout:
+			return fmt.Errorf("the cluster has not made the agent's pod, and the cause can't be read: %w", err)
 		}
 	}
 	for _, p := range []pod{all.agent, all.keeper} {
@@ -83,7 +86,7 @@ func (r *run) obstacle(ctx context.Context, all pods, waited time.Duration) erro
 		if why, isUnscheduled := conditionOf(p.Status.Conditions, "PodScheduled", "False"); isUnscheduled {
 			return fmt.Errorf("no node has taken the %s's pod in %s (--pending-timeout): %s", p.role(), r.pendingTimeout, why)
 		}
-		if event := r.warning(ctx, p.Metadata.UID, "FailedCreatePodSandBox"); event != "" {
+		if event, _ := r.event(ctx, p.Metadata.UID, "FailedCreatePodSandBox"); event != "" {
 			return fmt.Errorf("the node can't set the %s's pod up: %s", p.role(), event)
 		}
 		if waited > r.pendingTimeout+startTimeout {
@@ -93,11 +96,12 @@ func (r *run) obstacle(ctx context.Context, all pods, waited time.Duration) erro
 	return nil
 }
 
-// warning returns the message of an object's latest event with that reason, if there is one.
-func (c Cluster) warning(ctx context.Context, uid, reason string) string {
+// event returns the message of an object's latest event with that reason, if there is one.
+func (c Cluster) event(ctx context.Context, uid, reason string) (string, error) {
 	var events struct{ Items []cause }
-	if uid == "" || c.get(ctx, &events, "events", "--field-selector", "involvedObject.uid="+uid+",reason="+reason) != nil || len(events.Items) == 0 {
-		return ""
+	err := c.get(ctx, &events, "events", "--field-selector", "involvedObject.uid="+cmp.Or(uid, "none")+",reason="+reason)
+	if len(events.Items) == 0 {
+		return "", err
 	}
-	return events.Items[len(events.Items)-1].Message
+	return events.Items[len(events.Items)-1].Message, nil
 }
