@@ -97,8 +97,10 @@ func whatIsLostIsSaid(f *fixture) {
 	// An agent that is evicted has not succeeded, whatever it exits with.
 	f.passes(runs(`trap 'exit 0' TERM; sleep 600 & wait`, "--name=evicted", "-d")...)
 	f.evict(f.kubectl("get", "pods", "-l", "dev.deny-gate.role=agent", "-o", "jsonpath={.items[0].metadata.name}"))
-	f.kubectl("wait", "job/imgtool-agent-evicted", "--for=jsonpath={.status.conditions[1].status}=True", "--timeout=1m")
-	require.Eventually(f, func() bool { return !strings.Contains(f.objects(), "pod/imgtool-agent") }, time.Minute, time.Second)
+	require.Eventually(f, func() bool {
+		ended := f.kubectl("get", "jobs", "-o", "jsonpath={..conditions[*].type}")
+		return (strings.Contains(ended, "Complete") || strings.Contains(ended, "Failed")) && !strings.Contains(f.objects(), "pod/imgtool-agent")
+	}, time.Minute, time.Second)
 	status := f.passes("ps", "-a", "--format=json")
 	assert.Contains(f, status, "evicted or deleted")
 	assert.NotContains(f, status, "exit_code")
