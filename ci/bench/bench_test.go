@@ -9,13 +9,18 @@ import (
 )
 
 // compare times ours against theirs in turns, after one unmeasured turn each, and holds the ratio
-// of the medians against the target. It takes at least 5 turns, and more for about 3 seconds.
+// of the medians against the target. It takes at least 5 turns, and more for about 3 seconds. A target
+// of a few percent gets 20 seconds, or noise would decide it.
 func compare(b *testing.B, name string, target float64, ours, theirs func()) {
 	b.Helper()
 	ours()
 	theirs()
 	var ourTimes, theirTimes []time.Duration
-	for start := time.Now(); len(ourTimes) < 5 || time.Since(start) < 3*time.Second; {
+	duration := 3 * time.Second
+	if target > 1 && target < 1.2 {
+		duration = 20 * time.Second
+	}
+	for start := time.Now(); len(ourTimes) < 5 || time.Since(start) < duration; {
 		ourTimes = append(ourTimes, timed(ours))
 		theirTimes = append(theirTimes, timed(theirs))
 	}
