@@ -171,11 +171,11 @@ func verifyForCluster(ctx context.Context, image string, img v1.Image, o agentru
 	}
 	eng, err := engine.Open(ctx, "")
 	if err == nil && config.Architecture == runtime.GOARCH {
-		return verified(ctx, image, img, o, verify.Options{Engine: eng.Name()})
+		return verified(ctx, image, img, o, verify.Options{Engine: eng.Name(), Progress: o.Stderr})
 	}
 	if o.Stderr != nil {
 		fmt.Fprintf(o.Stderr, "imgtool: warning: this machine has no engine for %s, so it gets only the static checks; "+
 			"imgtool verify makes the rest on one that has\n", image)
 	}
-	return verified(ctx, image, img, o, verify.Options{Static: true})
+	return verified(ctx, image, img, o, verify.Options{Static: true, Progress: o.Stderr})
 }

@@ -39,10 +39,11 @@ func (c ClusterOptions) Connect(ctx context.Context) (*Cluster, error) {
 // FindCluster returns the cluster of a run that this user has started or used on this machine. It returns nil
 // for any other name, and for that of a run on this machine's own engines.
 func FindCluster(name string) (*Cluster, error) {
-	found, err := kube.Find(name)
 	if isLocalRun(name) {
 		return nil, nil
-	} else if found == nil {
+	}
+	found, err := kube.Find(name)
+	if found == nil {
 		return nil, err
 	}
 	return newCluster(*found), nil

@@ -92,7 +92,7 @@ func verified(ctx context.Context, image string, img v1.Image, options agentrun.
 		}
 	}
 	remembered := img
-	if how.Progress = options.Stderr; how.Static {
+	if how.Static {
 		remembered = staticPass{img}
 	}
 	return agentrun.Verified(remembered, func() (policy.Policy, error) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/shim/gate"
+	"github.com/imgtool/imgtool/shim/internal/process"
 	"github.com/imgtool/imgtool/shim/launch/internal/supervise"
 	"github.com/imgtool/imgtool/shim/oneline"
 )
@@ -21,14 +22,9 @@ func putGateFirst() {
 // launched tells whether this process descends from the gate's entrypoint. If not, gate.RecheckFlag
 // must not spare it a launch's checks.
 func launched() bool {
-	for pid := os.Getppid(); pid > 0; {
+	for pid := os.Getppid(); pid > 0; pid, _ = process.Parent(pid) {
 		if sameFile(fmt.Sprintf("/proc/%d/exe", pid), gate.Entrypoint) {
 			return true
-		}
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-		_, parent, _ := strings.Cut(string(status), "\nPPid:")
-		if _, err := fmt.Sscan(parent, &pid); err != nil {
-			break
 		}
 	}
 	return false

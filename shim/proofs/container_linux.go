@@ -7,11 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/imgtool/imgtool/shim/internal/process"
 	"github.com/imgtool/imgtool/shim/launch"
 	"github.com/imgtool/imgtool/shim/receipt"
 )
@@ -78,9 +77,8 @@ func egress(_ context.Context, _ receipt.Requirement, proof *receipt.Proof) erro
 func wasExeced() bool {
 	pid := os.Getpid()
 	for pid > 1 {
-		status, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
-		_, rest, _ := strings.Cut(string(status), "\nPPid:")
-		if _, scanErr := fmt.Sscan(rest, &pid); err != nil || scanErr != nil {
+		var err error
+		if pid, err = process.Parent(pid); err != nil {
 			return false
 		}
 	}

@@ -26,7 +26,7 @@ import (
 // EngineName is what --engine calls this engine.
 const EngineName = "kubernetes"
 
-// Engine launches one image on a cluster. It is an engine.Engine, and its own engine.Prepared.
+// Engine launches one image on a cluster. It is an engine.Engine.
 type Engine struct {
 	Cluster
 	// Image and KeeperImage are pinned by digest.

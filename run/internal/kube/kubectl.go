@@ -87,7 +87,7 @@ func (c Cluster) call(ctx context.Context, input any, args ...string) ([]byte, e
 
 func (c Cluster) get(ctx context.Context, into any, args ...string) error {
 	out, err := c.call(ctx, nil, append([]string{"get", "-o", "json"}, args...)...)
-	if err != nil || len(out) == 0 {
+	if err != nil {
 		return err
 	}
 	return json.Unmarshal(out, into)

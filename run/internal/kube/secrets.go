@@ -3,18 +3,18 @@ package kube
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/imgtool/imgtool/internal/credentialcommand"
 	"github.com/imgtool/imgtool/internal/giturl"
 	"github.com/imgtool/imgtool/shim/policyfile"
 	"github.com/imgtool/imgtool/shim/secretfile"
@@ -109,12 +109,7 @@ func (s source) read(ctx context.Context) (string, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, s.command[0], s.command[1:]...)
-	cmd.Dir, cmd.WaitDelay = "/", time.Second
-	out, err := cmd.Output()
-	// ErrWaitDelay is a success that has left a daemon behind, as password managers do.
-	if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		return "", fmt.Errorf("the credential's command %s failed (%w); run it by hand to see why", s.command[0], err)
-	}
-	return string(out), nil
+	var out strings.Builder
+	err := credentialcommand.Run(ctx, s.command[0], s.command, &out)
+	return out.String(), err
 }

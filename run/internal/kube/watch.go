@@ -62,7 +62,10 @@ func (r *run) awaitEnd(ctx context.Context) error {
 		if all.agent.hasEnded() {
 			return all.agent.failure()
 		}
-		if err := cmp.Or(all.failure(), r.obstacle(ctx, all, time.Since(start))); err != nil {
+		if err := all.failure(); err != nil {
+			return err
+		}
+		if err := r.obstacle(ctx, all, time.Since(start)); err != nil {
 			return err
 		}
 	}

@@ -2,11 +2,11 @@ package credential
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os/exec"
 	"time"
 
+	"github.com/imgtool/imgtool/internal/credentialcommand"
 	"github.com/imgtool/imgtool/shim/keeper/internal/excerpt"
 	"github.com/imgtool/imgtool/shim/secretfile"
 )
@@ -15,8 +15,7 @@ import (
 // until a few minutes before it expires.
 const commandLifetime = time.Minute
 
-// newCommand returns the cache of a command's output. Its errors leave out the command's arguments
-// and messages, which may hold a secret that the keeper doesn't know.
+// newCommand returns the cache of a command's output.
 func newCommand(argv []string) (*cache, error) {
 	program, err := exec.LookPath(argv[0])
 	if err != nil {
@@ -24,13 +23,8 @@ func newCommand(argv []string) (*cache, error) {
 	}
 	return &cache{renew: func(ctx context.Context) (string, time.Time, error) {
 		var out excerpt.Buffer
-		cmd := exec.CommandContext(ctx, program, argv[1:]...)
-		// The current folder may be the agent's workspace, from which many programs load code.
-		cmd.Dir, cmd.Stdout, cmd.WaitDelay = "/", &out, time.Second
-		// ErrWaitDelay is a success that has left a daemon behind, as password managers do.
-		if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-			return "", time.Time{}, fmt.Errorf("the credential's command %s failed (%w); "+
-				"run it by hand to see why", argv[0], err)
+		if err := credentialcommand.Run(ctx, program, argv, &out); err != nil {
+			return "", time.Time{}, err
 		}
 		secret := secretfile.Clean(out.String())
 		return secret, now().Add(commandLifetime), check(secret, "command output")
