@@ -46,10 +46,10 @@ test: build
 
 # --engine kubernetes, on a cluster of two nodes. It has no route out, so its tests are compiled first.
 test-cluster: bin/cluster/test
+	@ci/setup cluster
 	ci/cluster/start bin/cluster/test -test.parallel 8 -test.timeout 20m
 
 bin/cluster/test: build
-	@ci/setup cluster
 	go test -c -vet off -tags cluster -o $@ ./ci/cluster
 
 # The race detector, on the code that serves many clients at once.
@@ -61,7 +61,8 @@ race:
 BENCHMARKS = -test.timeout 90m -test.run '^$$' -test.bench '$(or $(BENCH),.)' -test.benchtime 1x
 bench: bin/cluster/test
 	@ci/setup test
-	ci/cluster/start bin/cluster/test $(BENCHMARKS); cluster=$$?; go test ./ci/bench $(BENCHMARKS) && exit $$cluster
+	if bin/cluster/test -test.list '$(or $(BENCH),.)' | grep -q ^Benchmark; then ci/setup cluster && ci/cluster/start bin/cluster/test $(BENCHMARKS); fi; \
+	cluster=$$?; go test ./ci/bench $(BENCHMARKS) && exit $$cluster
 
 lint:
 	@ci/setup lint

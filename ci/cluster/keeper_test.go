@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imgtool/imgtool/ci/testgitea"
+	"github.com/imgtool/imgtool/ci/testimage"
 	"github.com/imgtool/imgtool/ci/upstream"
 )
 
@@ -58,7 +59,12 @@ func theAgentReachesOnlyItsKeeper(f *fixture) {
 	var requests atomic.Int32
 	beside := serve(f, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
 	_, flags := f.withUpstream()
-	f.passes(runs("sleep 600", append(flags, "--name=other", "-d")...)...)
+	const keeperImage = host + ":5000/keeper"
+	push(f, keeperImage, testimage.Gated(f))
+	f.passes(runs("sleep 600", append(flags, "--name=other", "-d", "--keeper-image="+keeperImage)...)...)
+	digest, err := testimage.Gated(f).Digest()
+	require.NoError(f, err)
+	assert.Equal(f, fmt.Sprintf("%s:5000/agent@%s %s@%[2]s", host, digest, keeperImage), f.kubectl("get", "pods", "-o", "jsonpath={..spec.containers[0].image}"))
 	// The control: a pod that no policy closes does reach the server.
 	f.kubectl("exec", "imgtool-keeper-other", "--", "curl", "-sSk", beside)
 	require.EqualValues(f, 1, requests.Swap(0))
