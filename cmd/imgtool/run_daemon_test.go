@@ -138,10 +138,13 @@ func runLimitOnRuns(h *runHost) {
 	for i := range 5 {
 		all.Go(func() {
 			out, err := h.command("--name", fmt.Sprint("run", i), "-d", "--", "sleep", "600").CombinedOutput()
-			if err == nil {
+			switch {
+			case err == nil:
 				started.Add(1)
-			} else if strings.Contains(string(out), "raise max_runs") {
+			case strings.Contains(string(out), "raise max_runs"):
 				limited.Add(1)
+			default:
+				h.Errorf("%s", out)
 			}
 		})
 	}

@@ -26,11 +26,13 @@ func (c *Client) Status(ctx context.Context) (daemon Daemon, err error) {
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
 		// A daemon writes its token before it listens.
-		if conn, err := c.Folder.Dial(ctx); err == nil || !c.Folder.IsLocked() {
-			if err == nil {
-				_ = conn.Close()
-			}
+		if conn, err := c.Folder.Dial(ctx); err == nil {
+			_ = conn.Close()
 			break
+		}
+		// A second look could find the lock of a daemon that another command has just started, and no socket yet.
+		if !c.Folder.IsLocked() {
+			return daemon, ErrDown
 		}
 	}
 	err = c.Call(ctx, "GET /v1/daemon", nil, &daemon)
