@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/imgtool/imgtool/internal/stream"
@@ -27,7 +28,7 @@ type visitor struct {
 // Config.Attaches, a command with no program attaches the client to the first one.
 func (k *Keeper) Exec(client net.Conn, command stream.Command) error {
 	for _, text := range slices.Concat(command.Argv, command.Env) {
-		if k.masked.Mask(text) != text {
+		if _, value, _ := strings.Cut(text, "="); k.masked.FoundIn(text) || k.masked.FoundIn(value) {
 			return errors.New("the command or --env holds a credential of the run's; take it out, since the keeper adds the credential")
 		}
 	}

@@ -14,6 +14,9 @@ import (
 // only those out of use are forgotten.
 const capacity = 1024
 
+// minSize is the length below which a secret could be part of an innocent text by chance.
+const minSize = 8
+
 // Set is a set of secrets, each as it is and as a URL, JSON or base64 would spell it. Its zero value
 // is empty.
 type Set struct {
@@ -63,11 +66,20 @@ func spellings(secret string) []string {
 // inBase64 returns what a secret becomes inside a longer text in base64, at each of the three
 // alignments. Of a short secret that is too little to tell it from other text.
 func inBase64(secret string) (forms []string) {
-	for shift := 0; shift < 3 && len(secret) >= 8; shift++ {
+	for shift := 0; shift < 3 && len(secret) >= minSize; shift++ {
 		encoded := base64.StdEncoding.EncodeToString(append(make([]byte, shift), secret...))
 		forms = append(forms, encoded[(shift*8+5)/6:(shift+len(secret))*8/6])
 	}
 	return forms
+}
+
+// FoundIn tells whether text holds a secret. A short one counts only as the whole text.
+func (s *Set) FoundIn(text string) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.ContainsFunc(slices.Concat(s.lasting, s.recent), func(secret string) bool {
+		return text == secret || len(secret) >= minSize && strings.Contains(text, secret)
+	})
 }
 
 // Mask returns text with a * for each byte of a secret. The length stays, so a packet stays valid.
