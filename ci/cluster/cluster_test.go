@@ -29,7 +29,7 @@ func TestCluster(t *testing.T) {
 		"pushes": onlyALanePushArrives, "egress": theAgentReachesOnlyItsKeeper, "forge": servicesAndPullRequestsWork,
 		"streams": streamsAndSignalsPass, "terminal": aTerminalWorks, "limits": limitsHold, "kill -9": killLeavesNothing,
 		"eviction": anEvictedKeeperIsNamed, "named": namedRunsWork, "removal": thePolicyOutlastsThePod, "dry run": printedManifestsWork,
-		"losses": whatIsLostIsSaid,
+		"losses": whatIsLostIsSaid, "Ctrl-C": aSurvivedInterruptHidesNoCause,
 	})
 	together("crowd", map[string]func(*fixture){"twenty": twentyRunAtOnce})
 	together("nodes", map[string]func(*fixture){"prove": eachNodeGivesAReceipt})

@@ -93,6 +93,13 @@ func anEvictedKeeperIsNamed(f *fixture) {
 	assert.Contains(f, f.imgtool("rm", "-f", "alone").stderr, "warning: alone: its last audit records are lost")
 }
 
+func aSurvivedInterruptHidesNoCause(f *fixture) {
+	cmd, wait := f.start(runs(`trap '' INT; echo started; sleep 600`)...)
+	require.NoError(f, syscall.Kill(-cmd.Process.Pid, syscall.SIGINT))
+	f.evict(f.kubectl("get", "pods", "-l", "dev.deny-gate.role=keeper", "-o", "jsonpath={.items[0].metadata.name}"))
+	f.refuses(wait(), "the keeper's pod was evicted")
+}
+
 func whatIsLostIsSaid(f *fixture) {
 	// An agent that is evicted has not succeeded, whatever it exits with.
 	f.passes(runs(`trap 'exit 0' TERM; sleep 600 & wait`, "--name=evicted", "-d")...)

@@ -1,11 +1,13 @@
 package kube
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"os"
 	"path"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -118,6 +120,24 @@ Warning: something else
 Error from server (Forbidden): error when creating "STDIN": pods "a" is forbidden
 Error from server (Forbidden): pods "b" is forbidden`)
 	assert.EqualError(t, err, `pods "a" is forbidden`)
+}
+
+func TestCommandsThatFirstMeetARunTogetherStoreItsRecordOnce(t *testing.T) {
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
+	file := filepath.Join(t.TempDir(), "audit.jsonl")
+	var commands sync.WaitGroup
+	for range 32 {
+		l, err := openLog("fix", file, false, nil)
+		require.NoError(t, err)
+		commands.Go(func() {
+			assert.NoError(t, l.bookmark(bookmark{Name: "fix", UID: "job"}))
+			assert.NoError(t, l.add([]byte(`{"seq": 2, "kind": "exec", "outcome": "allowed"}`)))
+		})
+	}
+	commands.Wait()
+	text, err := os.ReadFile(file)
+	require.NoError(t, err)
+	assert.Equal(t, 1, bytes.Count(text, []byte("\n")))
 }
 
 // The sample is a bookmark of version 1. Never write it anew.
