@@ -58,8 +58,8 @@ func run() (err error) {
 		return err
 	}
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	defer stop()
+	// The signals stay caught until the exit, or a second one could replace the exit code.
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	// A closed pipe for its messages must not end the keeper.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return service.Run(ctx, config)

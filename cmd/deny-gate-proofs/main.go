@@ -26,9 +26,9 @@ Run it as the agent's user. Exit codes: 0 complete and passing, 1 failed or inco
 `
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// The signals stay caught until the exit, or a second one could replace the exit code.
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	code, err := run(ctx)
-	stop()
 	if err != nil {
 		report(err.Error())
 		code = 2

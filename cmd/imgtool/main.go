@@ -32,8 +32,8 @@ func execute() exitCode {
 	if !signal.Ignored(syscall.SIGHUP) {
 		signals = append(signals, syscall.SIGHUP)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), signals...)
-	defer stop()
+	// The signals stay caught until the exit, or a second one could replace the exit code.
+	ctx, _ := signal.NotifyContext(context.Background(), signals...)
 
 	err := rootCommand().ExecuteContext(ctx)
 	if err == nil {

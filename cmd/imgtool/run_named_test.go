@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -139,7 +140,12 @@ func runNamedTerminal(h *runHost) {
 	press(`n=6; printf '\033[?1000;1006h\033[>1u\033[?10'; sleep 0.1; printf 00l; ` + fmt.Sprintf(awaitSize, 31))
 	until("42x")
 	require.NoError(h, terminal.Close())
-	require.NoError(h, cmd.Process.Signal(syscall.SIGHUP)) // the test's reader keeps the terminal open
+	// The kernel and the shell each send a SIGHUP, and the later one may come at any moment.
+	go func(process *os.Process) {
+		for process.Signal(syscall.SIGHUP) == nil {
+			runtime.Gosched()
+		}
+	}(cmd.Process)
 	h.ends(cmd, 129)
 
 	cmd = h.tool("attach", "shell")
