@@ -89,6 +89,7 @@ func (s Session) Run(command *stream.Conn) (result Result, err error) {
 	defer signal.Stop(signals)
 	done, taken, detached := make(chan struct{}), make(chan struct{}, 1), make(chan struct{})
 	defer close(done)
+	onTerminal := IsTerminal(s.Stdout)
 	events := s.receive(command, taken, done)
 
 	for hasTerminal := false; ; {
@@ -115,6 +116,9 @@ func (s Session) Run(command *stream.Conn) (result Result, err error) {
 			case result.Lost && s.Owns && result.Started:
 				result.Code = 128 + int(syscall.SIGKILL) // it has ended with its container
 				return result, nil
+			case onTerminal && errors.Is(event.err, syscall.EIO):
+				// The terminal has closed, and its SIGHUP is still on the way.
+				return Result{Code: 128 + int(syscall.SIGHUP), Started: result.Started, Detached: true}, nil
 			case event.err != nil:
 				return result, event.err
 			case event.Kind == stream.Exit:
