@@ -50,6 +50,9 @@ func (s *Set) Add(secrets ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, secret := range secrets {
+		if secret == "" {
+			continue
+		}
 		for _, form := range spellings(secret) {
 			s.recent = append(slices.DeleteFunc(s.recent, func(known string) bool { return known == form }), form)
 		}
@@ -88,7 +91,7 @@ func (s *Set) Mask(text string) string {
 	defer s.mu.RUnlock()
 	for _, list := range [][]string{s.lasting, s.recent} {
 		for _, secret := range list {
-			if secret != "" && strings.Contains(text, secret) {
+			if strings.Contains(text, secret) {
 				text = strings.ReplaceAll(text, secret, strings.Repeat("*", len(secret)))
 			}
 		}

@@ -16,3 +16,10 @@ func TestOnlyShortLivedTokensAreForgotten(t *testing.T) {
 	assert.Equal(t, "*********** ************* token-0000 **********",
 		set.Mask("kept/secret kept%2Fsecret token-0000 token-0001"))
 }
+
+func TestAnEmptyTokenIsNoSecret(t *testing.T) {
+	var s Set
+	s.Keep("")
+	s.Add("")
+	assert.False(t, s.FoundIn(""))
+}
