@@ -7,11 +7,9 @@ import (
 	"strings"
 
 	"github.com/imgtool/imgtool/internal/paths"
+	"github.com/imgtool/imgtool/internal/secretmatch"
 	"github.com/imgtool/imgtool/shim/secretfile"
 )
-
-// minSecret is the length below which a secret could be part of an innocent text by chance.
-const minSecret = 8
 
 // exposed is a text that the agent can read.
 type exposed struct {
@@ -47,7 +45,7 @@ func (p *Plan) refuseCredentialCopies(texts func() []exposed) error {
 		}
 		searched[secret] = true
 		for _, text := range all {
-			if text.holds(secret) {
+			if secretmatch.Found(secret, text.readings...) {
 				return fmt.Errorf("%s holds the credential of %s; take it out, since the keeper adds the credential",
 					text.what, u.url)
 			}
@@ -83,13 +81,6 @@ func within(share string, names []string) []string {
 		resolved, err := realPath(name)
 		return err != nil || !paths.Within(resolved, share)
 	})
-}
-
-func (e exposed) holds(secret string) bool {
-	if len(secret) < minSecret {
-		return e.readings[0] == secret
-	}
-	return slices.ContainsFunc(e.readings, func(text string) bool { return strings.Contains(text, secret) })
 }
 
 // smallFile reads no pipe: it can be read only once, and the keeper may need it.

@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/imgtool/imgtool/internal/secretmatch"
 )
 
 func TestAnEncodedCopyIsFound(t *testing.T) {
@@ -69,11 +71,11 @@ func FuzzACopyIsFoundAmongAnyText(f *testing.F) {
 	f.Add("_auth=", "s3cret/+%41 pass", "\nnext")
 	f.Add("100%zz x", "\xff\x00 binary\\n", "A")
 	f.Fuzz(func(t *testing.T, before, secret, after string) {
-		if len(secret) < minSecret {
+		if len(secret) < secretmatch.MinSize {
 			return
 		}
 		for _, encoded := range []string{secret, " " + url.PathEscape(secret), base64.URLEncoding.EncodeToString([]byte(secret))} {
-			assert.True(t, exposed{readings: readings(before + encoded + after)}.holds(secret), "%q", encoded)
+			assert.True(t, secretmatch.Found(secret, readings(before+encoded+after)...), "%q", encoded)
 		}
 	})
 }

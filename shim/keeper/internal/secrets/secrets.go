@@ -8,14 +8,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/imgtool/imgtool/internal/secretmatch"
 )
 
 // capacity bounds the short-lived tokens of a long-lived keeper. A token is added at each use, so
 // only those out of use are forgotten.
 const capacity = 1024
-
-// minSize is the length below which a secret could be part of an innocent text by chance.
-const minSize = 8
 
 // Set is a set of secrets, each as it is and as a URL, JSON or base64 would spell it. Its zero value
 // is empty.
@@ -69,7 +68,7 @@ func spellings(secret string) []string {
 // inBase64 returns what a secret becomes inside a longer text in base64, at each of the three
 // alignments. Of a short secret that is too little to tell it from other text.
 func inBase64(secret string) (forms []string) {
-	for shift := 0; shift < 3 && len(secret) >= minSize; shift++ {
+	for shift := 0; shift < 3 && len(secret) >= secretmatch.MinSize; shift++ {
 		encoded := base64.StdEncoding.EncodeToString(append(make([]byte, shift), secret...))
 		forms = append(forms, encoded[(shift*8+5)/6:(shift+len(secret))*8/6])
 	}
@@ -81,7 +80,7 @@ func (s *Set) FoundIn(text string) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return slices.ContainsFunc(slices.Concat(s.lasting, s.recent), func(secret string) bool {
-		return text == secret || len(secret) >= minSize && strings.Contains(text, secret)
+		return secretmatch.Found(secret, text)
 	})
 }
 
